@@ -1,0 +1,21 @@
+//! Reads GGUF and safetensors checkpoints, and writes GGUF.
+//!
+//! Files are read by position and never mapped, so one that shrinks while it is open gives an error, not a signal.
+
+mod checkpoint;
+mod container;
+mod diagnose;
+pub mod gguf;
+pub mod limits;
+mod parts;
+mod safetensors;
+mod side_file;
+mod tensor;
+mod weight_file;
+
+pub use checkpoint::Checkpoint;
+pub use container::{Container, container_of, resolve};
+pub use parts::PartName;
+pub use safetensors::shard_names;
+pub use side_file::{read_json, read_text};
+pub use tensor::Tensor;
