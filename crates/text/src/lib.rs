@@ -1,0 +1,117 @@
+//! Text in and out of a model: its tokenizer, chat template, end tokens and sampling defaults.
+//!
+//! A model folder and a GGUF file are both read into one `Description`, and nothing later knows which it was.
+
+mod chat;
+mod description;
+mod encoder;
+mod folder;
+mod gguf;
+mod pipeline;
+mod sampling;
+mod stops;
+mod stream;
+mod vocabulary;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kerncast_checkpoint::gguf::{Metadata, read_metadata};
+use kerncast_checkpoint::{Container, resolve};
+
+use crate::chat::Chat;
+pub use crate::chat::{ChatOptions, Message};
+use crate::description::Description;
+use crate::encoder::Encoder;
+pub use crate::sampling::Sampling;
+pub use crate::stream::TextStream;
+
+/// Everything a model states about text.
+pub struct Text {
+    model: PathBuf,
+    description: Description,
+    encoder: Encoder,
+    chat: Chat,
+}
+
+impl Text {
+    /// Reads a GGUF file or a model folder. The weights need not be there.
+    pub fn load(model: &Path) -> Result<Text> {
+        let (container, model) = resolve(model)?;
+        let name = || model.display().to_string();
+        let description = match container {
+            Container::Gguf => gguf::read(&read_metadata(&model)?).with_context(name)?,
+            Container::Safetensors => folder::read(&model)?,
+        };
+        let encoder = Encoder::new(&description).with_context(name)?;
+        Ok(Text { model, description, encoder, chat: Chat::default() })
+    }
+
+    /// The ids of `text`, with control tokens recognised and nothing added.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.encoder.encode(text).with_context(|| self.name())
+    }
+
+    /// The ids of a raw prompt, with exactly one BOS if the model adds one.
+    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        let prefix = self.description.prompt_prefix.as_slice();
+        let ids = self.encode(text)?;
+        let mut body = ids.as_slice();
+        while !prefix.is_empty() && body.starts_with(prefix) {
+            body = &body[prefix.len()..];
+        }
+        Ok([prefix, body].concat())
+    }
+
+    /// The chat as the model's template writes it, ending with the generation prompt.
+    pub fn render_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
+        chat::render(&self.description, messages, options).with_context(|| self.name())
+    }
+
+    /// The ids of [`Text::render_chat`]. Only the template can write a control token: one in a message stays text.
+    pub fn encode_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<Vec<u32>> {
+        self.chat.encode(&self.description, &self.encoder, messages, options).with_context(|| self.name())
+    }
+
+    /// Every token that ends an answer, in ascending order.
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.description.end_tokens
+    }
+
+    /// The model's own sampling defaults; greedy when it states none.
+    pub fn sampling(&self) -> Sampling {
+        self.description.sampling
+    }
+
+    /// Starts decoding an answer. `context` is the tokens that a raw continuation follows, and empty for a chat.
+    pub fn stream(&self, context: &[u32], stops: &[String]) -> TextStream {
+        TextStream::new(self.description.vocabulary.clone(), context, stops)
+    }
+
+    /// The text of `ids`, without control tokens.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let mut stream = self.stream(&[], &[]);
+        let text = ids.iter().map(|&id| stream.push(id)).collect::<Result<String>>()?;
+        Ok(text + &stream.finish()?)
+    }
+
+    /// Whether an id means the same to both models, so that one can draft for the other.
+    pub fn same_vocabulary(&self, other: &Text) -> bool {
+        self.description.vocabulary.agrees_with(&other.description.vocabulary)
+    }
+
+    fn name(&self) -> String {
+        self.model.display().to_string()
+    }
+}
+
+/// The `tokenizer.*` and `general.sampling.*` keys for a GGUF of `model`, whose embedding has `vocabulary_rows` rows.
+pub fn gguf_metadata(model: &Path, vocabulary_rows: usize) -> Result<Metadata> {
+    let (container, model) = resolve(model)?;
+    match container {
+        Container::Gguf => Ok(gguf::copy(read_metadata(&model)?)),
+        Container::Safetensors if !folder::has_tokenizer(&model) => Ok(gguf::no_vocabulary()),
+        Container::Safetensors => gguf::write(&folder::read(&model)?, vocabulary_rows)
+            .with_context(|| format!("{}: cannot write the tokenizer to GGUF", model.display())),
+    }
+}

@@ -1,0 +1,72 @@
+//! Hides the brackets of control tokens in messages, so that no piece of a message can be part of one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, ensure};
+
+use super::Message;
+use super::controls::Controls;
+use super::tojson::unicode_escape;
+
+const PRIVATE_USE: RangeInclusive<char> = '\u{F0000}'..='\u{10FFFF}';
+
+pub(super) struct Mask<'a> {
+    /// For each bracket, a character that the chat does not contain.
+    stand_ins: BTreeMap<char, char>,
+    /// Tags such as `</think>`, which stay visible because the template looks for them.
+    tags: BTreeSet<&'a str>,
+}
+
+impl<'a> Mask<'a> {
+    pub fn new(controls: &Controls, template: &'a str, messages: &[Message], prompt: &str) -> Result<Mask<'a>> {
+        let brackets: BTreeSet<char> = controls.spellings.iter().flat_map(|spelling| brackets(spelling)).collect();
+        let texts = messages.iter().flat_map(|message| [&*message.role, &*message.content]).chain([template, prompt]);
+        let taken: BTreeSet<char> = texts.flat_map(str::chars).filter(|symbol| PRIVATE_USE.contains(symbol)).collect();
+        let free = PRIVATE_USE.filter(|symbol| !taken.contains(symbol));
+        let stand_ins: BTreeMap<char, char> = brackets.iter().copied().zip(free).collect();
+        ensure!(stand_ins.len() == brackets.len(), "the chat uses nearly every private-use character");
+
+        let mut tags = tags(template);
+        tags.retain(|tag| !controls.spellings.iter().any(|control| control.contains(tag) || tag.contains(control)));
+        Ok(Mask { stand_ins, tags })
+    }
+
+    pub fn apply(&self, message: &Message) -> Message {
+        let role = if message.role.chars().all(is_word) { message.role.clone() } else { self.hide(&message.role) };
+        let content =
+            self.tags.iter().fold(self.hide(&message.content), |text, tag| text.replace(&self.hide(tag), tag));
+        Message { role, content }
+    }
+
+    pub fn remove(&self, masked: String) -> String {
+        self.stand_ins.iter().fold(masked, |text, (&bracket, &stand_in)| {
+            // `tojson(ensure_ascii=true)` escapes a stand-in.
+            let escaped = if bracket.is_ascii() { bracket.to_string() } else { unicode_escape(bracket) };
+            text.replace(stand_in, &bracket.to_string()).replace(&unicode_escape(stand_in), &escaped)
+        })
+    }
+
+    fn hide(&self, text: &str) -> String {
+        text.chars().map(|symbol| self.stand_ins.get(&symbol).copied().unwrap_or(symbol)).collect()
+    }
+}
+
+fn is_word(symbol: char) -> bool {
+    symbol.is_alphanumeric() || symbol == '_' || symbol == '-'
+}
+
+/// A token's first and last punctuation, or its first character if it has none.
+fn brackets(spelling: &str) -> impl Iterator<Item = char> {
+    let mut punctuation = spelling.chars().filter(|&symbol| !is_word(symbol) && !symbol.is_whitespace());
+    [punctuation.next().or(spelling.chars().next()), punctuation.next_back()].into_iter().flatten()
+}
+
+fn tags(template: &str) -> BTreeSet<&str> {
+    let tag_at = |start: usize| {
+        let rest = template[start + 1..].trim_start_matches(|symbol| is_word(symbol) || symbol == '/' || symbol == ':');
+        let end = template.len() - rest.strip_prefix('>')?.len();
+        Some(&template[start..end])
+    };
+    template.match_indices('<').filter_map(|(start, _)| tag_at(start)).collect()
+}

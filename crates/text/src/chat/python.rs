@@ -1,0 +1,60 @@
+//! What templates expect of Python and MiniJinja lacks or does differently.
+
+use minijinja::value::{Tuple, ValueKind, from_args};
+use minijinja::{Environment, Error, ErrorKind, State, Value};
+use serde_json::Value as Json;
+
+pub(super) fn install(environment: &mut Environment) {
+    environment.set_unknown_method_callback(call_method);
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_test("sequence", |value: &Value| {
+        matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map | ValueKind::Undefined)
+    });
+}
+
+pub(super) fn error(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, message.into())
+}
+
+/// Not through serde, where a JSON number with arbitrary precision would arrive as a map.
+pub(super) fn from_json(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::from(()),
+        Json::Bool(flag) => Value::from(*flag),
+        Json::Number(number) => number.as_i128().map_or_else(|| Value::from(number.as_f64()), Value::from),
+        Json::String(text) => Value::from(text.as_str()),
+        Json::Array(items) => items.iter().map(from_json).collect(),
+        Json::Object(entries) => Value::from_pairs(entries.iter().map(|(key, item)| (key.as_str(), from_json(item)))),
+    }
+}
+
+fn call_method(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value, Error> {
+    let argument = || from_args::<(&str,)>(args).map(|(text,)| text);
+    Ok(match (value.as_str(), method) {
+        (Some(text), "removeprefix") => text.strip_prefix(argument()?).unwrap_or(text).into(),
+        (Some(text), "removesuffix") => text.strip_suffix(argument()?).unwrap_or(text).into(),
+        (Some(text), "index") => {
+            let start = text.find(argument()?).ok_or_else(|| error("substring not found"))?;
+            text[..start].chars().count().into()
+        }
+        (Some(text), "partition") => {
+            let separator = argument()?;
+            triple(text.split_once(separator).map_or([text, "", ""], |(head, tail)| [head, separator, tail]))
+        }
+        (Some(text), "rpartition") => {
+            let separator = argument()?;
+            triple(text.rsplit_once(separator).map_or(["", "", text], |(head, tail)| [head, separator, tail]))
+        }
+        (Some(text), "rsplit") => {
+            let (separator, splits): (&str, Option<i64>) = from_args(args)?;
+            let limit = splits.and_then(|splits| usize::try_from(splits).ok()?.checked_add(1)).unwrap_or(usize::MAX);
+            state.consume_fuel(text.rsplitn(limit, separator).count() as u64)?;
+            text.rsplitn(limit, separator).collect::<Vec<_>>().into_iter().rev().collect()
+        }
+        _ => return minijinja_contrib::pycompat::unknown_method_callback(state, value, method, args),
+    })
+}
+
+fn triple(parts: [&str; 3]) -> Value {
+    Tuple::from(parts.map(Value::from)).into()
+}

@@ -1,0 +1,97 @@
+//! Runs a Jinja chat template as transformers does.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+
+use super::{ChatOptions, Message, python, tojson};
+use crate::description::{DEFAULT_TEMPLATE, Description};
+
+const MAX_SOURCE_BYTES: usize = 1 << 20;
+/// A step is one instruction, or 64 bytes of text made, so this bounds memory as well as time.
+const MAX_STEPS: u64 = 10_000_000;
+pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
+
+const NAME: &str = "chat template";
+
+pub(super) struct Template<'a> {
+    source: &'a str,
+    environment: Environment<'static>,
+    variables: BTreeMap<&'a str, Value>,
+}
+
+impl<'a> Template<'a> {
+    pub fn new(description: &'a Description, options: &'a ChatOptions) -> Result<Template<'a>> {
+        let source = choose(description, options)?;
+        let size = source.len();
+        ensure!(size <= MAX_SOURCE_BYTES, "the chat template has {size} bytes; the limit is {MAX_SOURCE_BYTES}");
+        let mut environment = environment(options.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime()))?;
+        let standard = without_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
+        environment.add_template_owned(NAME, standard).map_err(|error| anyhow!("invalid chat template: {error}"))?;
+
+        let mut variables = BTreeMap::from([
+            ("add_generation_prompt", Value::from(true)),
+            ("tools", Value::from(())),
+            ("documents", Value::from(())),
+        ]);
+        variables.extend(description.named_tokens.iter().map(|(name, text)| (name.as_str(), text.as_str().into())));
+        variables.extend(options.variables.iter().map(|(name, value)| (name.as_str(), python::from_json(value))));
+        Ok(Template { source, environment, variables })
+    }
+
+    pub fn source(&self) -> &'a str {
+        self.source
+    }
+
+    pub fn render(&self, messages: &[Message]) -> Result<String> {
+        ensure!(!messages.is_empty(), "a chat needs at least one message");
+        let entry = |message: &Message| Value::from_pairs([("role", &*message.role), ("content", &*message.content)]);
+        let mut variables = self.variables.clone();
+        variables.insert("messages", messages.iter().map(entry).collect());
+        let rendered = self.environment.get_template(NAME)?.render(Value::from_pairs(variables));
+        let prompt = rendered.map_err(|error| match error.kind() {
+            ErrorKind::OutOfFuel => anyhow!("the chat template ran past its limit of {MAX_STEPS} steps"),
+            _ => anyhow!("the chat template failed: {error}"),
+        })?;
+        let size = prompt.len();
+        ensure!(size <= MAX_OUTPUT_BYTES, "the chat template wrote {size} bytes; the limit is {MAX_OUTPUT_BYTES}");
+        Ok(prompt)
+    }
+}
+
+fn choose<'a>(description: &'a Description, options: &ChatOptions) -> Result<&'a str> {
+    let templates = description.templates.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+    ensure!(!templates.is_empty(), "the model has no chat template, so it takes only raw prompts");
+    let has_tools = options.variables.get("tools").is_some_and(|tools| !tools.is_null());
+    let chosen = templates.get("tool_use").filter(|_| has_tools).or(templates.get(DEFAULT_TEMPLATE));
+    Ok(chosen.with_context(|| format!("none of the chat templates {:?} is the default", templates.keys()))?)
+}
+
+fn environment(now: jiff::civil::DateTime) -> Result<Environment<'static>> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_debug(false);
+    environment.set_fuel(Some(MAX_STEPS));
+    python::install(&mut environment);
+    environment.add_filter("tojson", tojson::filter);
+    environment.add_function("raise_exception", |message: String| Err::<Value, Error>(python::error(message)));
+    environment.add_function("strftime_now", move |format: &str| {
+        jiff::fmt::strtime::format(format, now).map_err(|error| python::error(error.to_string()))
+    });
+    Ok(environment)
+}
+
+/// `{% generation %}` only marks the assistant's words for training. `with` is a block that likewise does nothing.
+fn without_generation_tags(source: &str) -> String {
+    let rewrite = |piece: &str| {
+        let tag = piece.split_once("%}").map(|(tag, _)| tag);
+        match tag.map(|tag| tag.trim_matches(['-', '+']).trim()) {
+            Some("generation" | "endgeneration") => piece.replacen("generation", "with", 1),
+            _ => piece.to_owned(),
+        }
+    };
+    source.split("{%").map(rewrite).collect::<Vec<_>>().join("{%")
+}

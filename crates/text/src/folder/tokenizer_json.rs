@@ -1,0 +1,205 @@
+//! Parses tokenizer.json. Tokens and merges borrow from the text, which keeps loading quick and small.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use crate::pipeline::Pipeline;
+use crate::vocabulary::{Index, Kind, MAX_TOKENS, Matching, Merge, Token};
+
+pub(super) struct TokenizerJson {
+    pub tokens: Vec<Token>,
+    pub merges: Vec<Merge>,
+    pub pipeline: Pipeline,
+    pub named_tokens: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct AddedToken {
+    #[serde(default)]
+    pub id: u32,
+    content: String,
+    #[serde(default)]
+    special: bool,
+    #[serde(default)]
+    single_word: bool,
+    #[serde(default)]
+    lstrip: bool,
+    #[serde(default)]
+    rstrip: bool,
+    #[serde(default)]
+    normalized: bool,
+}
+
+/// `configured` are the added tokens of tokenizer_config.json, which extend and override those in the file.
+pub(super) fn parse(text: &str, configured: Vec<AddedToken>) -> Result<TokenizerJson> {
+    let file: File = serde_json::from_str(text).or_else(|error| {
+        // Another kind of model lays out its vocabulary differently; its name says more than the parse error.
+        if let Ok(Outline { model }) = serde_json::from_str(text) {
+            ensure_bpe(model.kind.as_deref())?;
+        }
+        bail!(error)
+    })?;
+    ensure_bpe(file.model.kind.as_deref())?;
+    let pipeline = Pipeline::new(&file.outline())?;
+
+    let mut slots = Vec::new();
+    for (text, id) in file.model.vocab {
+        let earlier = slot(&mut slots, id)?.replace(Token::new(text.0, Kind::Ordinary));
+        ensure!(earlier.is_none(), "two tokens have the id {id}");
+    }
+    for added in file.added_tokens.into_iter().chain(configured) {
+        let AddedToken { id, content, special, single_word, lstrip, rstrip, normalized } = added;
+        let kind = if special { Kind::Control } else { Kind::Added };
+        let matching = Matching { single_word, lstrip, rstrip, normalized };
+        *slot(&mut slots, id)? = Some(Token { text: content.into(), kind, matching });
+    }
+    let fill = |(id, slot): (usize, Option<Token>)| {
+        slot.filter(|token| !token.text.is_empty()).unwrap_or_else(|| Token::padding(id))
+    };
+    let tokens: Vec<Token> = slots.into_iter().enumerate().map(fill).collect();
+
+    let index = Index::new(&tokens)?;
+    let resolve = |merge: &MergeText| match merge {
+        MergeText::Pair(left, right) => index.merge(left, right),
+        MergeText::Joined(text) => {
+            let (left, right) = text.split_once(' ').with_context(|| format!("the merge {text:?} is not a pair"))?;
+            index.merge(left, right)
+        }
+    };
+    let merges = file.model.merges.iter().map(resolve).collect::<Result<_>>()?;
+    Ok(TokenizerJson { tokens, merges, pipeline, named_tokens: file.role_to_token.unwrap_or_default() })
+}
+
+fn ensure_bpe(kind: Option<&str>) -> Result<()> {
+    match kind {
+        None | Some("BPE") => Ok(()),
+        Some(kind) => bail!("the tokenizer model {kind:?} is not supported, only BPE"),
+    }
+}
+
+fn slot(slots: &mut Vec<Option<Token>>, id: u32) -> Result<&mut Option<Token>> {
+    let id = id as usize;
+    ensure!(id < MAX_TOKENS, "the token id {id} is beyond the limit of {MAX_TOKENS} tokens");
+    if slots.len() <= id {
+        slots.resize(id + 1, None);
+    }
+    Ok(&mut slots[id])
+}
+
+/// Leaves out truncation and padding, which must never apply to a prompt.
+#[derive(Deserialize)]
+struct File<'a> {
+    version: Option<String>,
+    #[serde(default)]
+    added_tokens: Vec<AddedToken>,
+    normalizer: Option<Value>,
+    piece_normalizer: Option<Value>,
+    pre_tokenizer: Option<Value>,
+    post_processor: Option<Value>,
+    decoder: Option<Value>,
+    role_to_token: Option<BTreeMap<String, String>>,
+    #[serde(borrow)]
+    model: Model<'a>,
+}
+
+/// Leaves out dropout, which is for training.
+#[derive(Deserialize)]
+struct Model<'a> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    unk_token: Option<String>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    fuse_unk: Option<bool>,
+    byte_fallback: Option<bool>,
+    byte_level: Option<bool>,
+    ignore_merges: Option<bool>,
+    #[serde(borrow)]
+    vocab: HashMap<Borrowed<'a>, u32>,
+    #[serde(borrow)]
+    merges: Vec<MergeText<'a>>,
+}
+
+impl File<'_> {
+    fn outline(&self) -> Value {
+        let mut outline = json!({
+            "version": self.version.as_deref().unwrap_or("1.0"),
+            "normalizer": self.normalizer,
+            "pre_tokenizer": self.pre_tokenizer,
+            "post_processor": self.post_processor,
+            "decoder": self.decoder,
+            "model": {
+                "type": "BPE",
+                "unk_token": self.model.unk_token,
+                "continuing_subword_prefix": self.model.continuing_subword_prefix,
+                "end_of_word_suffix": self.model.end_of_word_suffix,
+                "fuse_unk": self.model.fuse_unk,
+                "byte_fallback": self.model.byte_fallback,
+                "byte_level": self.model.byte_level.unwrap_or(false),
+                "ignore_merges": self.model.ignore_merges,
+            },
+        });
+        if let Some(step) = &self.piece_normalizer {
+            outline["piece_normalizer"] = step.clone();
+        }
+        outline
+    }
+}
+
+#[derive(Deserialize)]
+struct Outline {
+    model: ModelKind,
+}
+
+#[derive(Deserialize)]
+struct ModelKind {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+}
+
+/// Serde borrows a `Cow` only as a direct field.
+#[derive(Deserialize, PartialEq, Eq, Hash)]
+struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// `["a", "b"]`, or `"a b"` in older files. An untagged enum would buffer every entry.
+enum MergeText<'a> {
+    Pair(Cow<'a, str>, Cow<'a, str>),
+    Joined(Cow<'a, str>),
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for MergeText<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(MergeVisitor)
+    }
+}
+
+struct MergeVisitor;
+
+impl<'de> Visitor<'de> for MergeVisitor {
+    type Value = MergeText<'de>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a merge of two tokens")
+    }
+
+    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
+        Ok(MergeText::Joined(text.into()))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(MergeText::Joined(text.to_owned().into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut pair: A) -> Result<Self::Value, A::Error> {
+        match (pair.next_element()?, pair.next_element()?) {
+            (Some(Borrowed(left)), Some(Borrowed(right))) => Ok(MergeText::Pair(left, right)),
+            _ => Err(de::Error::custom("a merge has fewer than two tokens")),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! GGUF files often state one end token of several, so llama.cpp also knows them by spelling.
+
+use crate::vocabulary::{Kind, Token};
+
+const TURN_ENDS: [&str; 21] = [
+    "<|call|>",
+    "<|calls|>",
+    "<|end|>",
+    "<|end_of_text|>",
+    "<|endoftext|>",
+    "<|eom_id|>",
+    "<|eot|>",
+    "<|eot_id|>",
+    "<|flush|>",
+    "<|im_end|>",
+    "<|return|>",
+    "<|tool_response>",
+    "<end_of_turn>",
+    "<end_of_utterance>",
+    "<eos>",
+    "<EOT>",
+    "<turn|>",
+    "<｜end▁of▁sentence｜>",
+    "[e~[",
+    "[EOS]",
+    "[EOT]",
+];
+
+pub(super) fn by_spelling(tokens: &[Token]) -> Vec<u32> {
+    // Beside these, `<|end|>` closes one message of an answer that goes on.
+    let end_continues = tokens.iter().any(|token| matches!(&*token.text, "<|return|>" | "<|flush|>"));
+    let ends = |token: &Token| match (token.kind, &*token.text) {
+        (Kind::Ordinary | Kind::Unused, _) => false,
+        (_, "<|end|>") => !end_continues,
+        // Some vocabularies have it as an HTML tag.
+        (kind, "</s>") => kind == Kind::Control,
+        (_, text) => TURN_ENDS.contains(&text),
+    };
+    (0..).zip(tokens).filter(|(_, token)| ends(token)).map(|(id, _)| id).collect()
+}

@@ -1,0 +1,72 @@
+//! The tokenizer in GGUF metadata, with the meaning that llama.cpp gives it.
+
+mod ends;
+mod pre_tokenizers;
+mod read;
+mod sentencepiece;
+mod write;
+
+use kerncast_checkpoint::gguf::{Metadata, Value};
+
+pub(crate) use self::read::read;
+pub(crate) use self::write::write;
+
+mod key {
+    pub const MODEL: &str = "tokenizer.ggml.model";
+    pub const PRE: &str = "tokenizer.ggml.pre";
+    pub const TOKENS: &str = "tokenizer.ggml.tokens";
+    pub const TYPES: &str = "tokenizer.ggml.token_type";
+    pub const SCORES: &str = "tokenizer.ggml.scores";
+    pub const MERGES: &str = "tokenizer.ggml.merges";
+    pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
+    pub const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
+    pub const PREPEND_SCHEME: &str = "tokenizer.ggml.metaspace.prepend_scheme";
+    pub const BOS: &str = "tokenizer.ggml.bos_token_id";
+    pub const EOS: &str = "tokenizer.ggml.eos_token_id";
+    pub const EOT: &str = "tokenizer.ggml.eot_token_id";
+    pub const EOM: &str = "tokenizer.ggml.eom_token_id";
+    pub const UNKNOWN: &str = "tokenizer.ggml.unknown_token_id";
+    pub const TEMPLATE: &str = "tokenizer.chat_template";
+    pub const TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
+
+    /// Template variables and the keys of their ids. The misspelling is the format's.
+    pub const NAMED_TOKENS: [(&str, &str); 6] = [
+        ("bos_token", BOS),
+        ("eos_token", EOS),
+        ("unk_token", UNKNOWN),
+        ("pad_token", "tokenizer.ggml.padding_token_id"),
+        ("sep_token", "tokenizer.ggml.seperator_token_id"),
+        ("mask_token", "tokenizer.ggml.mask_token_id"),
+    ];
+
+    /// In the order of the fields of `Sampling`.
+    pub const SAMPLING: [&str; 5] = [
+        "general.sampling.temp",
+        "general.sampling.top_k",
+        "general.sampling.top_p",
+        "general.sampling.min_p",
+        "general.sampling.penalty_repeat",
+    ];
+}
+
+mod token_type {
+    pub const NORMAL: i32 = 1;
+    pub const UNKNOWN: i32 = 2;
+    pub const CONTROL: i32 = 3;
+    pub const USER_DEFINED: i32 = 4;
+    pub const UNUSED: i32 = 5;
+    pub const BYTE: i32 = 6;
+}
+
+const NO_VOCABULARY: &str = "no_vocab";
+
+pub(crate) fn no_vocabulary() -> Metadata {
+    Metadata::from([(key::MODEL.to_owned(), Value::String(NO_VOCABULARY.to_owned()))])
+}
+
+/// Keeps the keys about text, whether or not `read` understands them.
+pub(crate) fn copy(mut metadata: Metadata) -> Metadata {
+    metadata.retain(|key, _| key.starts_with("tokenizer.") || key.starts_with("general.sampling."));
+    metadata.entry(key::MODEL.to_owned()).or_insert_with(|| Value::String(NO_VOCABULARY.to_owned()));
+    metadata
+}

@@ -1,0 +1,134 @@
+use kerncast_checkpoint::gguf::{Metadata, Value};
+use kerncast_text::{Sampling, gguf_metadata};
+use serde_json::json;
+
+use crate::fixtures::{Folder, RECORDED, ROWS, assert_refused, load_gguf, write_gguf};
+
+const NORMAL: i32 = 1;
+const CONTROL: i32 = 3;
+const USER_DEFINED: i32 = 4;
+
+fn string(text: &str) -> Value {
+    Value::String(text.to_owned())
+}
+
+fn key(name: &str) -> String {
+    format!("tokenizer.ggml.{name}")
+}
+
+/// A SentencePiece vocabulary: `<unk>`, `<s>`, `</s>`, then `pieces` as text, type and score.
+fn sentencepiece(pieces: &[(&str, i32, f32)]) -> Metadata {
+    let all = [&[("<unk>", 2, 0.0), ("<s>", CONTROL, 0.0), ("</s>", CONTROL, 0.0)], pieces].concat();
+    Metadata::from([
+        (key("model"), string("llama")),
+        (key("tokens"), Value::Array(all.iter().map(|piece| string(piece.0)).collect())),
+        (key("token_type"), Value::Array(all.iter().map(|piece| Value::I32(piece.1)).collect())),
+        (key("scores"), Value::Array(all.iter().map(|piece| Value::F32(piece.2)).collect())),
+    ])
+}
+
+#[test]
+fn sentencepiece_merges_by_score_and_not_by_id() {
+    let pieces = [("▁", -9.0), ("a", -9.0), ("b", -9.0), ("c", -9.0), ("ab", -2.0), ("bc", -1.0)];
+    let mut metadata = sentencepiece(&pieces.map(|(text, score)| (text, NORMAL, score)));
+    assert_eq!(load_gguf(&metadata).unwrap().encode_prompt("abc").unwrap(), [1, 3, 4, 8]);
+    metadata.extend(["add_space_prefix", "add_bos_token"].map(|name| (key(name), Value::Bool(false))));
+    assert_eq!(load_gguf(&metadata).unwrap().encode_prompt("abc").unwrap(), [4, 8]);
+    metadata.extend([(key("model"), string("gemma4")), (key("merges"), Value::Array(vec![string("a b")]))]);
+    assert_eq!(load_gguf(&metadata).unwrap().encode_prompt("abc c").unwrap(), [7, 6, 3, 6]);
+}
+
+#[test]
+fn turn_ends_are_known_by_spelling() {
+    let ends = |pieces: &[(&str, i32, f32)]| load_gguf(&sentencepiece(pieces)).unwrap().end_tokens().to_vec();
+    let (end, mistyped) = (("<|end|>", CONTROL, 0.0), ("<end_of_turn>", USER_DEFINED, 0.0));
+    assert_eq!(ends(&[end, mistyped, ("<eos>", NORMAL, 0.0), ("<|user|>", CONTROL, 0.0)]), [2, 3, 4]);
+    assert_eq!(ends(&[end, ("<|return|>", CONTROL, 0.0)]), [2, 4]);
+}
+
+#[test]
+fn a_stated_filter_means_sampling_at_temperature_one() {
+    let mut metadata = Folder::of("chatml").metadata();
+    metadata.insert("general.sampling.top_k".into(), Value::I32(64));
+    assert_eq!(load_gguf(&metadata).unwrap().sampling(), Sampling { temperature: 1.0, top_k: 64, ..Sampling::GREEDY });
+}
+
+#[test]
+fn every_pre_tokenizer_in_the_table_loads_and_loses_no_text() {
+    let table: serde_json::Value = serde_json::from_str(include_str!("../../src/gguf/pre_tokenizers.json")).unwrap();
+    let mut metadata = Folder::of("chatml").metadata();
+    for entry in table.as_array().unwrap() {
+        metadata.insert(key("pre"), string(entry["names"][0].as_str().unwrap()));
+        let text = load_gguf(&metadata).unwrap();
+        let sample = "It's 12345 Привет 你好  🦀.\r\n\x01";
+        assert_eq!(text.decode(&text.encode(sample).unwrap()).unwrap(), sample, "{entry}");
+    }
+}
+
+#[test]
+fn bad_metadata_is_named_with_the_cause() {
+    let cases = [
+        ("model", None, "no vocabulary"),
+        ("model", Some(string("no_vocab")), "no vocabulary"),
+        ("model", Some(string("rwkv")), "unknown tokenizer model \"rwkv\""),
+        ("pre", None, "tokenizer.ggml.pre is missing"),
+        ("pre", Some(string("default")), "unknown pre-tokenizer \"default\""),
+        ("tokens", Some(Value::U32(7)), "tokenizer.ggml.tokens has the wrong type"),
+        ("token_type", Some(Value::Array(vec![Value::I32(1)])), "1 entries for 384 tokens"),
+        ("merges", None, "tokenizer.ggml.merges is missing"),
+        ("merges", Some(Value::Array(vec![string("x y")])), "`xy`"),
+        ("eos_token_id", Some(Value::U32(384)), "is 384, but there are only 384 tokens"),
+    ];
+    for (name, value, cause) in cases {
+        let mut metadata = Folder::of("chatml").metadata();
+        metadata.remove(&key(name));
+        metadata.extend(value.map(|value| (key(name), value)));
+        assert_refused(load_gguf(&metadata), &["model.gguf", cause]);
+    }
+}
+
+#[test]
+fn conversion_names_the_pre_tokenizer_and_pads_the_vocabulary() {
+    for variant in &RECORDED.variants {
+        let metadata = variant.folder().metadata();
+        assert_eq!(metadata[&key("pre")], string(&variant.gguf_name));
+        assert_eq!(metadata[&key("tokens")].as_array().unwrap().len(), ROWS);
+        assert_eq!(metadata[&key("token_type")].as_array().unwrap()[ROWS - 1], Value::I32(5));
+    }
+}
+
+#[test]
+fn conversion_refuses_what_gguf_cannot_say() {
+    let cases = [
+        ("chatml", "/pre_tokenizer/pretokenizers/0/individual_digits", json!(false), "no known name"),
+        ("chatml", "/normalizer", json!({"type": "Lowercase"}), "Lowercase"),
+        ("chatml", "/model/ignore_merges", json!(true), "ignore_merges true"),
+        ("chatml", "/added_tokens/1/rstrip", json!(true), "\"<|im_start|>\""),
+        ("sentencepiece", "/model/merges", json!([]), "SentencePiece would merge"),
+        ("sentencepiece", "/pre_tokenizer", json!({"type": "Whitespace"}), "Whitespace"),
+    ];
+    for (fixture, pointer, value, cause) in cases {
+        assert_refused(gguf_metadata(Folder::of(fixture).change(pointer, value).path(), ROWS), &[cause]);
+    }
+    assert_refused(gguf_metadata(Folder::of("chatml").path(), 300), &["only 300 rows"]);
+}
+
+#[test]
+fn conversion_copies_only_the_text_keys_of_a_gguf() {
+    let mut expected = Folder::of("chatml").with("generation_config.json", json!({"do_sample": true})).metadata();
+    expected.insert(key("pre"), string("not-in-the-table"));
+    let mut source = expected.clone();
+    source.insert("general.name".into(), string("tiny"));
+    let (_folder, path) = write_gguf(&source);
+    assert_eq!(gguf_metadata(&path, ROWS).unwrap(), expected);
+}
+
+#[test]
+fn a_model_without_a_tokenizer_converts_to_no_vocab() {
+    let expected = Metadata::from([(key("model"), string("no_vocab"))]);
+    let (_folder, path) = write_gguf(&expected);
+    assert_eq!(gguf_metadata(&path, ROWS).unwrap(), expected);
+    let folder = Folder::of("chatml").with("config.json", "{}");
+    std::fs::remove_file(folder.file("tokenizer.json")).unwrap();
+    assert_eq!(folder.metadata(), expected);
+}
