@@ -1,0 +1,92 @@
+//! Decides between the cache and the network.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    Need,
+    cache::{RepositoryCache, Snapshot},
+    name::{Choice, Name},
+    remote::{Remote, Unreachable},
+    select::Listing,
+};
+
+/// Where models come from and where they are kept.
+pub struct Hub {
+    pub cache: PathBuf,
+    /// `None` means `HF_ENDPOINT`, or else the public hub.
+    pub endpoint: Option<String>,
+    /// `None` means `HF_TOKEN`, or else the token of the last login.
+    pub token: Option<String>,
+    pub offline: bool,
+}
+
+impl Hub {
+    /// Follows `HF_HOME`, `HF_HUB_CACHE` and `HF_HUB_OFFLINE`, as the hub's own clients do.
+    pub fn from_environment() -> Self {
+        let is_true = |value: String| matches!(value.to_ascii_lowercase().as_str(), "1" | "true" | "yes" | "on");
+        let offline = env::var("HF_HUB_OFFLINE").is_ok_and(is_true);
+        Self { cache: hf_hub::resolve_cache_dir(), endpoint: None, token: None, offline }
+    }
+
+    /// See [`crate::locate`].
+    pub fn locate(&self, model: &Path, need: Need) -> Result<PathBuf> {
+        let context = || model.display().to_string();
+        if model.try_exists().with_context(context)? {
+            return Ok(model.to_owned());
+        }
+        let name = Name::of(model)?;
+        let cache = RepositoryCache::new(&self.cache, &name);
+        if let Some(path) = cache.main().and_then(|snapshot| certainly_complete(&snapshot, name.choice, need)) {
+            return Ok(path);
+        }
+        match self.download(&name, need, &cache) {
+            Err(error) if error.is::<Unreachable>() => without_hub(&cache, name.choice, need).ok_or(error),
+            result => result,
+        }
+        .with_context(context)
+    }
+
+    fn download(&self, name: &Name, need: Need, cache: &RepositoryCache) -> Result<PathBuf> {
+        let remote = Remote::new(self, name)?;
+        let (commit, listing) = remote.list()?;
+        let snapshot = cache.snapshot(&commit);
+        let _lock = cache.lock()?;
+        cache.save_listing(&snapshot, &listing)?;
+        let obtain = |file: &str| snapshot.complete(file).map_or_else(|| remote.download(&snapshot, file), Ok);
+        let file = listing.gather(name.choice, need, obtain)?;
+        cache.set_main(&snapshot)?;
+        Ok(file.unwrap_or(snapshot.folder))
+    }
+}
+
+/// A named file speaks for itself. Any other choice depends on what else the repository has.
+fn certainly_complete(snapshot: &Snapshot, choice: Choice, need: Need) -> Option<PathBuf> {
+    let listing = if let Choice::File(_) = choice { snapshot.contents() } else { snapshot.listing()? };
+    cached(snapshot, &listing, choice, need)
+}
+
+/// With no hub to ask, an earlier commit will do, and so will another program's download that lacks nothing essential.
+fn without_hub(cache: &RepositoryCache, choice: Choice, need: Need) -> Option<PathBuf> {
+    cache.main().into_iter().chain(cache.snapshots()).find_map(|snapshot| {
+        if snapshot.listing().is_some() {
+            return certainly_complete(&snapshot, choice, need);
+        }
+        let contents = snapshot.contents();
+        let has_tokenizer = contents.has("tokenizer.json") && contents.has("tokenizer_config.json");
+        let path = cached(&snapshot, &contents, choice, need).filter(|path| has_tokenizer || path.is_file())?;
+        if !matches!(choice, Choice::File(_)) {
+            eprintln!("using {}, which could not be checked against the hub's list of files", path.display());
+        }
+        Some(path)
+    })
+}
+
+fn cached(snapshot: &Snapshot, listing: &Listing, choice: Choice, need: Need) -> Option<PathBuf> {
+    let file = listing.gather(choice, need, |file| snapshot.complete(file).context("not in the cache")).ok()?;
+    Some(file.unwrap_or_else(|| snapshot.folder.clone()))
+}

@@ -1,0 +1,115 @@
+//! The requests to the hub, and what their failures mean to a user.
+
+use std::{error::Error as StdError, fmt, fs::File, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use hf_hub::{HFClientBuilder, HFError, HFRepositorySync, repository::RepoTypeModel};
+
+use crate::{
+    Hub,
+    cache::{Snapshot, is_commit},
+    name::{Name, stays_inside},
+    progress::FileProgress,
+    select::Listing,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A mirror may stay silent while it fetches a large file for itself.
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
+const RETRIES: usize = 2;
+
+/// The hub gave no answer, as opposed to a refusal.
+#[derive(Debug)]
+pub(crate) struct Unreachable(pub String);
+
+impl fmt::Display for Unreachable {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "no such file or folder, no complete copy in the cache, and {}", self.0)
+    }
+}
+
+impl StdError for Unreachable {}
+
+pub(crate) struct Remote {
+    repository: HFRepositorySync<RepoTypeModel>,
+}
+
+impl Remote {
+    pub fn new(hub: &Hub, name: &Name) -> Result<Self> {
+        ensure!(!hub.offline, Unreachable("HF_HUB_OFFLINE is set".to_owned()));
+        let http = reqwest::Client::builder()
+            .user_agent(concat!("kerncast/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT);
+        let mut client = HFClientBuilder::new().client(http.build()?).cache_dir(&hub.cache).retry_max_attempts(RETRIES);
+        if let Some(endpoint) = &hub.endpoint {
+            client = client.endpoint(endpoint);
+        }
+        if let Some(token) = &hub.token {
+            client = client.token(token);
+        }
+        let client = client.build_sync().context("cannot set up the hub client; check HF_ENDPOINT")?;
+        Ok(Self { repository: client.model(name.owner, name.repository) })
+    }
+
+    /// The commit of the main branch, and its files.
+    pub fn list(&self) -> Result<(String, Listing)> {
+        let info = self.repository.info().send().map_err(explain_listing)?;
+        let commit = info.sha.filter(|sha| is_commit(sha)).context("the hub named no commit for the repository")?;
+        let files = info.siblings.context("the hub listed no files for the repository")?;
+        Ok((commit, Listing(files.into_iter().map(|file| file.rfilename).filter(|file| stays_inside(file)).collect())))
+    }
+
+    /// `hf-hub` stores whatever body it is sent, even an error page, so a file counts only once its size is checked.
+    pub fn download(&self, snapshot: &Snapshot, file: &str) -> Result<PathBuf> {
+        let left_unverified = snapshot.is_unverified(file);
+        snapshot.mark_unverified(file)?;
+        let progress = Arc::new(FileProgress::new(file));
+        let request = self.repository.download_file().filename(file).revision(&snapshot.commit);
+        let path = request.force_download(left_unverified).progress(progress.clone()).send();
+        let path = path.map_err(|error| explain_download(error, file))?;
+        ensure!(path == snapshot.folder.join(file), "the hub sent {file} from another commit; try again");
+
+        let flushed = File::open(&path).and_then(|stored| stored.sync_all().and_then(|()| stored.metadata()));
+        let received = flushed.with_context(|| path.display().to_string())?.len();
+        if let Some(size) = progress.size().filter(|&size| size != received) {
+            snapshot.discard(file)?;
+            bail!("the download of {file} failed: the hub sent {received} bytes instead of {size}; try again");
+        }
+        snapshot.mark_verified(file)?;
+        Ok(path)
+    }
+}
+
+fn explain_listing(error: HFError) -> Error {
+    match error {
+        // The hub answers alike for a repository that is missing and one that is private.
+        HFError::RepoNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. } => anyhow!(
+            "no such file or folder, and the hub shows no such repository; if it is private or gated, set HF_TOKEN"
+        ),
+        HFError::Request { source, .. } if !source.is_decode() => {
+            Unreachable(format!("the hub cannot be reached: {}", root_cause(source))).into()
+        }
+        HFError::Http { context } if context.status.is_server_error() => {
+            Unreachable(format!("the hub is out of service: {}", context.status)).into()
+        }
+        HFError::RateLimited { .. } => Unreachable("the hub is limiting requests; try again later".to_owned()).into(),
+        error => anyhow!("the hub did not list the repository: {error}"),
+    }
+}
+
+fn explain_download(error: HFError, file: &str) -> Error {
+    match error {
+        HFError::AuthRequired { .. } | HFError::Forbidden { .. } => anyhow!(
+            "the hub refuses {file}: the repository is gated; accept its terms on its page, and set HF_TOKEN to a \
+             token of that account"
+        ),
+        HFError::Request { source, .. } => anyhow!("the download of {file} failed: {}; try again", root_cause(source)),
+        error => anyhow!("the download of {file} failed: {error}"),
+    }
+}
+
+/// The outer layers of an HTTP error only repeat the address.
+fn root_cause(error: reqwest::Error) -> String {
+    Error::new(error).root_cause().to_string()
+}

@@ -1,0 +1,135 @@
+//! Picks the files of one model from those of a repository.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use kerncast_checkpoint::{PartName, gguf, shard_names};
+
+use crate::{Need, name::Choice};
+
+const SINGLE: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+
+const SIDE_FILES: [&str; 10] = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+];
+
+/// Older forms of what `tokenizer.json` holds.
+const OLD_TOKENIZER_FILES: [&str; 3] = ["tokenizer.model", "vocab.json", "merges.txt"];
+
+/// The files of a repository at one commit.
+pub(crate) struct Listing(pub Vec<String>);
+
+impl Listing {
+    pub fn has(&self, file: &str) -> bool {
+        self.names().any(|name| name == file)
+    }
+
+    /// Calls `obtain` for each file of the chosen model; it gives the file's local path.
+    /// Returns the model's GGUF file, or `None` if the model is the whole folder.
+    pub fn gather(
+        &self,
+        choice: Choice,
+        need: Need,
+        mut obtain: impl FnMut(&str) -> Result<PathBuf>,
+    ) -> Result<Option<PathBuf>> {
+        let Some(file) = self.choose_gguf(choice)? else {
+            return self.gather_folder(need, obtain).map(|()| None);
+        };
+        let mut parts = PartName::family(&file);
+        if need == Need::Tokenizer {
+            parts.truncate(1);
+        }
+        self.ensure_parts(&parts)?;
+        let paths = parts.iter().map(|part| obtain(part)).collect::<Result<Vec<_>>>()?;
+        Ok(paths.into_iter().next())
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    fn root_safetensors(&self) -> Vec<String> {
+        PartName::models(self.names().filter(|name| name.ends_with(".safetensors") && !name.contains('/')))
+    }
+
+    fn choose_gguf(&self, choice: Choice) -> Result<Option<String>> {
+        let models = PartName::models(self.names().filter(|name| gguf::is_model_name(name)));
+        let on_offer = match &models[..] {
+            [] => "it has no GGUF files".to_owned(),
+            models => format!("it has {}", models.join(", ")),
+        };
+        match choice {
+            Choice::File(file) if self.has(file) => Ok(Some(file.to_owned())),
+            Choice::File(file) => bail!("the repository has no {file}; {on_offer}"),
+            Choice::Quantization(tag) => {
+                let matching: Vec<&str> = models.iter().map(String::as_str).filter(|name| has_tag(name, tag)).collect();
+                match matching[..] {
+                    [model] => Ok(Some(model.to_owned())),
+                    [] => bail!("the repository has no {tag} model; {on_offer}"),
+                    _ => bail!("several files are {tag}; name one as org/repo/file.gguf: {}", matching.join(", ")),
+                }
+            }
+            Choice::Default if models.is_empty() || self.has(INDEX) || !self.root_safetensors().is_empty() => Ok(None),
+            Choice::Default if models.len() == 1 => Ok(models.into_iter().next()),
+            Choice::Default => bail!("name one model, as org/repo:Q4_K_M or org/repo/file.gguf; {on_offer}"),
+        }
+    }
+
+    fn gather_folder(&self, need: Need, mut obtain: impl FnMut(&str) -> Result<PathBuf>) -> Result<()> {
+        let weights = match need {
+            Need::Weights => self.weight_files(&mut obtain)?,
+            Need::Tokenizer => Vec::new(),
+        };
+        let is_side_file = |name: &&str| {
+            SIDE_FILES.contains(name)
+                || OLD_TOKENIZER_FILES.contains(name) && !self.has("tokenizer.json")
+                || name.starts_with("additional_chat_templates/") && name.ends_with(".jinja")
+        };
+        let side_files: Vec<&str> = self.names().filter(is_side_file).collect();
+        ensure!(!side_files.is_empty(), "the repository has no tokenizer or config.json");
+        side_files.into_iter().chain(weights.iter().map(String::as_str)).try_for_each(|file| obtain(file).map(drop))
+    }
+
+    /// Makes the same choice as `Checkpoint::open` will in the folder.
+    fn weight_files(&self, obtain: &mut impl FnMut(&str) -> Result<PathBuf>) -> Result<Vec<String>> {
+        let files = match &self.root_safetensors()[..] {
+            _ if self.has(SINGLE) => vec![SINGLE.to_owned()],
+            _ if self.has(INDEX) => shard_names(&obtain(INDEX)?)?,
+            [model] => PartName::family(model),
+            [] if self.names().any(|name| name.starts_with("pytorch_model") || name.ends_with(".pth")) => {
+                bail!("the repository's weights are PyTorch pickles, which can hold code and are not read")
+            }
+            [] => bail!("the repository has no safetensors or GGUF weights"),
+            models => bail!("the repository has several models and no {INDEX}: {}", models.join(", ")),
+        };
+        ensure!(self.has("config.json"), "the repository has no config.json");
+        self.ensure_parts(&files)?;
+        Ok(files)
+    }
+
+    fn ensure_parts(&self, parts: &[String]) -> Result<()> {
+        parts.iter().try_for_each(|part| {
+            ensure!(self.has(part), "the repository lacks {part}, which is part of the model");
+            Ok(())
+        })
+    }
+}
+
+/// An underscore may come before a tag but not after it, where it would continue the tag: `Q4_K` is not `Q4_K_M`.
+fn has_tag(file: &str, tag: &str) -> bool {
+    let (file, tag) = (file.to_ascii_lowercase(), tag.to_ascii_lowercase());
+    file.match_indices(&tag).any(|(at, _)| {
+        let (before, after) = (&file[..at], &file[at + tag.len()..]);
+        (before.is_empty() || before.ends_with(['-', '.', '_', '/'])) && after.starts_with(['-', '.', '/'])
+    })
+}
