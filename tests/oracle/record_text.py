@@ -63,9 +63,13 @@ CHATS = [
 
 VALUE = {"z": [1, -2.5, 1e-7, 1e22, None, True], "a": {"é<'&>": 'x\n"🦀\x7f\x01'}, "none": [], "empty": {}}
 TEMPLATES = {
-    "blocks are trimmed": "{% for m in messages %}\n  {% if m.content %}\n  {{ m.role }}\n  {% endif %}\n{% endfor %}\n.\n",
+    "blocks are trimmed": (
+        "{% for m in messages %}\n  {% if m.content %}\n  {{ m.role }}\n  {% endif %}\n{% endfor %}\n.\n"
+    ),
     "CRLF": "{% for m in messages %}\r\n{{ m.role + '\r\n' }}\r\n{% endfor %}\r\nend\r\n",
-    "slices": "{% for m in messages[::-1] %}{{ m.role[::-1] }} {{ m.role[1:-1] }} {% endfor %}{{ messages[1:] | length }}",
+    "slices": (
+        "{% for m in messages[::-1] %}{{ m.role[::-1] }} {{ m.role[1:-1] }} {% endfor %}{{ messages[1:] | length }}"
+    ),
     "string methods": (
         "{% set s = messages[2].content %}{{ s.startswith('<think>') }} {{ s.endswith(('a', 's')) }} "
         "{{ s.split('</think>')[-1].lstrip() }} {{ s.strip('<s').upper() }} {{ s.replace('think', 't') }} "
@@ -82,15 +86,23 @@ TEMPLATES = {
         "{% for x in [none, 'a', [], {}, 1] %}{{ x is iterable }} {{ x is sequence }} {{ x is mapping }};{% endfor %}"
     ),
     "tojson": "{{ value | tojson }} {{ '<' + messages[1].content | tojson }}",
-    "tojson with an indent": "{{ value | tojson(indent=2) }}{{ [1] | tojson(indent=0) }}{{ [1] | tojson(indent='--') }}",
-    "tojson with options": "{{ value | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':'), indent=none) }}",
+    "tojson with an indent": (
+        "{{ value | tojson(indent=2) }}{{ [1] | tojson(indent=0) }}{{ [1] | tojson(indent='--') }}"
+    ),
+    "tojson with options": (
+        "{{ value | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':'), indent=none) }}"
+    ),
     "generation": (
         "{% for m in messages %}\n  {% generation %}\n{{ loop.index }}{% endgeneration %}\n"
         " {%- generation -%} generation {%-endgeneration%}{% endfor %}"
     ),
     "strftime_now": "{{ strftime_now('%d %b %Y, %A %B %-d, %H:%M:%S %y-%m %j %I%p') }}",
-    "variables": "{{ bos_token }}{{ eos_token }}{{ unk_token is defined }} {{ tools }} {{ documents }} {{ value.z[0] + 1 }}",
-    "raise_exception": "{% if messages[0].role == 'system' %}{{ raise_exception('No system turn, please') }}{% endif %}",
+    "variables": (
+        "{{ bos_token }}{{ eos_token }}{{ unk_token is defined }} {{ tools }} {{ documents }} {{ value.z[0] + 1 }}"
+    ),
+    "raise_exception": (
+        "{% if messages[0].role == 'system' %}{{ raise_exception('No system turn, please') }}{% endif %}"
+    ),
 }
 
 
@@ -165,6 +177,19 @@ def variants() -> list[tuple[str, str, Json]]:
     ]
 
 
+def folder_only_variants() -> list[tuple[str, Json]]:
+    """Options of tokenizer.json that the variants above leave out, most of which GGUF cannot state."""
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+    return [
+        ("chatml", {"/added_tokens/3/lstrip": True, "/added_tokens/3/rstrip": True}),
+        ("chatml", {"/pre_tokenizer": to_bytes(use_regex=True) | {"add_prefix_space": True}}),
+        ("chatml", {"/model/merges": [], "/model/ignore_merges": True}),
+        ("sentencepiece", {"/added_tokens/3/normalized": True, "/added_tokens/4/single_word": True}),
+        ("sentencepiece", {"/model/byte_fallback": False}),
+        ("sentencepiece", {"/normalizer": {"type": "Lowercase"}, "/pre_tokenizer": metaspace}),
+    ]
+
+
 def load(fixture: str, changes: Json) -> PreTrainedTokenizerBase:
     description = json.loads((DATA / fixture / "tokenizer.json").read_text(encoding="utf-8"))
     for pointer, value in changes.items():
@@ -228,12 +253,15 @@ def write_by_rows(path: Path, document: Json) -> None:
 def main() -> None:
     for fixture, (tokenizer, settings) in {"chatml": byte_level(), "sentencepiece": sentencepiece()}.items():
         write_by_rows(DATA / fixture / "tokenizer.json", json.loads(tokenizer.to_str()))
-        write_by_rows(DATA / fixture / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast", **settings})
+        write_by_rows(
+            DATA / fixture / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast", **settings}
+        )
     chatml = load("chatml", {})
     recorded = {
         "texts": TEXTS,
         "chats": CHATS,
         "variants": [record_variant(*variant) for variant in variants()],
+        "folder_only_variants": [record_variant(fixture, "", changes) for fixture, changes in folder_only_variants()],
         "date": DATE,
         "variables": {"value": VALUE},
         "templates": [record_template(chatml, name, source) for name, source in TEMPLATES.items()],

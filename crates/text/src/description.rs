@@ -16,7 +16,6 @@ pub(crate) const DEFAULT_TEMPLATE: &str = "default";
 
 pub(crate) struct Description {
     pub vocabulary: Arc<Vocabulary>,
-    /// In order of priority.
     pub merges: Vec<Merge>,
     pub pipeline: Pipeline,
     /// What a raw prompt starts with: BOS, or nothing.

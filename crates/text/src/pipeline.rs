@@ -8,7 +8,7 @@ use crate::vocabulary::{Alphabet, SPACE_MARK};
 /// Held in the library's current format, so each step has one spelling.
 pub(crate) struct Pipeline {
     pub steps: Map<String, Value>,
-    pub bpe: Map<String, Value>,
+    bpe: Map<String, Value>,
 }
 
 impl Pipeline {

@@ -1,8 +1,10 @@
 //! The tokens by id, and the bytes that each one prints.
 
-use std::collections::HashMap;
+use std::hash::BuildHasher;
 
 use anyhow::{Context, Result, bail, ensure};
+use hashbrown::hash_table::{Entry, HashTable};
+use rustc_hash::FxBuildHasher;
 
 /// Eight times the largest vocabulary in use.
 pub(crate) const MAX_TOKENS: usize = 1 << 21;
@@ -10,8 +12,13 @@ pub(crate) const MAX_TOKENS: usize = 1 << 21;
 /// What SentencePiece writes for a space.
 pub(crate) const SPACE_MARK: &str = "\u{2581}";
 
-/// The ids of two neighbours that BPE joins.
-pub(crate) type Merge = [u32; 2];
+/// Two neighbouring tokens that BPE joins.
+pub(crate) struct Merge {
+    pub pair: [u32; 2],
+    pub joined: u32,
+    /// The lowest goes first.
+    pub rank: u32,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -69,9 +76,26 @@ pub(crate) enum Alphabet {
 pub(crate) struct Vocabulary {
     pub tokens: Vec<Token>,
     pub alphabet: Alphabet,
+    /// Ids, hashed by their token's text.
+    ids: HashTable<u32>,
 }
 
 impl Vocabulary {
+    pub fn new(tokens: Vec<Token>, alphabet: Alphabet) -> Result<Vocabulary> {
+        ensure!(!tokens.is_empty(), "the vocabulary is empty");
+        ensure!(tokens.len() <= MAX_TOKENS, "the vocabulary has {} tokens; the limit is {MAX_TOKENS}", tokens.len());
+        let text = |&id: &u32| &*tokens[id as usize].text;
+        let hash = |id: &u32| FxBuildHasher.hash_one(text(id));
+        let mut ids = HashTable::with_capacity(tokens.len());
+        for id in 0..tokens.len() as u32 {
+            match ids.entry(hash(&id), |other| text(other) == text(&id), hash) {
+                Entry::Occupied(earlier) => bail!("tokens {} and {id} are both {:?}", earlier.get(), text(&id)),
+                Entry::Vacant(entry) => entry.insert(id),
+            };
+        }
+        Ok(Vocabulary { tokens, alphabet, ids })
+    }
+
     /// Appends the bytes that `id` prints.
     pub fn print(&self, id: u32, out: &mut Vec<u8>) {
         let Some(token) = self.tokens.get(id as usize) else { return };
@@ -96,7 +120,21 @@ impl Vocabulary {
     }
 
     pub fn id_of(&self, text: &str) -> Option<u32> {
-        self.tokens.iter().position(|token| *token.text == *text).map(|id| id as u32)
+        self.ids.find(FxBuildHasher.hash_one(text), |&id| *self.tokens[id as usize].text == *text).copied()
+    }
+
+    /// Looks up merges that are listed in order of rank.
+    pub fn merges<'a>(&self, listed: impl ExactSizeIterator<Item = Result<(&'a str, &'a str)>>) -> Result<Vec<Merge>> {
+        let id = |text: &str| self.id_of(text).with_context(|| format!("a merge needs {text:?}, which is not a token"));
+        let mut merges = Vec::with_capacity(listed.len());
+        let mut joined = String::new();
+        for (rank, halves) in (0..).zip(listed) {
+            let (left, right) = halves?;
+            joined.clear();
+            joined.extend([left, right]);
+            merges.push(Merge { pair: [id(left)?, id(right)?], joined: id(&joined)?, rank });
+        }
+        Ok(merges)
     }
 
     /// Converters pad a vocabulary or cut its last control tokens to fit the embedding, and respell added spaces.
@@ -124,28 +162,18 @@ fn byte_of(symbol: char) -> Option<u8> {
     }
 }
 
-/// Ids by spelling.
-pub(crate) struct Index<'a>(HashMap<&'a str, u32>);
-
-impl<'a> Index<'a> {
-    pub fn new(tokens: &'a [Token]) -> Result<Index<'a>> {
-        ensure!(!tokens.is_empty(), "the vocabulary is empty");
-        ensure!(tokens.len() <= MAX_TOKENS, "the vocabulary has {} tokens; the limit is {MAX_TOKENS}", tokens.len());
-        let mut ids = HashMap::with_capacity(tokens.len());
-        for (id, token) in (0..).zip(tokens) {
-            if let Some(earlier) = ids.insert(&*token.text, id) {
-                bail!("tokens {earlier} and {id} are both {:?}", token.text);
-            }
+/// The character that spells each byte in the byte-level alphabet.
+pub(crate) fn byte_symbols() -> [char; 256] {
+    let mut symbols = ['\0'; 256];
+    for symbol in '!'..='\u{143}' {
+        if let Some(byte) = byte_of(symbol) {
+            symbols[usize::from(byte)] = symbol;
         }
-        Ok(Index(ids))
     }
+    symbols
+}
 
-    pub fn get(&self, text: &str) -> Option<u32> {
-        self.0.get(text).copied()
-    }
-
-    pub fn merge(&self, left: &str, right: &str) -> Result<Merge> {
-        let id = |text| self.get(text).with_context(|| format!("a merge uses {text:?}, which is not a token"));
-        Ok([id(left)?, id(right)?])
-    }
+/// The halves of a merge that is written as `"a b"`.
+pub(crate) fn halves(merge: &str) -> Result<(&str, &str)> {
+    merge.split_once(' ').with_context(|| format!("the merge {merge:?} is not a pair"))
 }

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, ensure};
 
 use super::Message;
-use super::controls::Controls;
 use super::tojson::unicode_escape;
+use crate::vocabulary::{Kind, Vocabulary};
 
 const PRIVATE_USE: RangeInclusive<char> = '\u{F0000}'..='\u{10FFFF}';
 
@@ -19,8 +19,10 @@ pub(super) struct Mask<'a> {
 }
 
 impl<'a> Mask<'a> {
-    pub fn new(controls: &Controls, template: &'a str, messages: &[Message], prompt: &str) -> Result<Mask<'a>> {
-        let brackets: BTreeSet<char> = controls.spellings.iter().flat_map(|spelling| brackets(spelling)).collect();
+    pub fn new(vocabulary: &Vocabulary, template: &'a str, messages: &[Message], prompt: &str) -> Result<Mask<'a>> {
+        let controls = vocabulary.tokens.iter().filter(|token| token.kind == Kind::Control);
+        let controls: Vec<&str> = controls.map(|token| &*token.text).collect();
+        let brackets: BTreeSet<char> = controls.iter().flat_map(|spelling| brackets(spelling)).collect();
         let texts = messages.iter().flat_map(|message| [&*message.role, &*message.content]).chain([template, prompt]);
         let taken: BTreeSet<char> = texts.flat_map(str::chars).filter(|symbol| PRIVATE_USE.contains(symbol)).collect();
         let free = PRIVATE_USE.filter(|symbol| !taken.contains(symbol));
@@ -28,7 +30,7 @@ impl<'a> Mask<'a> {
         ensure!(stand_ins.len() == brackets.len(), "the chat uses nearly every private-use character");
 
         let mut tags = tags(template);
-        tags.retain(|tag| !controls.spellings.iter().any(|control| control.contains(tag) || tag.contains(control)));
+        tags.retain(|tag| !controls.iter().any(|control| control.contains(tag) || tag.contains(control)));
         Ok(Mask { stand_ins, tags })
     }
 
@@ -39,8 +41,8 @@ impl<'a> Mask<'a> {
         Message { role, content }
     }
 
-    pub fn remove(&self, masked: String) -> String {
-        self.stand_ins.iter().fold(masked, |text, (&bracket, &stand_in)| {
+    pub fn remove(&self, masked: &str) -> String {
+        self.stand_ins.iter().fold(masked.to_owned(), |text, (&bracket, &stand_in)| {
             // `tojson(ensure_ascii=true)` escapes a stand-in.
             let escaped = if bracket.is_ascii() { bracket.to_string() } else { unicode_escape(bracket) };
             text.replace(stand_in, &bracket.to_string()).replace(&unicode_escape(stand_in), &escaped)

@@ -1,6 +1,5 @@
 //! Messages to a prompt.
 
-mod controls;
 mod mask;
 mod python;
 mod template;
@@ -10,11 +9,11 @@ use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow};
 
-use self::controls::Controls;
 use self::mask::Mask;
 use self::template::Template;
 use crate::description::Description;
-use crate::encoder::Encoder;
+use crate::encoder::{Encoder, Finder};
+use crate::vocabulary::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
@@ -35,11 +34,10 @@ pub(crate) fn render(description: &Description, messages: &[Message], options: &
     Template::new(description, options)?.render(messages)
 }
 
-/// What encoding a chat needs beyond the tokenizer, each part built on first use.
 #[derive(Default)]
 pub(crate) struct Chat {
-    controls: OnceLock<Result<Controls>>,
-    alias_encoder: OnceLock<Result<Encoder>>,
+    /// Built by the first chat.
+    controls: OnceLock<Result<Finder>>,
 }
 
 impl Chat {
@@ -53,24 +51,20 @@ impl Chat {
         options: &ChatOptions,
     ) -> Result<Vec<u32>> {
         let template = Template::new(description, options)?;
-        let controls = built(&self.controls, || Controls::new(&description.vocabulary))?;
+        let vocabulary = &description.vocabulary;
+        let controls = self.controls.get_or_init(|| Finder::new(vocabulary, |token| token.kind == Kind::Control, Ok));
+        let controls = controls.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         let prompt = template.render(messages)?;
-        let mask = Mask::new(controls, template.source(), messages, &prompt)?;
+        let mask = Mask::new(vocabulary, template.source(), messages, &prompt)?;
         let masked = template.render(&messages.iter().map(|message| mask.apply(message)).collect::<Vec<_>>())?;
 
         let ids = encoder.encode(&prompt)?;
         let own = controls.spelled_in(&masked);
-        // Normalization or a merge can make a control token that the text does not spell.
-        let encoded = ids.iter().filter(|&&id| description.vocabulary.is_control(id)).count();
+        // Normalization can make a control token that the text does not spell.
+        let encoded = ids.iter().filter(|&&id| vocabulary.is_control(id)).count();
         if controls.spelled_in(&prompt) == own && encoded <= own.len() {
             return Ok(ids);
         }
-        let encoder =
-            built(&self.alias_encoder, || Encoder::with_control_aliases(description, |id| controls.alias(id)))?;
-        encoder.encode(&mask.remove(controls.replace_with_aliases(&masked)))
+        encoder.encode_masked(&masked, controls, |text| mask.remove(text))
     }
-}
-
-fn built<T>(cell: &OnceLock<Result<T>>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
-    cell.get_or_init(build).as_ref().map_err(|error| anyhow!("{error:#}"))
 }

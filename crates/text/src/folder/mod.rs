@@ -15,7 +15,7 @@ use serde_json::Value;
 use self::tokenizer_json::{AddedToken, TokenizerJson};
 use crate::description::Description;
 use crate::sampling::Sampling;
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::vocabulary::Kind;
 
 /// Whether the folder has a tokenizer in any format, including those that `read` refuses.
 pub(crate) fn has_tokenizer(folder: &Path) -> bool {
@@ -30,9 +30,8 @@ pub(crate) fn read(folder: &Path) -> Result<Description> {
     let config = Settings::read(folder, "config.json")?;
     let generation = Settings::read(folder, "generation_config.json")?;
 
-    let TokenizerJson { tokens, merges, pipeline, mut named_tokens } =
+    let TokenizerJson { mut vocabulary, merges, pipeline, mut named_tokens } =
         tokenizer_json::parse(&read_text(&path)?, settings.interpret(added_tokens)?).with_context(name)?;
-    let mut vocabulary = Vocabulary { tokens, alphabet: pipeline.alphabet().with_context(name)? };
 
     let mut special = Vec::new();
     for source in [&Settings::read(folder, "special_tokens_map.json")?, &settings] {
@@ -40,9 +39,10 @@ pub(crate) fn read(folder: &Path) -> Result<Description> {
         let lists = ["additional_special_tokens", "extra_special_tokens"].map(|key| source.json[key].as_array());
         special.extend(lists.into_iter().flatten().flatten().filter_map(spelling));
     }
-    let special: BTreeSet<&str> = special.iter().chain(named_tokens.values()).map(String::as_str).collect();
-    for token in vocabulary.tokens.iter_mut().filter(|token| special.contains(&*token.text)) {
-        token.kind = Kind::Control;
+    for text in special.iter().chain(named_tokens.values()) {
+        if let Some(id) = vocabulary.id_of(text) {
+            vocabulary.tokens[id as usize].kind = Kind::Control;
+        }
     }
 
     let mut end_tokens = BTreeSet::from_iter(named_tokens.get("eos_token").and_then(|text| vocabulary.id_of(text)));

@@ -1,19 +1,20 @@
 //! Parses tokenizer.json. Tokens and merges borrow from the text, which keeps loading quick and small.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use rustc_hash::FxHashMap;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::pipeline::Pipeline;
-use crate::vocabulary::{Index, Kind, MAX_TOKENS, Matching, Merge, Token};
+use crate::vocabulary::{Kind, MAX_TOKENS, Matching, Merge, Token, Vocabulary, halves};
 
 pub(super) struct TokenizerJson {
-    pub tokens: Vec<Token>,
+    pub vocabulary: Vocabulary,
     pub merges: Vec<Merge>,
     pub pipeline: Pipeline,
     pub named_tokens: BTreeMap<String, String>,
@@ -62,18 +63,12 @@ pub(super) fn parse(text: &str, configured: Vec<AddedToken>) -> Result<Tokenizer
     let fill = |(id, slot): (usize, Option<Token>)| {
         slot.filter(|token| !token.text.is_empty()).unwrap_or_else(|| Token::padding(id))
     };
-    let tokens: Vec<Token> = slots.into_iter().enumerate().map(fill).collect();
-
-    let index = Index::new(&tokens)?;
-    let resolve = |merge: &MergeText| match merge {
-        MergeText::Pair(left, right) => index.merge(left, right),
-        MergeText::Joined(text) => {
-            let (left, right) = text.split_once(' ').with_context(|| format!("the merge {text:?} is not a pair"))?;
-            index.merge(left, right)
-        }
-    };
-    let merges = file.model.merges.iter().map(resolve).collect::<Result<_>>()?;
-    Ok(TokenizerJson { tokens, merges, pipeline, named_tokens: file.role_to_token.unwrap_or_default() })
+    let vocabulary = Vocabulary::new(slots.into_iter().enumerate().map(fill).collect(), pipeline.alphabet()?)?;
+    let merges = vocabulary.merges(file.model.merges.iter().map(|merge| match merge {
+        MergeText::Pair(left, right) => Ok((&**left, &**right)),
+        MergeText::Joined(text) => halves(text),
+    }))?;
+    Ok(TokenizerJson { vocabulary, merges, pipeline, named_tokens: file.role_to_token.unwrap_or_default() })
 }
 
 fn ensure_bpe(kind: Option<&str>) -> Result<()> {
@@ -121,7 +116,7 @@ struct Model<'a> {
     byte_level: Option<bool>,
     ignore_merges: Option<bool>,
     #[serde(borrow)]
-    vocab: HashMap<Borrowed<'a>, u32>,
+    vocab: FxHashMap<Borrowed<'a>, u32>,
     #[serde(borrow)]
     merges: Vec<MergeText<'a>>,
 }

@@ -12,7 +12,7 @@ use super::{NO_VOCABULARY, ends, key, token_type};
 use crate::description::{DEFAULT_TEMPLATE, Description, Templates};
 use crate::pipeline::Pipeline;
 use crate::sampling::Sampling;
-use crate::vocabulary::{Alphabet, Index, Kind, Merge, Token, Vocabulary};
+use crate::vocabulary::{Alphabet, Kind, Token, Vocabulary, halves};
 
 pub(crate) fn read(metadata: &Metadata) -> Result<Description> {
     let keys = Keys(metadata);
@@ -39,15 +39,23 @@ pub(crate) fn read(metadata: &Metadata) -> Result<Description> {
     }
     let spelling = |key| ids.get(key).map(|&id| &*tokens[id as usize].text);
 
-    let Model { pipeline, merges, alphabet, adds_bos } = model(kind, &keys, &tokens, spelling(key::UNKNOWN))?;
+    let Model { pipeline, alphabet, adds_bos } = model(kind, &keys, spelling(key::UNKNOWN))?;
     let mut prompt_prefix = Vec::new();
     if keys.get(key::ADD_BOS, Value::as_bool)?.unwrap_or(adds_bos) {
         prompt_prefix.push(*ids.get(key::BOS).with_context(|| format!("the model adds BOS, but has no {}", key::BOS))?);
     }
     let named = key::NAMED_TOKENS.iter().filter_map(|&(name, key)| Some((name.to_owned(), spelling(key)?.to_owned())));
+    let named_tokens = named.collect();
+    let vocabulary = Vocabulary::new(tokens, alphabet)?;
+    let merges = if kind == "llama" {
+        let scores = keys.per_token(key::SCORES, vocabulary.tokens.len(), |score| Some(score.as_f64()? as f32))?;
+        sentencepiece::merges(&vocabulary, &scores)
+    } else {
+        vocabulary.merges(keys.list(key::MERGES, Value::as_str)?.into_iter().map(halves))?
+    };
     Ok(Description {
-        named_tokens: named.collect(),
-        vocabulary: Arc::new(Vocabulary { tokens, alphabet }),
+        named_tokens,
+        vocabulary: Arc::new(vocabulary),
         merges,
         pipeline,
         prompt_prefix,
@@ -97,41 +105,27 @@ fn tokens(keys: &Keys) -> Result<Vec<Token>> {
 /// What depends on the kind of tokenizer.
 struct Model {
     pipeline: Pipeline,
-    merges: Vec<Merge>,
     alphabet: Alphabet,
     /// Applies when the file does not say.
     adds_bos: bool,
 }
 
-fn model(kind: &str, keys: &Keys, tokens: &[Token], unknown_token: Option<&str>) -> Result<Model> {
-    let index = Index::new(tokens)?;
-    let sentencepiece = |prefix: SpacePrefix, merges| {
+fn model(kind: &str, keys: &Keys, unknown_token: Option<&str>) -> Result<Model> {
+    let sentencepiece = |prefix: SpacePrefix| {
         let alphabet = Alphabet::SentencePiece { space_prefix: !matches!(prefix, SpacePrefix::Never) };
-        Ok(Model { pipeline: prefix.pipeline(unknown_token)?, merges, alphabet, adds_bos: true })
+        Ok(Model { pipeline: prefix.pipeline(unknown_token)?, alphabet, adds_bos: true })
     };
     match kind {
         "gpt2" => {
             let name = keys.get(key::PRE, Value::as_str)?;
             let name = name.with_context(|| format!("{} is missing; convert the model to GGUF again", key::PRE))?;
             let pre = PreTokenizer::named(name)?;
-            let merges = listed_merges(keys, &index)?;
-            Ok(Model { pipeline: pre.pipeline()?, merges, alphabet: Alphabet::ByteLevel, adds_bos: pre.adds_bos })
+            Ok(Model { pipeline: pre.pipeline()?, alphabet: Alphabet::ByteLevel, adds_bos: pre.adds_bos })
         }
-        "llama" => {
-            let scores = keys.per_token(key::SCORES, tokens.len(), |score| Some(score.as_f64()? as f32))?;
-            sentencepiece(space_prefix(keys)?, sentencepiece::merges(tokens, &index, &scores))
-        }
-        "gemma4" => sentencepiece(SpacePrefix::Never, listed_merges(keys, &index)?),
+        "llama" => sentencepiece(space_prefix(keys)?),
+        "gemma4" => sentencepiece(SpacePrefix::Never),
         _ => bail!("unknown tokenizer model {kind:?}; the known ones are gpt2, llama and gemma4"),
     }
-}
-
-fn listed_merges(keys: &Keys, index: &Index) -> Result<Vec<Merge>> {
-    let resolve = |text: &str| {
-        let (left, right) = text.split_once(' ').with_context(|| format!("the merge {text:?} is not a pair"))?;
-        index.merge(left, right)
-    };
-    keys.list(key::MERGES, Value::as_str)?.into_iter().map(resolve).collect()
 }
 
 fn space_prefix(keys: &Keys) -> Result<SpacePrefix> {

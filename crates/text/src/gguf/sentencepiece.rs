@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::pipeline::{Pipeline, replaces};
-use crate::vocabulary::{Index, Kind, Merge, SPACE_MARK, Token};
+use crate::vocabulary::{Kind, Merge, SPACE_MARK, Token, Vocabulary};
 
 /// Finding a token's halves takes time quadratic in its length. SentencePiece itself stops at 512 characters.
 const MAX_PIECE_BYTES: usize = 2048;
@@ -28,7 +28,9 @@ impl SpacePrefix {
             SpacePrefix::Never => json!({"normalizer": mark_spaces}),
             SpacePrefix::Always => json!({"normalizer": {"type": "Sequence", "normalizers": [prepend, mark_spaces]}}),
             SpacePrefix::Metaspace(scheme) => json!({
-                "pre_tokenizer": {"type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": scheme, "split": false}
+                "pre_tokenizer": {
+                    "type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": scheme, "split": false
+                }
             }),
         };
         description["model"] =
@@ -59,45 +61,43 @@ impl SpacePrefix {
     }
 }
 
-/// Every way to cut a token into two tokens, with the token that they make.
-fn unions(tokens: &[Token], index: &Index) -> Vec<(Merge, usize)> {
-    let joins = |token: &Token| matches!(token.kind, Kind::Ordinary | Kind::Added) && token.fallback_byte().is_none();
-    let half = |text| index.get(text).filter(|&id| joins(&tokens[id as usize]));
+/// A merge for every way to cut a token into two tokens.
+fn unions(vocabulary: &Vocabulary, rank: impl Fn(u32) -> u32) -> Vec<Merge> {
+    let joins = |token: &Token| {
+        matches!(token.kind, Kind::Ordinary | Kind::Added)
+            && token.fallback_byte().is_none()
+            && token.text.len() <= MAX_PIECE_BYTES
+    };
+    let half = |text| vocabulary.id_of(text).filter(|&id| joins(&vocabulary.tokens[id as usize]));
     let mut unions = Vec::new();
-    for (id, token) in
-        tokens.iter().enumerate().filter(|(_, token)| joins(token) && token.text.len() <= MAX_PIECE_BYTES)
-    {
+    for (joined, token) in (0..).zip(&vocabulary.tokens).filter(|(_, token)| joins(token)) {
+        let rank = rank(joined);
         let cuts = token.text.char_indices().skip(1).map(|(at, _)| token.text.split_at(at));
-        unions.extend(cuts.filter_map(|(left, right)| Some(([half(left)?, half(right)?], id))));
+        unions.extend(cuts.filter_map(|(left, right)| Some(Merge { pair: [half(left)?, half(right)?], joined, rank })));
     }
     unions
 }
 
-pub(super) fn merges(tokens: &[Token], index: &Index, scores: &[f32]) -> Vec<Merge> {
-    let mut unions = unions(tokens, index);
-    // SentencePiece breaks ties leftmost first, so a run grows from the left: prefer the longer left half.
-    let lengths = |merge: Merge| merge.map(|id| tokens[id as usize].text.len());
-    unions.sort_by(|a, b| scores[b.1].total_cmp(&scores[a.1]).then_with(|| lengths(b.0).cmp(&lengths(a.0))));
-    unions.into_iter().map(|(merge, _)| merge).collect()
+/// Equal scores share a rank, so that the leftmost of them goes first.
+pub(super) fn merges(vocabulary: &Vocabulary, scores: &[f32]) -> Vec<Merge> {
+    let mut descending = scores.to_vec();
+    descending.sort_by(|a, b| b.total_cmp(a));
+    unions(vocabulary, |id| descending.partition_point(|&score| score > scores[id as usize]) as u32)
 }
 
-/// The inverse of [`merges`]: a token scores by its earliest merge.
-pub(super) fn scores(tokens: &[Token], merges: &[Merge]) -> Result<Vec<f32>> {
-    let index = Index::new(tokens)?;
-    let listed: HashSet<&Merge> = merges.iter().collect();
-    let ordinary = |id: usize| tokens[id].kind == Kind::Ordinary;
-    let unlisted = |(merge, id): &(Merge, usize)| {
-        ordinary(*id) && merge.iter().all(|&half| ordinary(half as usize)) && !listed.contains(merge)
-    };
-    if let Some((merge, _)) = unions(tokens, &index).into_iter().find(unlisted) {
-        let [left, right] = merge.map(|id| &tokens[id as usize].text);
+/// The inverse of [`merges`], for `rows` tokens: each scores by its earliest merge.
+pub(super) fn scores(vocabulary: &Vocabulary, merges: &[Merge], rows: usize) -> Result<Vec<f32>> {
+    let listed: HashSet<[u32; 2]> = merges.iter().map(|merge| merge.pair).collect();
+    let ordinary = |id: u32| vocabulary.tokens[id as usize].kind == Kind::Ordinary;
+    let unlisted =
+        |merge: &Merge| ordinary(merge.joined) && merge.pair.into_iter().all(ordinary) && !listed.contains(&merge.pair);
+    if let Some(merge) = unions(vocabulary, |_| 0).into_iter().find(unlisted) {
+        let [left, right] = merge.pair.map(|id| &vocabulary.tokens[id as usize].text);
         bail!("SentencePiece would merge {left:?} and {right:?}, and this tokenizer does not");
     }
-    let mut scores = vec![-(merges.len() as f32); tokens.len()];
-    for (rank, merge) in merges.iter().enumerate().rev() {
-        if let Some(id) = index.get(&merge.map(|id| &*tokens[id as usize].text).concat()) {
-            scores[id as usize] = -(rank as f32);
-        }
+    let mut scores = vec![-(merges.len() as f32); rows];
+    for merge in merges.iter().rev() {
+        scores[merge.joined as usize] = -(merge.rank as f32);
     }
     Ok(scores)
 }

@@ -36,8 +36,9 @@ fn fitted(description: &Description, rows: usize) -> Result<Vec<Token>> {
     ensure!(rows <= MAX_TOKENS, "the embedding has {rows} rows; the limit is {MAX_TOKENS}");
     let all = &description.vocabulary.tokens;
     let (kept, dropped) = all.split_at(rows.min(all.len()));
+    let merged = description.merges.iter().flat_map(|merge| merge.pair.into_iter().chain([merge.joined]));
     let fits = dropped.iter().all(|token| matches!(token.kind, Kind::Control | Kind::Unused))
-        && description.merges.iter().flatten().chain(&description.prompt_prefix).all(|&id| (id as usize) < rows);
+        && merged.chain(description.prompt_prefix.iter().copied()).all(|id| (id as usize) < rows);
     ensure!(fits, "the tokenizer has {} tokens, but the embedding has only {rows} rows", all.len());
     for token in kept {
         let Matching { single_word, lstrip, rstrip, .. } = token.matching;
@@ -47,7 +48,7 @@ fn fitted(description: &Description, rows: usize) -> Result<Vec<Token>> {
 }
 
 fn byte_level(description: &Description, tokens: &[Token]) -> Result<Entries> {
-    let merges = description.merges.iter().map(|merge| merge.map(|id| &*tokens[id as usize].text).join(" "));
+    let merges = description.merges.iter().map(|merge| merge.pair.map(|id| &*tokens[id as usize].text).join(" "));
     Ok(vec![
         (key::MODEL, string("gpt2")),
         (key::PRE, string(&PreTokenizer::recognise(&description.pipeline)?.names[0])),
@@ -57,7 +58,7 @@ fn byte_level(description: &Description, tokens: &[Token]) -> Result<Entries> {
 
 fn sentencepiece(description: &Description, tokens: &[Token]) -> Result<Entries> {
     let prefix = SpacePrefix::recognise(&description.pipeline)?;
-    let scores = sentencepiece::scores(tokens, &description.merges)?;
+    let scores = sentencepiece::scores(&description.vocabulary, &description.merges, tokens.len())?;
     let mut entries = vec![
         (key::MODEL, string("llama")),
         (key::PRE, string("default")),

@@ -16,6 +16,7 @@ pub struct Recorded {
     pub texts: Vec<String>,
     pub chats: Vec<Vec<(String, String)>>,
     pub variants: Vec<Variant>,
+    pub folder_only_variants: Vec<Variant>,
     pub date: String,
     pub variables: Map<String, Value>,
     pub templates: Vec<TemplateCase>,
@@ -25,7 +26,7 @@ pub struct Recorded {
 pub struct Variant {
     pub fixture: String,
     pub gguf_name: String,
-    changes: Map<String, Value>,
+    pub changes: Map<String, Value>,
     pub ids: Vec<Vec<u32>>,
     pub decoded: Vec<String>,
     pub prompt_ids: Vec<u32>,

@@ -76,7 +76,7 @@ fn bad_metadata_is_named_with_the_cause() {
         ("tokens", Some(Value::U32(7)), "tokenizer.ggml.tokens has the wrong type"),
         ("token_type", Some(Value::Array(vec![Value::I32(1)])), "1 entries for 384 tokens"),
         ("merges", None, "tokenizer.ggml.merges is missing"),
-        ("merges", Some(Value::Array(vec![string("x y")])), "`xy`"),
+        ("merges", Some(Value::Array(vec![string("x y")])), "\"xy\", which is not a token"),
         ("eos_token_id", Some(Value::U32(384)), "is 384, but there are only 384 tokens"),
     ];
     for (name, value, cause) in cases {

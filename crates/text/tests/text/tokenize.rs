@@ -4,6 +4,24 @@ use serde_json::json;
 use crate::fixtures::{Folder, RECORDED, assert_refused, load_gguf};
 
 #[test]
+fn options_of_tokenizer_json_match_transformers() {
+    for variant in &RECORDED.folder_only_variants {
+        let text = variant.folder().load();
+        for (sample, ids) in RECORDED.texts.iter().zip(&variant.ids) {
+            assert_eq!(&text.encode(sample).unwrap(), ids, "{:?}, {sample:?}", variant.changes);
+        }
+    }
+}
+
+/// Would take hours if each merge rescanned the word.
+#[test]
+fn a_very_long_word_is_quick() {
+    let text = Folder::of("sentencepiece").load();
+    let word = "in".repeat(500_000);
+    assert_eq!(text.encode(&word).unwrap().len(), 500_001);
+}
+
+#[test]
 fn ids_and_text_match_transformers_from_a_folder_and_from_gguf() {
     for (number, variant) in RECORDED.variants.iter().enumerate() {
         for text in variant.both_ways() {
