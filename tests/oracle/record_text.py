@@ -12,7 +12,15 @@ from typing import Any
 from unittest import mock
 
 from jinja2 import TemplateError
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 Json = dict[str, Any]
