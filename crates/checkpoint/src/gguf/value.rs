@@ -71,7 +71,7 @@ impl Value {
         if let Self::Array(elements) = self { Some(elements) } else { None }
     }
 
-    /// An `F32` keeps exactly its value. JSON has no infinities or NaN, so they become strings, as in [`crate::read_json`].
+    /// An `F32` keeps exactly its value. Infinities and NaN become strings, as in [`crate::read_json`].
     pub fn to_json(&self) -> serde_json::Value {
         match *self {
             Self::U8(number) => number.into(),
