@@ -1,0 +1,100 @@
+//! Evaluates a Starlark circuit against a checkpoint. The result is pure data: the hydrated circuit.
+
+mod builtins;
+mod hydration;
+mod loader;
+
+use std::{cell::RefCell, collections::BTreeMap};
+
+use anyhow::{Context, Result, bail, ensure};
+use kerncast_checkpoint::Checkpoint;
+use kerncast_ir::Model;
+use serde_json::json;
+use starlark::{
+    environment::{FrozenModule, Module},
+    values::{UnpackValue, list::UnpackList, structs::AllocStruct},
+};
+
+use crate::{hydration::Hydration, loader::Loader};
+
+/// The sources that `load()` can reach, by path. Those with no `/` in their path are the families.
+#[derive(Clone, Debug, Default)]
+pub struct Library {
+    pub files: BTreeMap<String, String>,
+    /// Where other paths that start with `./` are read from.
+    pub folder: Option<std::path::PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    /// A path in the library. Without one, the family that lists the checkpoint's architecture is used.
+    pub circuit: Option<&'a str>,
+    /// The profile that `load("@numerics", ...)` gives.
+    pub numerics: &'a str,
+    /// A recipe for converting the weights.
+    pub quant: Option<&'a str>,
+}
+
+impl Library {
+    pub fn hydrate(&self, checkpoint: &Checkpoint, request: Request) -> Result<Model> {
+        let loader = Loader::new(self, request.numerics)?;
+        let path = match request.circuit {
+            Some(path) => path,
+            None => self.family_of(checkpoint, &loader)?,
+        };
+        let hydration = builtins::Context(RefCell::new(Hydration::new(checkpoint)));
+        let model = build(&loader.module(path)?, checkpoint, request, &hydration)
+            .and_then(|()| hydration.0.into_inner().finish())
+            .and_then(|model| model.verify().map(|()| model));
+        model.with_context(|| format!("{} does not fit {path}", checkpoint.path.display()))
+    }
+
+    fn family_of(&self, checkpoint: &Checkpoint, loader: &Loader) -> Result<&str> {
+        let (architecture, mut known, mut matches) = (checkpoint.architecture()?, Vec::new(), Vec::new());
+        for path in self.files.keys().filter(|path| !path.contains('/')) {
+            let listed = loader.module(path)?.get("ARCHITECTURES")?;
+            let listed = UnpackList::<String>::unpack_value_err(listed.value())
+                .map_err(loader::explain)
+                .with_context(|| format!("ARCHITECTURES of {path}"))?;
+            if listed.items.iter().any(|name| name == architecture) {
+                matches.push(path.as_str());
+            }
+            known.extend(listed.items);
+        }
+        ensure!(matches.len() <= 1, "{} all claim the architecture {architecture:?}", matches.join(" and "));
+        let Some(path) = matches.pop() else {
+            bail!(
+                "{}: the architecture {architecture:?} is not supported. Supported: {}. \
+                 To add one, write a circuit (docs/circuits.md) and pass it with --circuit",
+                checkpoint.path.display(),
+                known.join(", ")
+            )
+        };
+        Ok(path)
+    }
+}
+
+/// Calls the circuit's `build(checkpoint)`.
+fn build(circuit: &FrozenModule, checkpoint: &Checkpoint, request: Request, context: &builtins::Context) -> Result<()> {
+    let function = circuit.get("build").context("a circuit must define build(checkpoint)")?;
+    let tensors = checkpoint
+        .tensors
+        .iter()
+        .map(|(name, tensor)| (name.clone(), json!({"format": tensor.format, "shape": tensor.shape})));
+    let fields = [
+        ("container", json!(checkpoint.container)),
+        ("settings", checkpoint.settings.clone().into()),
+        ("tensors", tensors.collect()),
+        ("quant", json!(request.quant)),
+    ];
+    Module::with_temp_heap(|module| {
+        let mut evaluator = loader::evaluator(&module)?;
+        evaluator.extra = Some(context);
+        let heap = module.heap();
+        let argument = heap.alloc(AllocStruct(fields));
+        evaluator
+            .eval_function(heap.access_owned_frozen_value(&function), &[argument], &[])
+            .map(drop)
+            .map_err(loader::explain)
+    })
+}

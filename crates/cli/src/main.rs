@@ -1,1 +1,60 @@
-fn main(){}
+//! The `kerncast` command. Results go to stdout and progress to stderr; errors exit 1 and wrong usage 2.
+
+mod bench;
+mod cache;
+mod convert;
+mod logits;
+mod model_args;
+mod output;
+mod perplexity;
+mod run;
+mod tokenize;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+
+/// Compiles model checkpoints to C and runs them on CPUs, with the same bits on every one.
+#[derive(Parser)]
+#[command(name = "kerncast", version)]
+enum Command {
+    /// Answers a prompt, or chats when there is none
+    Run(run::Args),
+    /// Prints a file's token ids as a JSON array, adding no BOS
+    Tokenize(tokenize::Args),
+    /// Writes the float32 logits of every position as a NumPy file
+    Logits(logits::Args),
+    /// Measures prefill and decode speed
+    Bench(bench::Args),
+    /// Writes a model as a GGUF file
+    Convert(convert::Args),
+    /// Scores a text
+    Perplexity(perplexity::Args),
+    /// Shows or clears the compiled models
+    Cache(cache::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(args) => args.run(),
+        Command::Tokenize(args) => args.run(),
+        Command::Logits(args) => args.run(),
+        Command::Bench(args) => args.run(),
+        Command::Convert(args) => args.run(),
+        Command::Perplexity(args) => args.run(),
+        Command::Cache(args) => args.run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all it wants, as with `| head`.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

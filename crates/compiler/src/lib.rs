@@ -1,0 +1,17 @@
+//! From a graph to C: `resolve -> fuse -> pack weights, plan memory -> bind calls -> emit`. Does no I/O of its own.
+
+mod bind;
+mod emit;
+mod lower;
+mod memory;
+mod pack;
+mod weight_file;
+
+pub use bind::{Argument, Call, Function, Program, Statement, bind};
+pub use emit::{declarations, emit};
+pub use lower::{Lowered, Plan, Step, lower};
+pub use memory::Buffer;
+pub use weight_file::{PackedWeight, WeightFile};
+
+/// The source of all that decides a weight file's bytes, for cache keys.
+pub const PACKING_SOURCES: &[&str] = &[include_str!("pack.rs"), include_str!("weight_file.rs")];

@@ -1,0 +1,25 @@
+//! Compiles a checkpoint to C, builds that with the system's compiler, caches it, loads it and generates with it.
+
+mod artifacts;
+mod cache;
+mod compilation;
+mod convert;
+mod draft;
+mod generate;
+mod model;
+mod native;
+mod session;
+mod sources;
+mod toolchain;
+
+pub use artifacts::Builder;
+pub use cache::{Cache, CachedModel};
+pub use compilation::{Compilation, Options};
+pub use convert::convert;
+pub use draft::{DraftModel, Drafter, Lookup};
+pub use generate::{Finish, Generator, Outcome, Request};
+pub use model::Model;
+pub use native::Limits;
+pub use session::{Logits, Sequence, Session};
+pub use sources::Sources;
+pub use toolchain::{Toolchain, missing_feature, native_target};

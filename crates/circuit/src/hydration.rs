@@ -1,0 +1,231 @@
+//! The model that a circuit is building, and which of the checkpoint's tensors it has accounted for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use kerncast_checkpoint::Checkpoint;
+use kerncast_ir::{
+    Application, DType, Dim, Export, Graph, Model, Phase, Requirement, Span, Storage, Type, ValueId, Weight,
+    WeightSource,
+};
+use kerncast_quant::Format;
+use serde::{Deserialize, Serialize};
+
+/// What a circuit holds in place of a value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Handle {
+    pub kind: Kind,
+    pub id: usize,
+    pub entry: usize,
+    pub dtype: DType,
+    pub shape: Vec<Extent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Kind {
+    Weight,
+    State,
+    Value,
+}
+
+/// A size, or the name of a run-time dimension.
+pub type Extent = serde_json::Value;
+
+pub struct Hydration<'a> {
+    checkpoint: &'a Checkpoint,
+    pub model: Model,
+    pub section: String,
+    accounted: BTreeSet<String>,
+}
+
+impl<'a> Hydration<'a> {
+    pub fn new(checkpoint: &'a Checkpoint) -> Self {
+        Self { checkpoint, model: Model::default(), section: String::new(), accounted: BTreeSet::new() }
+    }
+
+    pub fn ignore(&mut self, tensor: &str) {
+        self.accounted.insert(tensor.to_owned());
+    }
+
+    fn format_of(&self, name: &str) -> Result<Format> {
+        let tensor = self.checkpoint.tensors.get(name).with_context(|| format!("the tensor {name:?} is missing"))?;
+        tensor.format.with_context(|| {
+            let supported = Format::ALL.map(Format::name).join(", ");
+            format!("the tensor {name:?} is stored as {}, which is not supported. Supported: {supported}", tensor.dtype)
+        })
+    }
+
+    pub fn tensor(
+        &mut self,
+        name: &str,
+        shape: Vec<usize>,
+        store: Option<Format>,
+        export: Option<Export>,
+    ) -> Result<Handle> {
+        let (stored, actual) = (self.format_of(name)?, &self.checkpoint.tensors[name].shape);
+        ensure!(*actual == shape, "the tensor {name:?} has the shape {actual:?}, but the settings call for {shape:?}");
+        let source = WeightSource::Tensor(name.to_owned());
+        self.weight(Weight { name: name.to_owned(), format: store.unwrap_or(stored), shape, source, export })
+    }
+
+    pub fn weight(&mut self, weight: Weight) -> Result<Handle> {
+        ensure!(!weight.shape.is_empty(), "a weight needs a dimension");
+        if let Some(order) = weight.export.as_ref().and_then(|export| export.row_order.as_ref()) {
+            let rows: BTreeSet<usize> = order.iter().copied().collect();
+            ensure!(
+                order.len() == weight.rows() && rows.into_iter().eq(0..weight.rows()),
+                "gguf_rows must list each row once"
+            );
+        }
+        let (dtype, shape) = (DType::Stored(weight.format), weight.shape.iter().map(|&size| size.into()).collect());
+        let weights = &mut self.model.weights;
+        let same = weights.iter().position(|other| (&other.source, other.format) == (&weight.source, weight.format));
+        let id = same.unwrap_or_else(|| {
+            weights.push(weight);
+            weights.len() - 1
+        });
+        Ok(Handle { kind: Kind::Weight, id, entry: 0, dtype, shape })
+    }
+
+    /// A small weight's values, for arithmetic at compile time.
+    pub fn read(&mut self, handle: &Handle) -> Result<Vec<f32>> {
+        const MAX_VALUES: usize = 1 << 20;
+        let weight = self
+            .model
+            .weights
+            .get(handle.id)
+            .filter(|_| handle.kind == Kind::Weight)
+            .context("only a weight can be read")?;
+        let count = weight.rows() * weight.width();
+        ensure!(count <= MAX_VALUES, "a circuit can read at most {MAX_VALUES} values of a weight");
+        let name = match &weight.source {
+            WeightSource::Constant(values) => return Ok(values.clone()),
+            WeightSource::Tensor(name) => name.clone(),
+        };
+        let format = self.format_of(&name)?;
+        self.ignore(&name);
+        Ok(kerncast_quant::dequantize(format, &self.checkpoint.read(&name, 0..format.bytes(count))?))
+    }
+
+    /// `phases` gives the bound of each run-time dimension in each phase.
+    pub fn entry(&mut self, name: &str, phases: Vec<(String, Vec<(String, usize)>)>) -> Result<()> {
+        let dims: Vec<String> =
+            phases.first().into_iter().flat_map(|(_, bounds)| bounds).map(|(dim, _)| dim.clone()).collect();
+        let phases = phases.into_iter().map(|(name, bounds)| {
+            ensure!(
+                bounds.iter().map(|(dim, _)| dim).eq(&dims),
+                "all phases must bound the same dimensions, in one order"
+            );
+            Ok(Phase { name, bounds: bounds.into_iter().map(|(_, bound)| bound).collect() })
+        });
+        let phases = phases.collect::<Result<_>>()?;
+        self.model.entries.push(Graph { name: name.to_owned(), dims, phases, ..Graph::default() });
+        self.section.clear();
+        Ok(())
+    }
+
+    fn graph(&mut self) -> Result<&mut Graph> {
+        self.model.entries.last_mut().context("call entry() first")
+    }
+
+    fn handle(&self, value: ValueId) -> Handle {
+        let entry = self.model.entries.len() - 1;
+        let graph = &self.model.entries[entry];
+        let extent = |dim: &Dim| match *dim {
+            Dim::Fixed(size) => size.into(),
+            Dim::Run(index) => graph.dims[index].clone().into(),
+        };
+        let ty = &graph.values[value.0].ty;
+        Handle { kind: Kind::Value, id: value.0, entry, dtype: ty.dtype, shape: ty.shape.iter().map(extent).collect() }
+    }
+
+    fn value(&mut self, handle: &Handle) -> Result<ValueId> {
+        let Model { weights, states, entries, .. } = &mut self.model;
+        let current = handle.entry + 1 == entries.len();
+        let graph = entries.last_mut().context("call entry() first")?;
+        let value = match handle.kind {
+            Kind::Weight => weights.get(handle.id).map(|weight| graph.weight(handle.id, weight)),
+            Kind::State => states.get(handle.id).map(|state| graph.state(handle.id, state)),
+            Kind::Value => (current && handle.id < graph.values.len()).then_some(ValueId(handle.id)),
+        };
+        value.context("this value belongs to another entry")
+    }
+
+    pub fn input(&mut self, name: &str, dtype: DType, shape: &[Extent], limit: Option<&Extent>) -> Result<Handle> {
+        let graph = self.graph()?;
+        let dim = |extent: &Extent| match (extent.as_u64(), graph.dims.iter().position(|dim| extent == dim)) {
+            (Some(size), _) => Ok(Dim::Fixed(size as usize)),
+            (_, Some(index)) => Ok(Dim::Run(index)),
+            _ => bail!("{extent} is neither a size nor a dimension of this entry"),
+        };
+        let ty =
+            Type { dtype, shape: shape.iter().map(dim).collect::<Result<_>>()?, limit: limit.map(dim).transpose()? };
+        let input = graph.input(name, ty)?;
+        Ok(self.handle(input))
+    }
+
+    pub fn output(&mut self, name: &str, handle: &Handle) -> Result<()> {
+        let value = self.value(handle)?;
+        self.graph()?.outputs.push((name.to_owned(), value));
+        Ok(())
+    }
+
+    /// `requires` is keyed by phase, with `*` for every phase not named.
+    pub fn apply(
+        &mut self,
+        operation: &str,
+        operands: &[Handle],
+        attributes: &BTreeMap<String, f64>,
+        requires: &BTreeMap<String, Requirement>,
+        span: Span,
+    ) -> Result<Handle> {
+        let operation = kerncast_ops::operation(operation)?;
+        let signature = &operation.signature;
+        let unknown = attributes.keys().find(|name| signature.attributes.iter().all(|(known, _)| known != name));
+        ensure!(unknown.is_none(), "{} has no attribute {}", signature.name, unknown.map_or("", |name| name));
+        let inputs = operands.iter().map(|operand| self.value(operand)).collect::<Result<_>>()?;
+        let section = self.section.clone();
+        let graph = self.graph()?;
+        let requires = graph.phases.iter().map(|phase| {
+            let required = requires.get(&phase.name).or(requires.get("*"));
+            let required =
+                required.with_context(|| format!("{} has no requirement for {}", signature.name, phase.name))?;
+            operation.contract(&required.contract).map(|_| required.clone())
+        });
+        let requires = requires.collect::<Result<_>>()?;
+        let attributes = signature.read_attributes(|name| attributes.get(name).copied())?;
+        let output = graph.apply(Application { signature, inputs, attributes, requires, section, span })?;
+        Ok(self.handle(output))
+    }
+
+    /// Refuses a checkpoint with a tensor that the circuit neither uses nor ignores.
+    pub fn finish(mut self) -> Result<Model> {
+        for graph in &mut self.model.entries {
+            graph.prune();
+            for node in graph.nodes.iter().filter(|node| !node.signature.writes_state) {
+                let appended = |state: usize| graph.nodes.iter().any(|writer| writer.output == node.inputs[state]);
+                ensure!(
+                    node.signature.state.is_none_or(appended),
+                    "{}: this step's rows must be appended to the state first",
+                    node.span
+                );
+            }
+            for input in graph.nodes.iter().flat_map(|node| &node.inputs) {
+                if let Storage::Weight(weight) = graph.values[input.0].storage
+                    && let WeightSource::Tensor(name) = &self.model.weights[weight].source
+                {
+                    self.accounted.insert(name.clone());
+                }
+            }
+        }
+        let unused: Vec<&String> =
+            self.checkpoint.tensors.keys().filter(|name| !self.accounted.contains(*name)).collect();
+        ensure!(
+            unused.is_empty(),
+            "{} of its tensors would have no effect, such as {:?}",
+            unused.len(),
+            &unused[..unused.len().min(3)]
+        );
+        Ok(self.model)
+    }
+}

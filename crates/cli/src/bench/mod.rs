@@ -1,0 +1,112 @@
+//! `kerncast bench`: random tokens, no sampling and no guessing ahead.
+
+mod machine;
+mod report;
+mod workload;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use kerncast_engine::{Model, Sequence, Session};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use self::report::{Measured, Provenance, Report};
+use crate::{
+    model_args::{ModelArgs, positive},
+    output::say,
+};
+
+const WARM_UP_TOKENS: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Tokens of prefill, with logits for the last
+    #[arg(short = 'p', long, value_name = "N", default_value = "512")]
+    prefill: u32,
+    /// Tokens decoded one by one
+    #[arg(short = 'n', long, value_name = "N", default_value = "64")]
+    decode: u32,
+    /// Tokens of context before both
+    #[arg(short, long, value_name = "N", default_value = "0")]
+    depth: u32,
+    /// Repetitions; rates are medians
+    #[arg(short, long, value_name = "N", default_value = "3", value_parser = positive())]
+    repeat: usize,
+    /// Also gives the time in each provider
+    #[arg(long)]
+    profile: bool,
+    /// Prints one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+/// Random tokens after a fixed depth of context.
+struct Feeder<'a> {
+    sequence: Sequence<'a>,
+    random: StdRng,
+    vocabulary: u32,
+    depth: usize,
+}
+
+impl Feeder<'_> {
+    /// Gives the seconds that `steps` feeds of `rows` tokens took.
+    fn time(&mut self, session: &mut Session, steps: usize, rows: usize) -> Result<f64> {
+        self.sequence.truncate(self.depth.min(self.sequence.tokens().len()))?;
+        let tokens: Vec<u32> = (0..steps * rows).map(|_| self.random.random_range(0..self.vocabulary)).collect();
+        let started = Instant::now();
+        tokens.chunks(rows).try_for_each(|tokens| session.feed(&mut self.sequence, tokens).map(drop))?;
+        Ok(started.elapsed().as_secs_f64())
+    }
+}
+
+impl Args {
+    fn measure(
+        &self,
+        model: &Model,
+        session: &mut Session,
+        feeder: &mut Feeder,
+        steps: usize,
+        rows: usize,
+    ) -> Result<Option<Measured>> {
+        if steps * rows == 0 {
+            return Ok(None);
+        }
+        let seconds = (0..self.repeat).map(|_| feeder.time(session, steps, rows)).collect::<Result<Vec<f64>>>()?;
+        let profile =
+            self.profile.then(|| session.profile(|session| feeder.time(session, steps, rows).map(drop))).transpose()?;
+        let work = workload::of(model, feeder.depth, steps, rows)?;
+        Ok(Some(Measured::new(steps * rows, &seconds, work, profile)))
+    }
+
+    pub fn run(self) -> Result<()> {
+        let (path, started) = (self.model.locate()?, Instant::now());
+        let model = self.model.load(&path)?;
+        let load_seconds = started.elapsed().as_secs_f64();
+        let (threads, context) = (self.model.threads(), self.model.context(&model));
+        let (depth, prefill, decode) = (self.depth as usize, self.prefill as usize, self.decode as usize);
+        let needed = depth + prefill.max(decode).max(1);
+        anyhow::ensure!(needed <= context, "the benchmark needs {needed} tokens, and the context holds {context}");
+        let mut session = model.session(threads)?;
+        let mut feeder = Feeder {
+            sequence: model.sequence(context)?,
+            random: StdRng::seed_from_u64(0),
+            vocabulary: model.vocabulary() as u32,
+            depth,
+        };
+        feeder.time(&mut session, 1, context.min(depth + WARM_UP_TOKENS))?;
+        let prefill = self.measure(&model, &mut session, &mut feeder, 1, prefill)?;
+        let decode = self.measure(&model, &mut session, &mut feeder, decode, 1)?;
+        let report = Report {
+            prefill,
+            decode,
+            depth,
+            load_seconds,
+            peak_memory: machine::peak_memory(),
+            limits: session.measure_limits(),
+            provenance: Provenance::of(&model, threads)?,
+        };
+        if self.json { say(report.json()) } else { say(report) }
+    }
+}

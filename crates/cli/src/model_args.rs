@@ -1,0 +1,75 @@
+//! The options that commands share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use kerncast_engine::{Model, Options, native_target};
+use kerncast_hub::{Need, locate};
+use kerncast_registry::Target;
+
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    /// A GGUF file, a folder with safetensors, or a hub name: org/repo, org/repo/file.gguf or org/repo:Q4_K_M
+    pub model: PathBuf,
+    /// Threads to use [default: the cores that this process may use]
+    #[arg(short, long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024), help_heading = SHARED)]
+    threads: Option<usize>,
+    /// native, scalar, avx2, avx_vnni, avx512 or neon
+    #[arg(long, default_value = "native", value_parser = target, help_heading = SHARED)]
+    target: Target,
+    /// The most tokens that a sequence may hold [default: the model's limit]
+    #[arg(long, value_name = "N", value_parser = positive(), help_heading = SHARED)]
+    pub context: Option<usize>,
+    /// Converts the weights: q8_0, q4_k_m, f16 and others
+    #[arg(long, value_name = "RECIPE", help_heading = SHARED)]
+    quant: Option<String>,
+    /// The profile of arithmetic contracts
+    #[arg(long, value_name = "PROFILE", default_value = "portable", help_heading = SHARED)]
+    numerics: String,
+    /// A circuit to use instead of the built-in ones
+    #[arg(long, value_name = "FILE", help_heading = SHARED)]
+    circuit: Option<PathBuf>,
+    /// A folder of kernels to add to the registry
+    #[arg(long, value_name = "DIR", help_heading = SHARED)]
+    kernels: Vec<PathBuf>,
+}
+
+const SHARED: &str = "Model options";
+
+pub fn positive() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+pub fn target(name: &str) -> Result<Target> {
+    if name == "native" { Ok(native_target()) } else { name.parse() }
+}
+
+impl ModelArgs {
+    pub fn options(&self) -> Options {
+        Options {
+            target: self.target,
+            numerics: self.numerics.clone(),
+            quant: self.quant.as_deref().map(str::to_lowercase),
+            circuit: self.circuit.clone(),
+            kernels: self.kernels.clone(),
+        }
+    }
+
+    /// The standard library's count follows the affinity mask and a container's CPU quota.
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    pub fn locate(&self) -> Result<PathBuf> {
+        locate(&self.model, Need::Weights)
+    }
+
+    pub fn load(&self, path: &Path) -> Result<Model> {
+        Model::load(path, &self.options())
+    }
+
+    pub fn context(&self, model: &Model) -> usize {
+        self.context.unwrap_or(model.max_context())
+    }
+}

@@ -1,0 +1,151 @@
+//! `kerncast run`
+
+mod chat;
+mod speaker;
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, ensure};
+use kerncast_checkpoint::read_text;
+use kerncast_engine::{DraftModel, Lookup, Model, Options};
+use kerncast_hub::{Need, locate};
+use kerncast_text::{ChatOptions, Message, Sampling, Text};
+
+use self::speaker::Speaker;
+use crate::model_args::ModelArgs;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("input"))]
+pub struct Args {
+    /// Answers this and exits
+    #[arg(short, long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// Reads the prompt from a UTF-8 file
+    #[arg(short, long, group = "input")]
+    file: Option<PathBuf>,
+    /// Continues the prompt as it is, with no chat template
+    #[arg(long, requires = "input", conflicts_with_all = ["system", "date"])]
+    raw: bool,
+    /// The system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    system: Option<String>,
+    /// The date and time that the chat template sees, such as 2025-07-26 [default: now]
+    #[arg(long)]
+    date: Option<jiff::civil::DateTime>,
+    /// The most tokens in an answer [default: until it ends or the context is full]
+    #[arg(short = 'n', long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// Ends the answer before this text; can be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    stop: Vec<String>,
+    /// Guesses ahead with this smaller model of the same vocabulary; the answer stays the same
+    #[arg(long, value_name = "MODEL")]
+    draft: Option<PathBuf>,
+    /// Does not guess ahead from earlier text
+    #[arg(long)]
+    no_lookup: bool,
+    /// Prints speeds and the seed after each answer, to stderr
+    #[arg(long)]
+    stats: bool,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling (the defaults are the model's own)")]
+struct SamplingArgs {
+    /// 0 always picks the likeliest token
+    #[arg(long, visible_alias = "temperature", value_name = "T", value_parser = within(0.0, 100.0))]
+    temp: Option<f32>,
+    /// Keeps the K likeliest tokens; 0 keeps all
+    #[arg(long, value_name = "K")]
+    top_k: Option<u32>,
+    /// Keeps the likeliest tokens up to this total probability
+    #[arg(long, value_name = "P", value_parser = within(0.0, 1.0))]
+    top_p: Option<f32>,
+    /// Drops tokens less likely than this share of the likeliest
+    #[arg(long, value_name = "P", value_parser = within(0.0, 1.0))]
+    min_p: Option<f32>,
+    /// Above 1, makes tokens that are already in the context less likely
+    #[arg(long, visible_alias = "repeat-penalty", value_name = "R", value_parser = within(0.01, 100.0))]
+    repetition_penalty: Option<f32>,
+    /// The same seed gives the same answer on every CPU [default: random]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+}
+
+fn within(least: f32, most: f32) -> impl Fn(&str) -> Result<f32> + Clone {
+    move |text| {
+        text.parse()
+            .ok()
+            .filter(|number| (least..=most).contains(number))
+            .with_context(|| format!("must be from {least} to {most}"))
+    }
+}
+
+impl SamplingArgs {
+    fn over(&self, defaults: Sampling) -> Sampling {
+        Sampling {
+            temperature: self.temp.unwrap_or(defaults.temperature),
+            top_k: self.top_k.unwrap_or(defaults.top_k),
+            top_p: self.top_p.unwrap_or(defaults.top_p),
+            min_p: self.min_p.unwrap_or(defaults.min_p),
+            repetition_penalty: self.repetition_penalty.unwrap_or(defaults.repetition_penalty),
+        }
+    }
+}
+
+fn message(role: &str, content: &str) -> Message {
+    Message { role: role.into(), content: content.into() }
+}
+
+impl Args {
+    fn load_draft(&self, text: &Text) -> Result<Option<Model>> {
+        let Some(draft) = &self.draft else { return Ok(None) };
+        let path = locate(draft, Need::Weights)?;
+        ensure!(
+            text.same_vocabulary(&Text::load(&path)?),
+            "{} has another vocabulary, so it cannot draft for this model",
+            draft.display()
+        );
+        Model::load(&path, &Options { circuit: None, ..self.model.options() }).map(Some)
+    }
+
+    pub fn run(self) -> Result<()> {
+        let prompt = self.file.as_deref().map(read_text).transpose()?.or(self.prompt.clone());
+        ensure!(prompt.as_deref() != Some(""), "the prompt is empty: it has 0 characters, and at least 1 is needed");
+        let path = self.model.locate()?;
+        let (model, text) = (self.model.load(&path)?, Text::load(&path)?);
+        let (threads, context, draft) = (self.model.threads(), self.model.context(&model), self.load_draft(&text)?);
+        let mut generator = model.generator(threads, context)?;
+        if let Some(draft) = &draft {
+            generator.drafter =
+                Some(Box::new(DraftModel::new(draft.generator(threads, context.min(draft.max_context()))?)));
+        } else if !self.no_lookup {
+            generator.drafter = Some(Box::<Lookup>::default());
+        }
+        let mut speaker = Speaker {
+            generator,
+            text: &text,
+            sampling: self.sampling.over(text.sampling()),
+            seed: self.sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())),
+            max_tokens: self.max_tokens.unwrap_or(usize::MAX),
+            stops: &self.stop,
+            stats: self.stats,
+        };
+        let options = ChatOptions {
+            date: Some(self.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime())),
+            ..ChatOptions::default()
+        };
+        let mut messages = Vec::from_iter(self.system.as_deref().map(|system| message("system", system)));
+        let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, &options) };
+        messages.push(message("user", &prompt));
+        let tokens = if self.raw { text.encode_prompt(&prompt)? } else { text.encode_chat(&messages, &options)? };
+        speaker.speak(&tokens, self.raw).map(drop)
+    }
+}

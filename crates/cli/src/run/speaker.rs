@@ -1,0 +1,85 @@
+//! Streams one answer to stdout.
+
+use std::{
+    io::{self, Write},
+    ops::ControlFlow,
+    sync::{
+        Once,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use anyhow::Result;
+use kerncast_engine::{Finish, Generator, Outcome, Request};
+use kerncast_text::{Sampling, Text};
+
+/// Clear only while an answer is being written.
+static IDLE: AtomicBool = AtomicBool::new(true);
+const EXIT_INTERRUPTED: i32 = 130;
+
+/// Ctrl-C stops the answer; at any other time it ends the program, as usual.
+fn catch_interrupts() -> Result<()> {
+    static INSTALL: Once = Once::new();
+    let mut installed = Ok(());
+    INSTALL.call_once(|| {
+        installed = ctrlc::set_handler(|| {
+            if IDLE.swap(true, Ordering::Relaxed) {
+                std::process::exit(EXIT_INTERRUPTED);
+            }
+        });
+    });
+    Ok(installed?)
+}
+
+pub struct Speaker<'a> {
+    pub generator: Generator<'a>,
+    pub text: &'a Text,
+    pub sampling: Sampling,
+    pub seed: u64,
+    pub max_tokens: usize,
+    pub stops: &'a [String],
+    pub stats: bool,
+}
+
+impl Speaker<'_> {
+    /// Prints the answer to a prompt and returns it. A `continuation` goes on from the prompt's own text.
+    pub fn speak(&mut self, prompt: &[u32], continuation: bool) -> Result<String> {
+        let mut stream = self.text.stream(if continuation { prompt } else { &[] }, self.stops);
+        let (mut answer, mut out) = (String::new(), io::stdout().lock());
+        let mut print = |piece: String| {
+            answer.push_str(&piece);
+            out.write_all(piece.as_bytes()).and_then(|()| out.flush())
+        };
+        let Self { sampling, seed, max_tokens, .. } = *self;
+        let request = Request { sampling, seed, max_tokens, end_tokens: self.text.end_tokens(), cancelled: &IDLE };
+        catch_interrupts()?;
+        IDLE.store(false, Ordering::Relaxed);
+        let outcome = self.generator.generate(prompt, &request, |token| {
+            print(stream.push(token)?)?;
+            Ok(if stream.stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        });
+        IDLE.store(true, Ordering::Relaxed);
+        let outcome = outcome?;
+        print(stream.finish()?)?;
+        writeln!(out)?;
+        self.report(&outcome, prompt.len());
+        Ok(answer)
+    }
+
+    fn report(&self, outcome: &Outcome, prompt: usize) {
+        let Outcome { finish, prefilled, prefill_time, generated, decode_time, guessed, guessed_right } = *outcome;
+        if finish == Finish::ContextFull {
+            eprintln!("The answer was cut: the context is full at {} tokens.", prompt + generated - 1);
+        }
+        if self.stats {
+            let steps = (generated + usize::from(finish == Finish::EndToken)).saturating_sub(1);
+            eprintln!(
+                "prompt: {prompt} tokens, {prefilled} new, {:.1} a second; answer: {generated} tokens, {:.1} a second, \
+                 {guessed_right} of {guessed} guesses right; seed {}",
+                prefilled as f64 / prefill_time.as_secs_f64(),
+                steps as f64 / decode_time.as_secs_f64(),
+                self.seed
+            );
+        }
+    }
+}

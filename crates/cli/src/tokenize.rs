@@ -1,0 +1,27 @@
+//! `kerncast tokenize`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kerncast_checkpoint::read_text;
+use kerncast_hub::{Need, locate};
+use kerncast_text::Text;
+
+use crate::{model_args::ModelArgs, output::say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// UTF-8 text
+    #[arg(short, long)]
+    file: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let content = read_text(&self.file)?;
+        let text = Text::load(&locate(&self.model.model, Need::Tokenizer)?)?;
+        say(serde_json::to_string(&text.encode(&content)?)?)
+    }
+}

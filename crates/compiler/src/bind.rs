@@ -1,0 +1,182 @@
+//! The call IR: each step as a C call, with every argument taken from where its map says.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use anyhow::{Result, ensure};
+use kerncast_ir::{Attribute, DType, Dim, Storage, ValueId};
+use kerncast_registry::{Provider, schema::Source};
+
+use crate::{Lowered, Plan, Step};
+
+pub struct Program {
+    /// Those in use, in the order of the profile's counters.
+    pub providers: Vec<Arc<Provider>>,
+    /// One for each plan.
+    pub functions: Vec<Function>,
+}
+
+pub struct Function {
+    pub name: String,
+    pub statements: Vec<Statement>,
+}
+
+pub enum Statement {
+    Section(String),
+    Barrier,
+    Call(Call),
+}
+
+pub struct Call {
+    /// Index into [`Program::providers`].
+    pub provider: usize,
+    pub arguments: Vec<Argument>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Argument {
+    Arena {
+        value: ValueId,
+        offset: usize,
+    },
+    /// Index into the weight file's items.
+    Weight(usize),
+    State(usize),
+    Input(usize),
+    Output(usize),
+    Dim(Dim),
+    Attribute(Attribute),
+    DType(DType),
+    Segments,
+    ThreadScratch,
+    SharedScratch {
+        offset: usize,
+    },
+    Stage(usize),
+}
+
+pub fn bind(lowered: &Lowered) -> Result<Program> {
+    let used = lowered.plans.iter().flat_map(|plan| &plan.steps).map(|step| step.choice.provider());
+    let providers: BTreeMap<&str, &Arc<Provider>> = used.map(|provider| (provider.id(), provider)).collect();
+    let mut program = Program { providers: providers.into_values().cloned().collect(), functions: Vec::new() };
+    for plan in &lowered.plans {
+        let (mut statements, mut epoch, mut section) = (Vec::new(), 0, "");
+        for step in &plan.steps {
+            let provider = program.providers.partition_point(|provider| provider.id() < step.choice.provider().id());
+            let node = &lowered.graph(plan).nodes[step.choice.last_node()];
+            for stage in 0..=step.last_epoch() - step.epoch {
+                if std::mem::replace(&mut epoch, step.epoch + stage) < epoch {
+                    statements.push(Statement::Barrier);
+                }
+                if std::mem::replace(&mut section, &node.section) != section {
+                    statements.push(Statement::Section(section.to_owned()));
+                }
+                let parameters = step.choice.provider().parameters();
+                let arguments =
+                    parameters.map(|parameter| argument(lowered, plan, step, stage, &parameter.from)).collect();
+                statements.push(Statement::Call(Call { provider, arguments }));
+            }
+        }
+        program.functions.push(Function { name: lowered.plan_name(plan), statements });
+    }
+    program.verify(lowered)?;
+    Ok(program)
+}
+
+fn argument(lowered: &Lowered, plan: &Plan, step: &Step, stage: usize, source: &Source) -> Argument {
+    const VALIDATED: &str = "the registry checks each parameter's source";
+    let (graph, choice) = (lowered.graph(plan), &step.choice);
+    match source {
+        Source::Port(port) => {
+            let value = choice.ports()[port];
+            match (graph.values[value.0].storage, graph.output_index(value)) {
+                (Storage::Input(input), _) => Argument::Input(input),
+                (Storage::State(state), _) => Argument::State(state),
+                (Storage::Weight(weight), _) => {
+                    Argument::Weight(lowered.weights.find(weight, choice.provider().interface.ports[port].layout))
+                }
+                (Storage::Activation, Some(output)) => Argument::Output(output),
+                (Storage::Activation, None) => {
+                    Argument::Arena { value, offset: plan.buffers[plan.homes[&value]].offset }
+                }
+            }
+        }
+        Source::Dim(symbol) => Argument::Dim(choice.dim(symbol).expect(VALIDATED)),
+        Source::Attribute(name) => Argument::Attribute(choice.attribute(graph, name).expect(VALIDATED)),
+        Source::DType(port) => Argument::DType(graph.values[choice.ports()[port].0].ty.dtype),
+        Source::Segments => Argument::Segments,
+        Source::Scratch => Argument::ThreadScratch,
+        Source::SharedScratch => {
+            Argument::SharedScratch { offset: plan.buffers[step.shared_scratch.expect(VALIDATED)].offset }
+        }
+        Source::Stage => Argument::Stage(stage),
+    }
+}
+
+impl Function {
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.statements
+            .iter()
+            .filter_map(|statement| if let Statement::Call(call) = statement { Some(call) } else { None })
+    }
+}
+
+impl Program {
+    /// The calls must be those of the resolver's trace, each with all its arguments.
+    fn verify(&self, lowered: &Lowered) -> Result<()> {
+        for (function, plan) in self.functions.iter().zip(&lowered.plans) {
+            let traced = plan.trace.calls().into_iter().map(|choice| choice.provider());
+            let traced = traced.flat_map(|provider| std::iter::repeat_n(provider.id(), provider.map.execution.stages));
+            let called = function.calls().map(|call| self.providers[call.provider].id());
+            ensure!(traced.eq(called), "{} does not make the calls that were resolved", function.name);
+            for call in function.calls() {
+                let provider = &self.providers[call.provider];
+                ensure!(call.arguments.len() == provider.parameters().count(), "{} lacks an argument", provider.id());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for function in &self.functions {
+            writeln!(out, "function {}", function.name)?;
+            for statement in &function.statements {
+                match statement {
+                    Statement::Section(section) => writeln!(out, "  # {}", section.escape_debug())?,
+                    Statement::Barrier => writeln!(out, "  barrier")?,
+                    Statement::Call(Call { provider, arguments }) => {
+                        let arguments: Vec<String> = arguments.iter().map(Argument::to_string).collect();
+                        writeln!(
+                            out,
+                            "  {}({})",
+                            self.providers[*provider].map.implementation.symbol,
+                            arguments.join(", ")
+                        )?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Argument {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Arena { value, offset } => write!(out, "%{} at {offset}", value.0),
+            Self::Weight(item) => write!(out, "weight {item}"),
+            Self::State(state) => write!(out, "state {state}"),
+            Self::Input(input) => write!(out, "input {input}"),
+            Self::Output(output) => write!(out, "output {output}"),
+            Self::Dim(Dim::Fixed(size)) => write!(out, "{size}"),
+            Self::Dim(Dim::Run(dim)) => write!(out, "dim {dim}"),
+            Self::Attribute(attribute) => write!(out, "{attribute}"),
+            Self::DType(dtype) => write!(out, "{dtype}"),
+            Self::Segments => write!(out, "segments"),
+            Self::ThreadScratch => write!(out, "scratch"),
+            Self::SharedScratch { offset } => write!(out, "scratch at {offset}"),
+            Self::Stage(stage) => write!(out, "stage {stage}"),
+        }
+    }
+}

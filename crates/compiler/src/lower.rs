@@ -1,0 +1,226 @@
+//! The lowered IR: chosen providers between barriers, with a place in memory for every value.
+
+use std::{collections::BTreeMap, fmt};
+
+use anyhow::{Context, Result, ensure};
+use kerncast_ir::{Graph, Model, Storage, ValueId};
+use kerncast_registry::{Choice, Formula, Registry, Resolution, Target, schema::Access};
+
+use crate::{Buffer, WeightFile, memory};
+
+pub struct Lowered {
+    pub model: Model,
+    pub target: Target,
+    /// One for each phase of each entry.
+    pub plans: Vec<Plan>,
+    pub weights: WeightFile,
+}
+
+pub struct Plan {
+    pub entry: usize,
+    pub phase: usize,
+    pub trace: Resolution,
+    pub steps: Vec<Step>,
+    pub buffers: Vec<Buffer>,
+    /// The buffer of each value that lives in the arena.
+    pub homes: BTreeMap<ValueId, usize>,
+}
+
+pub struct Step {
+    pub choice: Choice,
+    /// The first; each further stage takes the next.
+    pub epoch: usize,
+    pub thread_scratch: usize,
+    pub shared_scratch: Option<usize>,
+}
+
+impl Step {
+    pub fn last_epoch(&self) -> usize {
+        self.epoch + self.choice.provider().map.execution.stages - 1
+    }
+
+    pub fn ports(&self, access: Access) -> impl Iterator<Item = (&String, ValueId)> {
+        let ports = self.choice.ports().iter().map(|(name, value)| (name, *value));
+        ports.filter(move |(name, _)| self.choice.provider().interface.ports[*name].access == access)
+    }
+}
+
+pub fn lower(model: Model, registry: &Registry, target: Target) -> Result<Lowered> {
+    model.verify()?;
+    let mut plans = Vec::new();
+    for (entry, graph) in model.entries.iter().enumerate() {
+        for phase in 0..graph.phases.len() {
+            let trace = registry.resolve(&model, graph, phase, target)?;
+            let steps = schedule(&trace);
+            let mut plan = Plan { entry, phase, trace, steps, buffers: Vec::new(), homes: BTreeMap::new() };
+            plan.allocate(&model)?;
+            plan.verify(graph).with_context(|| format!("the plan for {} is wrong", graph.name))?;
+            plans.push(plan);
+        }
+    }
+    let weights = WeightFile::plan(&model, &plans);
+    Ok(Lowered { model, target, plans, weights })
+}
+
+/// Keeps the circuit's order, with a barrier only before a call that reads what was written since the last one.
+fn schedule(trace: &Resolution) -> Vec<Step> {
+    let (mut steps, mut readable_from, mut epoch) = (Vec::new(), BTreeMap::new(), 0);
+    for choice in trace.calls() {
+        let mut step = Step { choice: choice.clone(), epoch, thread_scratch: 0, shared_scratch: None };
+        step.epoch = step
+            .ports(Access::Read)
+            .filter_map(|(_, value)| readable_from.get(&value).copied())
+            .fold(epoch, usize::max);
+        epoch = step.last_epoch();
+        readable_from.extend(step.ports(Access::Write).map(|(_, value)| (value, epoch + 1)));
+        steps.push(step);
+    }
+    steps
+}
+
+impl Plan {
+    pub fn arena_bytes(&self) -> usize {
+        self.buffers.iter().map(Buffer::end).max().unwrap_or(0)
+    }
+
+    /// For each value, the last epoch of every port that reads it.
+    fn reads(&self) -> BTreeMap<ValueId, Vec<usize>> {
+        let mut reads = BTreeMap::<_, Vec<_>>::new();
+        for step in &self.steps {
+            step.ports(Access::Read).for_each(|(_, value)| reads.entry(value).or_default().push(step.last_epoch()));
+        }
+        reads
+    }
+
+    fn allocate(&mut self, model: &Model) -> Result<()> {
+        let graph = &model.entries[self.entry];
+        let (bounds, reads) = (&graph.phases[self.phase].bounds, self.reads());
+        for step in &mut self.steps {
+            let provider = step.choice.provider().clone();
+            for (name, value) in step.ports(Access::Write) {
+                if graph.values[value.0].storage != Storage::Activation || graph.output_index(value).is_some() {
+                    continue;
+                }
+                let last = reads.get(&value).into_iter().flatten().copied().fold(step.last_epoch(), usize::max);
+                let alias = provider.interface.ports[name].alias_of.as_ref().map(|input| step.choice.ports()[input]);
+                let dying =
+                    alias.filter(|input| reads[input].iter().filter(|&&epoch| epoch >= step.epoch).count() == 1);
+                let home = dying.and_then(|input| self.homes.get(&input).copied()).unwrap_or_else(|| {
+                    let bytes = graph.values[value.0].ty.bytes(bounds);
+                    self.buffers.push(Buffer { bytes, lifetime: step.epoch..=last, offset: 0 });
+                    self.buffers.len() - 1
+                });
+                self.buffers[home].lifetime = *self.buffers[home].lifetime.start()..=last;
+                self.homes.insert(value, home);
+            }
+            let symbol = |name: &str| match name {
+                "max_length" => Some(model.max_length),
+                _ => step.choice.dim(name).map(|dim| dim.at(bounds)),
+            };
+            let size = |formula: &Option<Formula>| {
+                let size = formula.as_ref().map(|formula| formula.evaluate(&symbol)).transpose();
+                size.map_err(|error| provider.document.error("impl", error))
+            };
+            let (own, shared) =
+                (size(&provider.map.implementation.scratch)?, size(&provider.map.implementation.shared_scratch)?);
+            step.thread_scratch = own.unwrap_or(0);
+            if let Some(bytes) = shared {
+                step.shared_scratch = Some(self.buffers.len());
+                self.buffers.push(Buffer { bytes, lifetime: step.epoch..=step.last_epoch(), offset: 0 });
+            }
+        }
+        memory::place(&mut self.buffers);
+        Ok(())
+    }
+
+    /// Replays the steps: every read must find its own value, finished before the last barrier.
+    fn verify(&self, graph: &Graph) -> Result<()> {
+        memory::verify(&self.buffers)?;
+        let (mut written, mut holder, mut last_read) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        for step in &self.steps {
+            let id = step.choice.provider().id();
+            let alive = |home: usize| {
+                [step.epoch, step.last_epoch()].iter().all(|epoch| self.buffers[home].lifetime.contains(epoch))
+            };
+            for (port, value) in step.ports(Access::Read) {
+                let given = graph.values[value.0].storage != Storage::Activation;
+                ensure!(written.get(&value).map_or(given, |&epoch| epoch < step.epoch), "{id} reads {port} too early");
+                let intact = self.homes.get(&value).is_none_or(|home| alive(*home) && holder.get(home) == Some(&value));
+                ensure!(intact, "{id} reads {port} after its memory is reused");
+            }
+            for (port, value) in step.ports(Access::Write) {
+                written.insert(value, step.last_epoch());
+                let Some(&home) = self.homes.get(&value) else { continue };
+                let free = last_read.get(&home).is_none_or(|&epoch| epoch < step.epoch);
+                ensure!(alive(home) && free, "{id} writes {port} over memory in use");
+                holder.insert(home, value);
+            }
+            last_read.extend(
+                step.ports(Access::Read).filter_map(|(_, value)| Some((*self.homes.get(&value)?, step.last_epoch()))),
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Lowered {
+    pub fn graph(&self, plan: &Plan) -> &Graph {
+        &self.model.entries[plan.entry]
+    }
+
+    /// Every plan of an entry, with its bounds.
+    pub fn plans_of(&self, entry: &str) -> impl Iterator<Item = (usize, &[usize])> {
+        let plans = self.plans.iter().enumerate().filter(move |(_, plan)| self.graph(plan).name == entry);
+        plans.map(|(index, plan)| (index, &self.graph(plan).phases[plan.phase].bounds[..]))
+    }
+
+    /// The plan with the tightest bounds that hold `dims`.
+    pub fn tightest_plan(&self, entry: &str, dims: &[usize]) -> Result<usize> {
+        let holding =
+            self.plans_of(entry).filter(|(_, bounds)| dims.iter().zip(*bounds).all(|(dim, bound)| dim <= bound));
+        let tightest = holding.min_by_key(|(_, bounds)| *bounds).map(|(index, _)| index);
+        tightest.with_context(|| format!("no phase of {entry} takes a step of {dims:?}"))
+    }
+
+    pub fn plan_name(&self, plan: &Plan) -> String {
+        format!("{} {}", self.graph(plan).name, self.graph(plan).phases[plan.phase].name)
+    }
+
+    pub fn arena_bytes(&self) -> usize {
+        self.plans.iter().map(Plan::arena_bytes).max().unwrap_or(0)
+    }
+}
+
+impl fmt::Display for Lowered {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for packed in &self.weights.items {
+            let name = self.model.weights[packed.weight].name.escape_debug();
+            writeln!(out, "pack @{name} as {}: {} bytes at {}", packed.layout, packed.bytes, packed.offset)?;
+        }
+        for plan in &self.plans {
+            writeln!(out, "plan {} on {}: arena of {} bytes", self.plan_name(plan), self.target, plan.arena_bytes())?;
+            for (index, Buffer { bytes, lifetime, offset }) in plan.buffers.iter().enumerate() {
+                writeln!(out, "  buffer {index}: {bytes} bytes at {offset}, epochs {lifetime:?}")?;
+            }
+            for step in &plan.steps {
+                let list = |access: Access| {
+                    let ports = step.ports(access).map(|(port, value)| {
+                        let home = plan.homes.get(&value).map(|home| format!(" in {home}")).unwrap_or_default();
+                        format!("{port} = {}{home}", self.graph(plan).value_text(value))
+                    });
+                    ports.collect::<Vec<_>>().join(", ")
+                };
+                let scratch = step.shared_scratch.map(|home| format!(", scratch in {home}")).unwrap_or_default();
+                let id = step.choice.provider().id();
+                writeln!(
+                    out,
+                    "  epoch {}: {id}({}) -> {}{scratch}",
+                    step.epoch,
+                    list(Access::Read),
+                    list(Access::Write)
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,247 @@
+//! Tests one provider from its map alone: each case of its interface becomes a small entry graph.
+
+use std::{collections::BTreeMap, io::BufWriter};
+
+use anyhow::{Context, Result, ensure};
+use half::f16;
+use kerncast_compiler::{bind, lower};
+use kerncast_engine::Sources;
+use kerncast_ir::{
+    Application, DType, Dim, Graph, Model, Phase, Requirement, Span, State, Storage, Type, ValueId, Weight,
+    WeightSource,
+};
+use kerncast_ops::{Interpreter, Sequence, operation};
+use kerncast_registry::{
+    Provider,
+    schema::{Access, Case, StorageClass},
+};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use crate::{Bench, Recording, random};
+
+/// One way to use a provider: a dtype for each read port, and a contract for each operation.
+#[derive(Clone, Default)]
+struct Variant<'a> {
+    dtypes: BTreeMap<&'a str, DType>,
+    contracts: Vec<&'a str>,
+    batching: &'a str,
+}
+
+fn variants(provider: &Provider) -> Result<Vec<Variant<'_>>> {
+    fn times<'a, T: Copy>(
+        variants: Vec<Variant<'a>>,
+        choices: &[T],
+        set: impl Fn(&mut Variant<'a>, T),
+    ) -> Vec<Variant<'a>> {
+        let pairs = variants.iter().flat_map(|variant| choices.iter().map(move |&choice| (variant.clone(), choice)));
+        pairs.map(|(mut variant, choice)| (set(&mut variant, choice), variant).1).collect()
+    }
+    let batchings: Vec<&str> = provider.map.provides.batching.iter().map(String::as_str).collect();
+    let mut all = times(vec![Variant::default()], &batchings, |variant, batching| variant.batching = batching);
+    for (name, _) in provider.interface.ports.iter().filter(|(_, port)| port.access == Access::Read) {
+        all = times(all, provider.dtypes(name), |variant, dtype| variant.dtypes.extend([(name.as_str(), dtype)]));
+    }
+    for step in &provider.interface.computes {
+        let operation = operation(&step.operation)?;
+        let contracts = provider.map.numerics.contracts.iter().map(String::as_str);
+        let own: Vec<&str> = contracts.filter(|name| operation.contract(name).is_ok()).collect();
+        all = times(all, &own, |variant, contract| variant.contracts.push(contract));
+    }
+    Ok(all)
+}
+
+/// A model being filled with one entry for each case.
+struct Cases<'a> {
+    provider: &'a Provider,
+    model: Model,
+    /// For each entry, its case and the sizes of its run-time dimensions.
+    entries: Vec<(&'a Case, Vec<usize>)>,
+}
+
+impl<'a> Cases<'a> {
+    fn size(case: &Case, symbol: &str) -> Result<usize> {
+        let given = symbol.parse().ok().or(case.with.get(symbol).map(|&size| size as usize));
+        given.with_context(|| format!("a case gives no {symbol}"))
+    }
+
+    fn within_gates(&self, case: &Case, variant: &Variant) -> Result<bool> {
+        let (provides, mut within) = (&self.provider.map.provides, true);
+        for (symbol, unit) in &provides.multiple_of {
+            within &= Self::size(case, symbol)? % unit.get() == 0;
+        }
+        for (symbol, most) in &provides.at_most {
+            within &= Self::size(case, symbol)? <= *most;
+        }
+        for (port, dtype) in &variant.dtypes {
+            let shape = &self.provider.interface.ports[*port].shape;
+            within &= Self::size(case, &shape[shape.len() - 1])? % dtype.block_len() == 0;
+        }
+        Ok(within)
+    }
+
+    /// What an index port's elements stay below: the rows of what it is applied to, or else the sequence's length.
+    fn limit(&self, index_port: &str) -> Option<&'a str> {
+        let interface = &self.provider.interface;
+        let step = interface.computes.iter().find(|step| step.inputs.iter().any(|input| input == index_port))?;
+        let indexed =
+            step.inputs.iter().filter_map(|input| interface.ports.get(input)).find(|port| port.shape.len() > 1)?;
+        Some(&indexed.shape[0])
+    }
+
+    fn port(&mut self, graph: &mut Graph, name: &str, dtype: DType, case: &Case) -> Result<ValueId> {
+        let port = &self.provider.interface.ports[name];
+        let dim = |symbol: &str| match graph.dims.iter().position(|dim| dim == symbol) {
+            Some(index) => Ok(Dim::Run(index)),
+            None => Self::size(case, symbol).map(Dim::Fixed),
+        };
+        let shape: Vec<Dim> = port.shape.iter().map(|symbol| dim(symbol)).collect::<Result<_>>()?;
+        let limit = (dtype == DType::Index).then(|| self.limit(name).map_or(Ok(Dim::Fixed(Model::MAX_LENGTH)), dim));
+        let ty = Type { dtype, shape, limit: limit.transpose()? };
+        let Model { weights, states, .. } = &mut self.model;
+        Ok(match (port.storage, dtype) {
+            (StorageClass::Weight, DType::Stored(format)) => {
+                let (name, shape) = (weights.len().to_string(), ty.shape.iter().map(|dim| dim.at(&[])).collect());
+                weights.push(Weight { source: WeightSource::Tensor(name.clone()), name, format, shape, export: None });
+                graph.weight(weights.len() - 1, &weights[weights.len() - 1])
+            }
+            (StorageClass::State, _) => {
+                states.push(State { name: name.to_owned(), ty, layout: port.layout });
+                graph.state(states.len() - 1, &states[states.len() - 1])
+            }
+            _ => graph.input(name, ty)?,
+        })
+    }
+
+    fn add(&mut self, case: &'a Case, variant: &Variant) -> Result<()> {
+        let Provider { map, interface, document } = self.provider;
+        let activations = interface.ports.values().filter(|port| port.storage == StorageClass::Activation);
+        let mut dims: Vec<String> = activations.map(|port| port.shape[0].clone()).collect();
+        dims.sort();
+        dims.dedup();
+        let sizes: Vec<usize> = dims.iter().map(|dim| Self::size(case, dim)).collect::<Result<_>>()?;
+        let bounds: Vec<usize> = sizes.iter().map(|&size| size.max(1)).collect();
+        let phases =
+            map.provides.phases.iter().map(|name| Phase { name: name.clone(), bounds: bounds.clone() }).collect();
+        let name = format!(
+            "case {} {:?} {:?}",
+            self.entries.len(),
+            case.with,
+            variant.dtypes.values().map(DType::to_string).collect::<Vec<_>>()
+        );
+        let mut graph = Graph { name: name.replace('"', ""), dims, phases, ..Graph::default() };
+
+        let mut values = BTreeMap::new();
+        for (&name, &dtype) in &variant.dtypes {
+            values.insert(name, self.port(&mut graph, name, dtype, case)?);
+        }
+        for (step, &contract) in interface.computes.iter().zip(&variant.contracts) {
+            let signature = &operation(&step.operation)?.signature;
+            let required = Requirement {
+                contract: contract.into(),
+                batching: variant.batching.into(),
+                threading: None,
+                provider: Some(map.id.clone()),
+            };
+            let output = graph.apply(Application {
+                signature,
+                inputs: step.inputs.iter().map(|input| values[input.as_str()]).collect(),
+                attributes: signature.read_attributes(|name| case.with.get(name).copied())?,
+                requires: vec![required; graph.phases.len()],
+                section: String::new(),
+                span: Span { file: document.origin.clone(), line: 1, text: String::new() },
+            })?;
+            values.insert(&step.output, output);
+            if let Some(port) =
+                interface.ports.get(&step.output).filter(|port| port.storage == StorageClass::Activation)
+            {
+                let dtype = graph.values[output.0].ty.dtype;
+                ensure!(port.dtypes.contains(&dtype), "a case makes {} {dtype}", step.output);
+                if !self.provider.dtypes(&step.output).contains(&dtype) {
+                    return Ok(());
+                }
+                graph.outputs.push((step.output.clone(), output));
+            }
+        }
+        self.model.entries.push(graph);
+        self.entries.push((case, sizes));
+        Ok(())
+    }
+}
+
+/// A sequence whose states hold `length` random tokens, and `rows` more in those that the graph only reads.
+fn filled_sequence(random: &mut StdRng, model: &Model, graph: &Graph, [length, rows]: [usize; 2]) -> Sequence {
+    let mut sequence = Sequence::new(model, length + rows, u16::MAX);
+    sequence.length = length;
+    let appended = graph.nodes.iter().any(|node| node.signature.writes_state);
+    for value in &graph.values {
+        let Storage::State(index) = value.storage else { continue };
+        let (layout, state) = (model.states[index].kv_layout(), &mut sequence.states[index]);
+        for token in 0..length + if appended { 0 } else { rows } {
+            for (head, at) in (0..layout.heads).flat_map(|head| (0..layout.head_size).map(move |at| (head, at))) {
+                for element in [layout.key(token, head, at), layout.value(token, head, at)] {
+                    state[element] = f16::from_f32(random.random_range(-1.5..1.5)).to_bits();
+                }
+            }
+        }
+    }
+    sequence
+}
+
+impl Bench {
+    /// Runs every case in every phase, dtype and contract that the provider claims. Gives the number of steps.
+    pub fn check_provider(&self, sources: &Sources, provider: &Provider) -> Result<usize> {
+        self.check(sources, provider).with_context(|| {
+            format!("{}: {} fails its contract", provider.document.locate("numerics.contracts"), provider.id())
+        })
+    }
+
+    fn check(&self, sources: &Sources, provider: &Provider) -> Result<usize> {
+        let segments = provider.interface.cases.iter().flat_map(|case| &case.segments);
+        let max_length = segments.map(|[length, rows]| length + rows).max().unwrap_or(1);
+        let mut cases = Cases { provider, model: Model { max_length, ..Model::default() }, entries: Vec::new() };
+        for variant in variants(provider)? {
+            let before = cases.entries.len();
+            for case in &provider.interface.cases {
+                if cases.within_gates(case, &variant)? {
+                    cases.add(case, &variant)?;
+                }
+            }
+            ensure!(
+                cases.entries.len() > before,
+                "no case of its interface is within its gates for {:?}",
+                variant.dtypes
+            );
+        }
+        let lowered = lower(cases.model, &sources.registry, self.target)?;
+        let (model, mut random) = (&lowered.model, StdRng::seed_from_u64(0));
+        let weights = model
+            .weights
+            .iter()
+            .map(|weight| (&weight.name, random::weight(&mut random, weight.format, weight.rows(), weight.width())));
+        let weights: BTreeMap<&String, Vec<u8>> = weights.collect();
+        let interpreter = Interpreter::new(model, |weight| Ok(weights[&weight.name].clone()))?;
+
+        let mut recording = Recording::default();
+        for (index, plan) in lowered.plans.iter().enumerate() {
+            let (graph, (case, dims)) = (lowered.graph(plan), &cases.entries[plan.entry]);
+            let inputs: Vec<_> = graph
+                .inputs
+                .iter()
+                .map(|input| random::activation(&mut random, &graph.values[input.0].ty, dims))
+                .collect();
+            let mut sequences: Vec<_> =
+                case.segments.iter().map(|&segment| filled_sequence(&mut random, model, graph, segment)).collect();
+            let mut spans: Vec<_> =
+                sequences.iter_mut().zip(&case.segments).map(|(sequence, segment)| (sequence, segment[1])).collect();
+            recording.step((&lowered, &interpreter), index, dims, &inputs, &mut spans)?;
+        }
+        let file = tempfile::NamedTempFile::new()?;
+        let rows = |weight: &Weight, rows: std::ops::Range<usize>| {
+            let row_bytes = weight.format.bytes(weight.width());
+            Ok(weights[&weight.name][rows.start * row_bytes..rows.end * row_bytes].to_vec())
+        };
+        lowered.weights.write(model, rows, &mut BufWriter::new(&file))?;
+        self.replay(&recording, sources, (&lowered, &bind(&lowered)?), file.path())?;
+        Ok(recording.steps())
+    }
+}

@@ -1,0 +1,103 @@
+/* Replays recorded steps on a compiled model: replay WEIGHTS THREADS < steps > results.
+ *
+ * It stands in for the runtime's pages.c. Every buffer starts full of NaN and ends at a page that faults, so a kernel
+ * that reads what it never wrote gives wrong bits, and one that overruns its memory crashes. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+enum { POISON = 0xff, MOST = 512, POISONED_BYTES = 64 << 20 };
+
+static size_t whole_pages(size_t bytes) { return kc_round_up(bytes, (size_t)sysconf(_SC_PAGESIZE)); }
+
+static void *guarded(size_t bytes) {
+    uint8_t *pages = mmap(NULL, whole_pages(bytes) + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED || mprotect(pages + whole_pages(bytes), 1, PROT_NONE)) exit(3);
+    return memset(pages + whole_pages(bytes) - bytes, POISON, kc_min(bytes, POISONED_BYTES));
+}
+
+static void unguard(void *memory, size_t bytes) {
+    munmap((uint8_t *)memory + bytes - whole_pages(bytes), whole_pages(bytes) + 1);
+}
+
+void *kc_reserve(size_t bytes) { return guarded(kc_round_up(bytes, 128)); }
+void kc_release(void *pages, size_t bytes) { unguard(pages, kc_round_up(bytes, 128)); }
+void kc_prefer_huge_pages(void *pages, size_t bytes) { (void)pages, (void)bytes; }
+
+static void check(kc_status status) {
+    if (!status) return;
+    fprintf(stderr, "%s\n", kc_status_text(status));
+    exit(1);
+}
+
+static size_t read_size(void) {
+    uint64_t size;
+    if (fread(&size, sizeof size, 1, stdin) != 1) exit(2);
+    return size;
+}
+
+static size_t read_count(void) {
+    size_t count = read_size();
+    if (count > MOST) exit(2);
+    return count;
+}
+
+static void *read_buffer(size_t *bytes) {
+    void *buffer = guarded(*bytes = read_size());
+    if (fread(buffer, 1, *bytes, stdin) != *bytes) exit(2);
+    return buffer;
+}
+
+static kc_span read_span(void) {
+    kc_span span = {.rows = read_size()};
+    size_t capacity = read_size(), length = read_size(), bytes;
+    void *state = read_buffer(&bytes);
+    check(kc_sequence_open(kc_compiled_model(), capacity, &span.sequence));
+    check(kc_sequence_restore(span.sequence, state, bytes, length));
+    unguard(state, bytes);
+    return span;
+}
+
+static void replay_step(const kc_weights *weights, size_t threads) {
+    size_t dims[MOST], input_bytes[MOST], output_bytes[MOST];
+    void *inputs[MOST], *outputs[MOST];
+    kc_span spans[MOST];
+    size_t plan = read_size(), dim_count = read_count();
+    for (size_t i = 0; i < dim_count; i++) dims[i] = read_size();
+    size_t input_count = read_count();
+    for (size_t i = 0; i < input_count; i++) inputs[i] = read_buffer(&input_bytes[i]);
+    size_t output_count = read_count();
+    for (size_t i = 0; i < output_count; i++) outputs[i] = guarded(output_bytes[i] = read_size());
+    size_t span_count = read_count();
+    for (size_t i = 0; i < span_count; i++) spans[i] = read_span();
+
+    kc_session *session;
+    check(kc_session_open(weights, threads, &session));
+    check(kc_run(session, plan, &(kc_step){dims, (const void *const *)inputs, outputs, spans, span_count}));
+    kc_session_close(session);
+
+    for (size_t i = 0; i < input_count; i++) unguard(inputs[i], input_bytes[i]);
+    for (size_t i = 0; i < output_count; i++) {
+        fwrite(outputs[i], 1, output_bytes[i], stdout);
+        unguard(outputs[i], output_bytes[i]);
+    }
+    for (size_t i = 0, bytes; i < span_count; i++) {
+        const void *state = kc_sequence_state(spans[i].sequence, &bytes);
+        fwrite(state, 1, bytes, stdout);
+        kc_sequence_close(spans[i].sequence);
+    }
+    fflush(stdout);
+}
+
+int main(int count, char **arguments) {
+    kc_weights *weights;
+    if (count != 3) return 2;
+    check(kc_weights_open(kc_compiled_model(), arguments[1], &weights));
+    for (size_t steps = read_size(); steps; steps--) replay_step(weights, (size_t)atoi(arguments[2]));
+    kc_weights_close(weights);
+    return 0;
+}

@@ -1,0 +1,132 @@
+//! Builds generated C, with the kernels and the runtime that it needs, into the cache.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use anyhow::{Context, Result};
+use kerncast_compiler::{Lowered, Program, declarations, emit};
+
+use crate::{Cache, Sources, Toolchain, cache::Key};
+
+pub struct Builder<'a> {
+    pub cache: &'a Cache,
+    pub toolchain: &'a Toolchain,
+    pub sources: &'a Sources,
+    /// Told how many C files are done, and of how many, while there is something to build.
+    pub progress: &'a (dyn Fn(usize, usize) + Sync),
+}
+
+/// One run of the compiler.
+struct Unit {
+    name: String,
+    text: String,
+    /// How many source trees it can include from.
+    trees: usize,
+    optimisation: &'static str,
+}
+
+impl Builder<'_> {
+    /// A shared library of the model.
+    pub fn library(&self, lowered: &Lowered, program: &Program) -> Result<PathBuf> {
+        self.link(self.units(lowered, program, ""), &["-shared"])
+    }
+
+    /// A program from `main`, which stands in for the runtime's file `replaced`.
+    pub fn executable(&self, lowered: &Lowered, program: &Program, main: &str, replaced: &str) -> Result<PathBuf> {
+        let mut units = self.units(lowered, program, replaced);
+        units.push(Unit { name: "main.c".into(), text: main.into(), trees: 1, optimisation: "-O1" });
+        self.link(units, &[])
+    }
+
+    fn units(&self, lowered: &Lowered, program: &Program, replaced: &str) -> Vec<Unit> {
+        let trees = &self.sources.trees;
+        let kernels: BTreeSet<String> = program.providers.iter().flat_map(|provider| provider.sources()).collect();
+        let runtime = Sources::runtime().filter(|name| *name != replaced).map(String::from);
+        let files = kernels.into_iter().chain(runtime).map(|name| {
+            let tree = trees.iter().position(|tree| tree.files.iter().any(|file| file.path == name));
+            // Every map that names the file declares its function first, so the compiler compares the two.
+            let providers = self.sources.registry.providers().iter();
+            let declared = declarations(providers.filter(|provider| provider.sources().any(|source| source == name)));
+            let text = format!("{declared}#include <{name}>\n");
+            Unit { text, name, trees: tree.expect("the registry checks sources") + 1, optimisation: "-O2" }
+        });
+        let model =
+            Unit { name: "model.c".into(), text: emit(lowered, program), trees: trees.len(), optimisation: "-O1" };
+        [model].into_iter().chain(files).collect()
+    }
+
+    fn key(&self, unit: &Unit) -> Key {
+        self.sources.trees[unit.trees - 1].key.with(self.toolchain.identity()).with(unit.optimisation).with(&unit.text)
+    }
+
+    fn link(&self, units: Vec<Unit>, flags: &[&str]) -> Result<PathBuf> {
+        let key = units.iter().fold(Key::default().with(flags.concat()), |key, unit| key.with(self.key(unit).name()));
+        let folder = self.cache.entry("programs", &key, |folder| {
+            let objects = self.compile_all(&units)?;
+            fs::write(folder.join("model.c"), &units[0].text)?;
+            let linked =
+                self.toolchain.run(|cc| cc.args(flags).args(objects).arg("-lm").arg("-o").arg(folder.join("model")));
+            linked.context("cannot link the model")
+        })?;
+        Ok(folder.join("model"))
+    }
+
+    fn compile_all(&self, units: &[Unit]) -> Result<Vec<PathBuf>> {
+        let roots: Vec<PathBuf> =
+            (0..self.sources.trees.len()).map(|tree| self.include_root(tree)).collect::<Result<_>>()?;
+        let (queue, objects) = (Mutex::new(units.iter().enumerate()), Mutex::new(Vec::new()));
+        let work = || -> Result<()> {
+            loop {
+                let Some((index, unit)) = queue.lock().expect("no worker panics").next() else { return Ok(()) };
+                let object = self.compile(unit, &roots[..unit.trees])?;
+                let mut objects = objects.lock().expect("no worker panics");
+                objects.push((index, object));
+                (self.progress)(objects.len(), units.len());
+            }
+        };
+        (self.progress)(0, units.len());
+        // Plain threads: a work-stealing pool could start a unit whose lock its own thread already holds.
+        std::thread::scope(|scope| {
+            let workers = std::thread::available_parallelism().map_or(1, usize::from).min(units.len());
+            let workers: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().expect("no worker panics"))
+        })?;
+        let mut objects = objects.into_inner().expect("no worker panics");
+        objects.sort();
+        Ok(objects.into_iter().map(|(_, object)| object).collect())
+    }
+
+    fn include_root(&self, tree: usize) -> Result<PathBuf> {
+        let tree = &self.sources.trees[tree];
+        self.cache.entry("sources", &tree.key, |folder| {
+            tree.files.iter().try_for_each(|file| {
+                let path = folder.join(&file.path);
+                fs::create_dir_all(path.parent().unwrap_or(folder))?;
+                // The directive makes the compiler's messages name the file that a person would edit.
+                let origin = file.origin.replace(|c: char| c.is_control() || "\"\\?".contains(c), "_");
+                fs::write(path, format!("#line 1 \"{origin}\"\n{}", file.text)).context("cannot write to the cache")
+            })
+        })
+    }
+
+    fn compile(&self, unit: &Unit, roots: &[PathBuf]) -> Result<PathBuf> {
+        let folder = self.cache.entry("objects", &self.key(unit), |folder: &Path| {
+            fs::write(folder.join("unit.c"), &unit.text).context("cannot write to the cache")?;
+            let includes = roots.iter().flat_map(|root| [Path::new("-I"), root]);
+            let compiled = self.toolchain.run(|cc| {
+                cc.arg(unit.optimisation)
+                    .args(includes)
+                    .arg("-c")
+                    .arg(folder.join("unit.c"))
+                    .arg("-o")
+                    .arg(folder.join("unit.o"))
+            });
+            compiled.with_context(|| format!("cannot compile {}", unit.name))
+        })?;
+        Ok(folder.join("unit.o"))
+    }
+}

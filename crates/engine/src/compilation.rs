@@ -1,0 +1,170 @@
+//! A checkpoint taken through the compiler, and its weights through the packer.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufWriter, Write},
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use kerncast_checkpoint::Checkpoint;
+use kerncast_circuit::Request;
+use kerncast_compiler::{Lowered, PACKING_SOURCES, Program, bind, lower};
+use kerncast_ir::{Model, Weight, WeightSource};
+use kerncast_quant::{dequantize, quantize};
+use kerncast_registry::Target;
+use serde_json::json;
+
+use crate::{Cache, Sources, cache::Key, native_target, sources};
+
+/// Everything but the checkpoint that decides what is compiled.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub target: Target,
+    pub numerics: String,
+    /// A recipe such as `q4_k_m`. Without one, weights keep their formats.
+    pub quant: Option<String>,
+    pub circuit: Option<PathBuf>,
+    pub kernels: Vec<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { target: native_target(), numerics: "portable".into(), quant: None, circuit: None, kernels: Vec::new() }
+    }
+}
+
+pub(crate) fn hydrate(checkpoint: &Checkpoint, options: &Options) -> Result<Model> {
+    let (library, circuit) = sources::circuits(options.circuit.as_deref())?;
+    let request = Request { circuit: circuit.as_deref(), numerics: &options.numerics, quant: options.quant.as_deref() };
+    library.hydrate(checkpoint, request)
+}
+
+/// Some rows of a weight, in the weight's format.
+pub(crate) fn weight_rows(checkpoint: &Checkpoint, weight: &Weight, rows: Range<usize>) -> Result<Vec<u8>> {
+    let (start, end) = (rows.start * weight.width(), rows.end * weight.width());
+    let name = match &weight.source {
+        WeightSource::Constant(values) => return quantize(weight.format, &values[start..end]),
+        WeightSource::Tensor(name) => name,
+    };
+    let stored = checkpoint.tensors[name].format.context("the circuit checks formats")?;
+    let bytes = checkpoint.read(name, stored.bytes(start)..stored.bytes(end))?;
+    if stored == weight.format {
+        return Ok(bytes);
+    }
+    let converted = quantize(weight.format, &dequantize(stored, &bytes));
+    converted.with_context(|| format!("{}: cannot convert {name:?} to {}", checkpoint.path.display(), weight.format))
+}
+
+pub(crate) fn progress_bar(task: &'static str, length: usize, amount: &str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template(&format!("{{msg:18}} [{{bar:30}}] {amount}")).expect("the template is valid");
+    ProgressBar::new(length as u64)
+        .with_style(style.progress_chars("=> "))
+        .with_message(task)
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+pub struct Compilation {
+    pub checkpoint: Checkpoint,
+    pub sources: Sources,
+    pub lowered: Lowered,
+    pub program: Program,
+}
+
+impl Compilation {
+    /// Reads no weights and writes nothing.
+    pub fn new(path: &Path, options: &Options) -> Result<Self> {
+        let (checkpoint, sources) = (Checkpoint::open(path)?, Sources::load(&options.kernels)?);
+        let lowered = lower(hydrate(&checkpoint, options)?, &sources.registry, options.target)?;
+        Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered })
+    }
+
+    /// All of a weight, in its format.
+    pub fn read_weight(&self, weight: &Weight) -> Result<Vec<u8>> {
+        weight_rows(&self.checkpoint, weight, 0..weight.rows())
+    }
+
+    /// The packed weight file, with the manifest beside it.
+    pub fn weights(&self, cache: &Cache) -> Result<PathBuf> {
+        let Lowered { model, weights, .. } = &self.lowered;
+        let code = PACKING_SOURCES.iter().chain(kerncast_quant::SOURCES).chain(&[include_str!("compilation.rs")]);
+        let key = code
+            .fold(Key::default(), |key, code| key.with(code))
+            .with(self.checkpoint.identity())
+            .with(weights.layout_id);
+        let key = key.with(serde_json::to_string(&self.checkpoint.settings)?);
+        let folder = cache.entry("weights", &key, |folder| {
+            let bar = progress_bar("Packing weights", weights.bytes, "{bytes} of {total_bytes}");
+            let mut out =
+                HugePageWriter { file: File::create(folder.join("weights.bin"))?, pending: Vec::new(), cache };
+            weights.write(
+                model,
+                |weight, rows| weight_rows(&self.checkpoint, weight, rows),
+                &mut bar.wrap_write(&mut out),
+            )?;
+            out.flush()?;
+            let mut manifest = BufWriter::new(File::create(folder.join("manifest.json"))?);
+            serde_json::to_writer(&mut manifest, &self.manifest())?;
+            manifest.flush()?;
+            self.checkpoint.ensure_unchanged()
+        })?;
+        Ok(folder.join("weights.bin"))
+    }
+
+    fn manifest(&self) -> serde_json::Value {
+        let Lowered { model, weights, .. } = &self.lowered;
+        let mut formats = BTreeMap::<&str, usize>::new();
+        let packed = weights.items.iter().map(|item| {
+            let weight = &model.weights[item.weight];
+            *formats.entry(weight.format.name()).or_default() += weight.rows() * weight.width();
+            json!({"name": weight.name, "format": weight.format, "layout": item.layout, "offset": item.offset, "bytes": item.bytes})
+        });
+        let packed: Vec<_> = packed.collect();
+        let checkpoint = &self.checkpoint;
+        json!({
+            "checkpoint": std::path::absolute(&checkpoint.path).unwrap_or_default().to_string_lossy(),
+            "container": checkpoint.container,
+            "files": checkpoint.files().iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>(),
+            "settings": checkpoint.settings,
+            "tensors": checkpoint.tensors,
+            "quantization": formats,
+            "packed": packed,
+            "circuit": model,
+        })
+    }
+}
+
+/// Writes whole, aligned huge pages. A file system can then keep the file in huge pages, which read faster.
+struct HugePageWriter<'a> {
+    file: File,
+    pending: Vec<u8>,
+    cache: &'a Cache,
+}
+
+impl Write for HugePageWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        const HUGE_PAGE: usize = 2 << 20;
+        let taken = bytes.len().min(HUGE_PAGE - self.pending.len());
+        self.pending.extend_from_slice(&bytes[..taken]);
+        if self.pending.len() == HUGE_PAGE {
+            self.flush()?;
+        }
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.write_all(&self.pending).map_err(|error| {
+            let cache = self.cache.root().display();
+            io::Error::new(
+                error.kind(),
+                format!("cannot write the packed weights to {cache} (KERNCAST_CACHE moves it): {error}"),
+            )
+        })?;
+        self.pending.clear();
+        Ok(())
+    }
+}

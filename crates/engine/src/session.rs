@@ -1,0 +1,146 @@
+//! Feeds tokens to a model.
+
+use anyhow::{Result, bail, ensure};
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::{Limits, Model, native};
+
+/// A token stream and the state that the model keeps of it.
+pub struct Sequence<'a> {
+    state: native::Sequence<'a>,
+    tokens: Vec<u32>,
+    capacity: usize,
+}
+
+impl Sequence<'_> {
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub fn truncate(&mut self, length: usize) -> Result<()> {
+        self.state.truncate(length)?;
+        self.tokens.truncate(length);
+        Ok(())
+    }
+
+    /// Keeps what the sequence shares with `tokens`, short of their last one, and gives the rest of them.
+    pub fn rewind_to<'t>(&mut self, tokens: &'t [u32]) -> Result<&'t [u32]> {
+        let shared = self
+            .tokens
+            .iter()
+            .zip(&tokens[..tokens.len().saturating_sub(1)])
+            .take_while(|(old, new)| old == new)
+            .count();
+        self.truncate(shared).map(|()| &tokens[shared..])
+    }
+}
+
+/// Which of a sequence's rows in a step get logits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Logits {
+    None,
+    Last,
+    All,
+}
+
+/// Threads and working memory. It can serve any number of the model's sequences.
+pub struct Session<'a> {
+    pub(crate) model: &'a Model,
+    native: native::Session<'a>,
+    embeddings: Vec<f32>,
+    logits: Vec<f32>,
+}
+
+impl Model {
+    pub fn session(&self, threads: usize) -> Result<Session<'_>> {
+        Ok(Session { model: self, native: self.library.session(threads)?, embeddings: Vec::new(), logits: Vec::new() })
+    }
+
+    /// Memory is taken as tokens arrive, not for the whole capacity.
+    pub fn sequence(&self, capacity: usize) -> Result<Sequence<'_>> {
+        let most = self.max_context();
+        ensure!((1..=most).contains(&capacity), "a context of {capacity} tokens is outside this model's 1 to {most}");
+        Ok(Sequence { state: self.library.sequence(capacity)?, tokens: Vec::new(), capacity })
+    }
+
+    /// Checks that `tokens` can follow what the sequence holds.
+    pub fn check(&self, sequence: &Sequence, tokens: &[u32]) -> Result<()> {
+        ensure!(!tokens.is_empty(), "the input is empty: it has 0 tokens, and at least 1 is needed");
+        let (length, capacity) = (sequence.tokens.len() + tokens.len(), sequence.capacity);
+        ensure!(
+            length <= capacity,
+            "{length} tokens do not fit in a context of {capacity} (the model allows {})",
+            self.max_context()
+        );
+        if let Some(at) = tokens.iter().position(|&token| token as usize >= self.vocabulary()) {
+            let position = sequence.tokens.len() + at;
+            bail!("token {} at position {position} is outside the vocabulary of {}", tokens[at], self.vocabulary());
+        }
+        Ok(())
+    }
+}
+
+/// `length` elements of a buffer that only grows.
+fn room(buffer: &mut Vec<f32>, length: usize) -> &mut [f32] {
+    if buffer.len() < length {
+        *buffer = vec![0.0; length];
+    }
+    &mut buffer[..length]
+}
+
+impl Session<'_> {
+    /// Continues several sequences in one step of at most [`Model::max_step`] tokens. Gives the logits asked for, row
+    /// by row. They have the same bits however tokens are divided among steps.
+    pub fn step(&mut self, batch: &mut [(&mut Sequence, &[u32], Logits)]) -> Result<&[f32]> {
+        let (mut tokens, mut positions, mut wanted) = (Vec::<u32>::new(), Vec::<u32>::new(), Vec::<u32>::new());
+        for (sequence, new, logits) in batch.iter() {
+            self.model.check(sequence, new)?;
+            positions.extend((sequence.tokens.len() as u32..).take(new.len()));
+            tokens.extend(*new);
+            let count = [0, 1, new.len()][*logits as usize];
+            wanted.extend((tokens.len() - count) as u32..tokens.len() as u32);
+        }
+        let (model, dims) = (self.model, [tokens.len(), wanted.len()]);
+        let (embed, forward) = (model.plan("embed", &dims[..1])?, model.plan("forward", &dims)?);
+        let embeddings = room(&mut self.embeddings, tokens.len() * model.interface.hidden);
+        self.native.run(embed, &dims[..1], &[cast_slice(&tokens)], &mut [cast_slice_mut(embeddings)], &mut [])?;
+
+        let logits = room(&mut self.logits, wanted.len() * model.vocabulary());
+        let mut spans: Vec<_> = batch.iter_mut().map(|(sequence, new, _)| (&mut sequence.state, new.len())).collect();
+        let inputs = [cast_slice(embeddings), cast_slice(&positions), cast_slice(&wanted)];
+        self.native.run(forward, &dims, &inputs, &mut [cast_slice_mut(logits)], &mut spans)?;
+        batch.iter_mut().for_each(|(sequence, new, _)| sequence.tokens.extend(*new));
+        ensure!(
+            logits.iter().fold(true, |finite, logit| finite & logit.is_finite()),
+            "{}: the logits are not finite: a weight is damaged, or a key or value overflows FP16",
+            model.compilation.checkpoint.path.display()
+        );
+        Ok(logits)
+    }
+
+    /// Feeds any number of tokens and gives the logits of the last.
+    pub fn feed(&mut self, sequence: &mut Sequence, tokens: &[u32]) -> Result<&[f32]> {
+        self.model.check(sequence, tokens)?;
+        let (earlier, last) = tokens.split_at((tokens.len() - 1) / self.model.max_step() * self.model.max_step());
+        for tokens in earlier.chunks(self.model.max_step()) {
+            self.step(&mut [(sequence, tokens, Logits::None)])?;
+        }
+        self.step(&mut [(sequence, last, Logits::Last)])
+    }
+
+    /// Runs `work` and gives the seconds spent in each provider, then under `None` those spent waiting.
+    pub fn profile(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<(Option<String>, f64)>> {
+        self.native.profile(true);
+        let (result, seconds) = (work(self), self.native.profile(false));
+        let providers = self.model.compilation.program.providers.iter().map(|provider| Some(provider.id().to_owned()));
+        result.map(|()| providers.chain([None]).zip(seconds).collect())
+    }
+
+    pub fn measure_limits(&mut self) -> Limits {
+        self.native.measure_limits()
+    }
+}

@@ -1,0 +1,122 @@
+//! The circuits, kernel maps and C that ship inside the binary, and those that a user adds.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use include_dir::{Dir, DirEntry, include_dir};
+use kerncast_checkpoint::read_text;
+use kerncast_circuit::Library;
+use kerncast_registry::{Document, Registry};
+
+use crate::cache::Key;
+
+static CIRCUITS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../circuits");
+static KERNELS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../kernels");
+static RUNTIME: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../runtime");
+
+/// How many folders deep a user's files may lie. It also ends a loop of symbolic links.
+const MAX_DEPTH: usize = 4;
+
+fn embedded(folder: &Dir, name: &str) -> Vec<Document> {
+    let documents = folder.entries().iter().flat_map(|entry| match entry {
+        DirEntry::Dir(inner) => embedded(inner, name),
+        DirEntry::File(file) => {
+            let path = file.path().to_string_lossy().into_owned();
+            vec![Document {
+                origin: format!("{name}/{path}"),
+                path,
+                text: String::from_utf8_lossy(file.contents()).into(),
+            }]
+        }
+    });
+    documents.collect()
+}
+
+fn on_disk(root: &Path, prefix: &str) -> Result<Vec<Document>> {
+    let folder = root.join(prefix);
+    ensure!(
+        prefix.matches('/').count() <= MAX_DEPTH,
+        "{}: kernels lie at most {MAX_DEPTH} folders deep",
+        folder.display()
+    );
+    let entries = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut entries: Vec<PathBuf> = entries.with_context(|| format!("cannot read the folder {}", folder.display()))?;
+    entries.sort();
+    let mut documents = Vec::new();
+    for entry in entries {
+        let name = entry.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with('.') {
+            continue;
+        } else if entry.is_dir() {
+            documents.extend(on_disk(root, &format!("{prefix}{name}/"))?);
+        } else if [".toml", ".c", ".h"].iter().any(|ending| name.ends_with(ending)) {
+            let text = read_text(&entry)?.into();
+            documents.push(Document { path: format!("{prefix}{name}"), origin: entry.display().to_string(), text });
+        }
+    }
+    Ok(documents)
+}
+
+/// C files that share an include root.
+pub(crate) struct Tree {
+    pub files: Vec<Document>,
+    /// Covers this tree and those before it, whose headers it may include.
+    pub key: Key,
+}
+
+/// The runtime, the built-in kernels, and any kernel folders of the user's.
+pub struct Sources {
+    pub registry: Registry,
+    pub(crate) trees: Vec<Tree>,
+}
+
+impl Sources {
+    pub fn load(kernel_folders: &[PathBuf]) -> Result<Self> {
+        let mut layers = vec![[embedded(&RUNTIME, "runtime"), embedded(&KERNELS, "kernels")].concat()];
+        for folder in kernel_folders {
+            let documents = on_disk(folder, "")?;
+            ensure!(
+                documents.iter().any(|file| file.path.ends_with(".toml")),
+                "{} holds no kernel map",
+                folder.display()
+            );
+            for file in documents.iter().filter(|file| !file.path.ends_with(".toml")) {
+                let twin = layers.iter().flatten().find(|other| other.path == file.path);
+                ensure!(
+                    twin.is_none(),
+                    "{} has the same path as {}; rename it",
+                    file.origin,
+                    twin.map_or("", |twin| &twin.origin)
+                );
+            }
+            layers.push(documents);
+        }
+        let registry = Registry::load(&layers.concat())?;
+        let mut key = Key::default();
+        let trees = layers.into_iter().map(|mut files| {
+            files.retain(|file| !file.path.ends_with(".toml"));
+            key = files.iter().fold(key.clone(), |key, file| key.with(&file.path).with(&file.origin).with(&*file.text));
+            Tree { files, key: key.clone() }
+        });
+        Ok(Self { registry, trees: trees.collect() })
+    }
+
+    /// The runtime's C files.
+    pub fn runtime() -> impl Iterator<Item = &'static str> {
+        RUNTIME.files().filter_map(|file| file.path().to_str()).filter(|path| path.ends_with(".c"))
+    }
+}
+
+/// The built-in circuits, with the user's file and its folder. Also gives that file's path in there.
+pub(crate) fn circuits(own: Option<&Path>) -> Result<(Library, Option<String>)> {
+    let files = embedded(&CIRCUITS, "circuits").into_iter().map(|file| (file.path, file.text.to_string()));
+    let mut library = Library { files: files.collect(), ..Library::default() };
+    let Some(own) = own else { return Ok((library, None)) };
+    let name = format!("./{}", own.file_name().unwrap_or_default().to_string_lossy());
+    library.files.insert(name.clone(), read_text(own)?);
+    library.folder = own.parent().map(Path::to_owned);
+    Ok((library, Some(name)))
+}

@@ -1,0 +1,85 @@
+//! Grows a graph one value at a time.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    Attributes, DType, Graph, Node, Requirement, Signature, Span, State, Storage, Type, Value, ValueId, Weight,
+};
+
+/// A node before it has a result.
+pub struct Application {
+    pub signature: &'static Signature,
+    pub inputs: Vec<ValueId>,
+    pub attributes: Attributes,
+    pub requires: Vec<Requirement>,
+    pub section: String,
+    pub span: Span,
+}
+
+impl Graph {
+    fn push(&mut self, name: &str, ty: Type, storage: Storage) -> ValueId {
+        self.values.push(Value { name: name.to_owned(), ty, storage });
+        ValueId(self.values.len() - 1)
+    }
+
+    fn first_stored_in(&mut self, storage: Storage, name: &str, ty: Type) -> ValueId {
+        let known = self.values.iter().position(|value| value.storage == storage);
+        known.map_or_else(|| self.push(name, ty, storage), ValueId)
+    }
+
+    pub fn input(&mut self, name: &str, ty: Type) -> Result<ValueId> {
+        ty.check()?;
+        ensure!(self.inputs.iter().all(|input| self.values[input.0].name != name), "two inputs are named {name}");
+        let input = self.push(name, ty, Storage::Input(self.inputs.len()));
+        self.inputs.push(input);
+        Ok(input)
+    }
+
+    pub fn weight(&mut self, index: usize, weight: &Weight) -> ValueId {
+        let ty = Type::fixed(DType::Stored(weight.format), &weight.shape);
+        self.first_stored_in(Storage::Weight(index), &weight.name, ty)
+    }
+
+    /// The state as the step finds it.
+    pub fn state(&mut self, index: usize, state: &State) -> ValueId {
+        self.first_stored_in(Storage::State(index), &state.name, state.ty.clone())
+    }
+
+    /// Adds a node, or gives the result of an equal one: projections share their quantized input this way.
+    pub fn apply(&mut self, application: Application) -> Result<ValueId> {
+        let Application { signature, inputs, attributes, requires, section, span } = application;
+        let mut readers = self.nodes.iter().rev().take_while(|node| !inputs.contains(&node.output));
+        if let Some(equal) = readers.find(|node| {
+            node.inputs == inputs
+                && node.signature.name == signature.name
+                && (&node.attributes, &node.requires) == (&attributes, &requires)
+        }) {
+            return Ok(equal.output);
+        }
+        let types: Vec<&Type> = inputs.iter().map(|input| &self.values[input.0].ty).collect();
+        let ty = signature.infer(&types, &attributes).context(signature.name)?;
+        let output = match signature.state.filter(|_| signature.writes_state) {
+            Some(state) => {
+                let Value { name, storage, .. } = self.values[inputs[state].0].clone();
+                self.push(&name, ty, storage)
+            }
+            None => self.push(signature.name, ty, Storage::Activation),
+        };
+        self.nodes.push(Node { signature, inputs, attributes, output, requires, section, span });
+        Ok(output)
+    }
+
+    /// Drops the nodes that reach neither an output nor a state.
+    pub fn prune(&mut self) {
+        let mut needed: HashSet<ValueId> = self.outputs.iter().map(|(_, value)| *value).collect();
+        for node in self.nodes.iter().rev() {
+            if node.signature.writes_state || needed.contains(&node.output) {
+                needed.insert(node.output);
+                needed.extend(&node.inputs);
+            }
+        }
+        self.nodes.retain(|node| needed.contains(&node.output));
+    }
+}

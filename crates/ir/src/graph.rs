@@ -1,0 +1,195 @@
+//! A hydrated circuit: entry graphs that share weights and state.
+
+use std::{collections::BTreeMap, fmt};
+
+use kerncast_quant::Format;
+use serde::{Deserialize, Serialize};
+
+use crate::{Attributes, Dim, KvLayout, Layout, Signature, Type};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Model {
+    pub weights: Vec<Weight>,
+    pub states: Vec<State>,
+    pub entries: Vec<Graph>,
+    /// The most tokens that a sequence can hold. Each sequence picks its own capacity up to this.
+    pub max_length: usize,
+    /// The metadata of this model as a GGUF file.
+    pub gguf_settings: BTreeMap<String, Setting>,
+}
+
+impl Model {
+    pub fn entry(&self, name: &str) -> Option<&Graph> {
+        self.entries.iter().find(|entry| entry.name == name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Setting {
+    Flag(bool),
+    Count(u32),
+    Float(f32),
+    Text(String),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Weight {
+    pub name: String,
+    /// As kernels see it; the source is converted if it differs.
+    pub format: Format,
+    pub shape: Vec<usize>,
+    pub source: WeightSource,
+    #[serde(skip)]
+    pub export: Option<Export>,
+}
+
+impl Weight {
+    pub fn width(&self) -> usize {
+        self.shape[self.shape.len() - 1]
+    }
+
+    pub fn rows(&self) -> usize {
+        self.shape[..self.shape.len() - 1].iter().product()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WeightSource {
+    Tensor(String),
+    Constant(Vec<f32>),
+}
+
+/// How a weight appears in a GGUF file.
+#[derive(Clone, Debug)]
+pub struct Export {
+    pub name: String,
+    /// For each row of the file, the weight's row; `None` keeps the order.
+    pub row_order: Option<Vec<usize>>,
+}
+
+/// Storage that lasts between steps, once for each sequence.
+#[derive(Clone, Debug, Serialize)]
+pub struct State {
+    pub name: String,
+    /// Of one token.
+    pub ty: Type,
+    pub layout: Layout,
+}
+
+impl State {
+    pub fn kv_layout(&self) -> KvLayout {
+        KvLayout { heads: self.ty.shape[0].at(&[]), head_size: self.ty.width() }
+    }
+
+    pub fn bytes_per_token(&self) -> usize {
+        2 * self.kv_layout().elements_per_token()
+    }
+}
+
+/// A way to run an entry, with its own providers and memory plan.
+#[derive(Clone, Debug, Serialize)]
+pub struct Phase {
+    pub name: String,
+    /// The largest value of each run-time dimension.
+    pub bounds: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Graph {
+    pub name: String,
+    /// The names of the run-time dimensions.
+    pub dims: Vec<String>,
+    pub phases: Vec<Phase>,
+    pub values: Vec<Value>,
+    /// In an order in which they can run.
+    pub nodes: Vec<Node>,
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<(String, ValueId)>,
+}
+
+impl Graph {
+    /// The dimension that a step's segment table divides among sequences, if the entry has state.
+    pub fn segmented_dim(&self) -> Option<Dim> {
+        self.nodes.iter().find_map(|node| self.segmented_rows(node))
+    }
+
+    pub(crate) fn segmented_rows(&self, node: &Node) -> Option<Dim> {
+        let state = node.signature.state?;
+        let (_, rows) = node.inputs.iter().enumerate().find(|(at, _)| *at != state)?;
+        Some(self.values[rows.0].ty.shape[0])
+    }
+
+    pub fn output_index(&self, value: ValueId) -> Option<usize> {
+        self.outputs.iter().position(|(_, output)| *output == value)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct ValueId(pub usize);
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Value {
+    pub name: String,
+    pub ty: Type,
+    pub storage: Storage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Storage {
+    Input(usize),
+    Weight(usize),
+    /// One version of a state: writing it gives the next.
+    State(usize),
+    Activation,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Node {
+    #[serde(rename = "operation")]
+    pub signature: &'static Signature,
+    pub inputs: Vec<ValueId>,
+    pub attributes: Attributes,
+    pub output: ValueId,
+    /// One for each of the entry's phases.
+    pub requires: Vec<Requirement>,
+    /// The part of the model, such as a layer.
+    pub section: String,
+    pub span: Span,
+}
+
+/// What a provider must offer. Dtypes and layouts are those of the node's operands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Requirement {
+    pub contract: String,
+    pub batching: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threading: Option<Threading>,
+    /// Asks for one provider by id, which is the only way to get a candidate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Threading {
+    Serial,
+    Parallel,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Span {
+    pub file: String,
+    pub line: usize,
+    #[serde(skip)]
+    pub text: String,
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.file, self.line)
+    }
+}

@@ -1,0 +1,74 @@
+//! The graph IR as text.
+
+use std::fmt;
+
+use crate::{Dim, Graph, Model, Storage, Type, ValueId};
+
+impl Graph {
+    pub fn dim_text(&self, dim: Dim) -> String {
+        match dim {
+            Dim::Fixed(size) => size.to_string(),
+            Dim::Run(index) => self.dims[index].clone(),
+        }
+    }
+
+    pub fn type_text(&self, ty: &Type) -> String {
+        let shape: Vec<String> = ty.shape.iter().map(|&dim| self.dim_text(dim)).collect();
+        let limit = ty.limit.map(|limit| format!(" < {}", self.dim_text(limit))).unwrap_or_default();
+        format!("{}[{}]{limit}", ty.dtype, shape.join(", "))
+    }
+
+    pub fn value_text(&self, id: ValueId) -> String {
+        let value = &self.values[id.0];
+        match value.storage {
+            Storage::Activation => format!("%{}", id.0),
+            Storage::Input(_) => format!("%{}", value.name.escape_debug()),
+            Storage::Weight(_) => format!("@{}", value.name.escape_debug()),
+            Storage::State(_) => format!("${}", value.name.escape_debug()),
+        }
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "entry {}", self.name)?;
+        for phase in &self.phases {
+            let bounds = self.dims.iter().zip(&phase.bounds).map(|(dim, bound)| format!("{dim} <= {bound}"));
+            writeln!(out, "  phase {}: {}", phase.name, bounds.collect::<Vec<_>>().join(", "))?;
+        }
+        for &input in &self.inputs {
+            writeln!(out, "  input {}: {}", self.value_text(input), self.type_text(&self.values[input.0].ty))?;
+        }
+        let mut section = "";
+        for node in &self.nodes {
+            if node.section != section {
+                section = &node.section;
+                writeln!(out, "  # {}", section.escape_debug())?;
+            }
+            let operands = node.inputs.iter().map(|&input| self.value_text(input));
+            let attributes = node.attributes.iter().map(|(name, value)| format!("{name} = {value}"));
+            writeln!(
+                out,
+                "  {} = {}({}): {}",
+                self.value_text(node.output),
+                node.signature.name,
+                operands.chain(attributes).collect::<Vec<_>>().join(", "),
+                self.type_text(&self.values[node.output.0].ty)
+            )?;
+        }
+        self.outputs.iter().try_for_each(|(name, value)| writeln!(out, "  output {name} = {}", self.value_text(*value)))
+    }
+}
+
+impl fmt::Display for Model {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for weight in &self.weights {
+            writeln!(out, "weight @{}: {}{:?}", weight.name.escape_debug(), weight.format, weight.shape)?;
+        }
+        for state in &self.states {
+            let ty = Graph::default().type_text(&state.ty);
+            writeln!(out, "state ${}: {ty} a token, {}", state.name.escape_debug(), state.layout)?;
+        }
+        self.entries.iter().try_for_each(|entry| write!(out, "{entry}"))
+    }
+}

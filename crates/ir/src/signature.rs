@@ -1,0 +1,155 @@
+//! What an operation takes and gives.
+
+use std::{collections::BTreeMap, fmt};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+
+use crate::{DType, Dim, Type};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Attribute {
+    Size(usize),
+    Float(f32),
+    Flag(bool),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttributeKind {
+    Size,
+    Float,
+    Flag,
+}
+
+pub type Attributes = BTreeMap<&'static str, Attribute>;
+
+impl fmt::Display for Attribute {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Size(size) => write!(out, "{size}"),
+            Self::Float(float) => write!(out, "{float:?}"),
+            Self::Flag(flag) => write!(out, "{flag}"),
+        }
+    }
+}
+
+/// The sizes that the names in symbolic shapes stand for.
+#[derive(Clone, Debug, Default)]
+pub struct Symbols(BTreeMap<String, Dim>);
+
+impl Symbols {
+    /// Matches a symbolic shape against a real one. A name that is a number stands for itself.
+    pub fn unify(&mut self, names: &[impl AsRef<str>], shape: &[Dim]) -> Result<()> {
+        ensure!(names.len() == shape.len(), "has {} dimensions, not {}", shape.len(), names.len());
+        for (name, &dim) in names.iter().map(AsRef::as_ref).zip(shape) {
+            match (self.get(name), dim) {
+                (None, _) => drop(self.0.insert(name.to_owned(), dim)),
+                (Some(known), _) if known == dim => {}
+                (Some(Dim::Fixed(known)), Dim::Fixed(size)) => bail!("has a {name} of {size}, not {known}"),
+                _ => bail!("has a {name} that does not vary with the others at run time"),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, name: &str) -> Option<Dim> {
+        name.parse().ok().map(Dim::Fixed).or_else(|| self.0.get(name).copied())
+    }
+}
+
+/// An application's operands, once their shapes agree.
+pub struct Operands<'a> {
+    pub types: &'a [&'a Type],
+    pub attributes: &'a Attributes,
+    pub symbols: Symbols,
+}
+
+impl Operands<'_> {
+    /// A symbol or size attribute that must be known at compile time.
+    pub fn size(&self, name: &str) -> Result<usize> {
+        match (self.attributes.get(name), self.symbols.get(name)) {
+            (Some(&Attribute::Size(size)), _) | (None, Some(Dim::Fixed(size))) => Ok(size),
+            _ => bail!("{name} must be fixed at compile time"),
+        }
+    }
+
+    /// FP32, once the operands at `positions` are too.
+    pub fn floats(&self, positions: &[usize]) -> Result<DType> {
+        for &at in positions {
+            ensure!(self.types[at].dtype == DType::F32, "operand {} is {}, not f32", at + 1, self.types[at].dtype);
+        }
+        Ok(DType::F32)
+    }
+
+    /// Checks that an index operand cannot reach past the dimension it indexes.
+    pub fn indexes(&self, position: usize, symbol: &str) -> Result<()> {
+        let limit = self.types[position].limit;
+        ensure!(limit.is_some() && limit == self.symbols.get(symbol), "the indices must be limited to {symbol}");
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub struct Signature {
+    pub name: &'static str,
+    /// Each operand's name and symbolic shape.
+    pub inputs: &'static [(&'static str, &'static [&'static str])],
+    pub attributes: &'static [(&'static str, AttributeKind)],
+    pub output: &'static [&'static str],
+    /// The operand that is state, if any.
+    pub state: Option<usize>,
+    /// Whether the result is the next version of that state.
+    pub writes_state: bool,
+    /// Checks what shapes cannot say, and gives the result's dtype.
+    pub check: fn(&Operands) -> Result<DType>,
+}
+
+impl Signature {
+    /// The fields of an operation with no attributes and no state.
+    pub const PLAIN: Self = Self {
+        name: "",
+        inputs: &[],
+        attributes: &[],
+        output: &[],
+        state: None,
+        writes_state: false,
+        check: |operands| operands.floats(&Vec::from_iter(0..operands.types.len())),
+    };
+
+    /// Types attributes that were written as numbers; a flag is 0 or 1.
+    pub fn read_attributes(&self, lookup: impl Fn(&str) -> Option<f64>) -> Result<Attributes> {
+        let read = |&(name, kind): &(&'static str, AttributeKind)| {
+            let number = lookup(name).with_context(|| format!("{} needs a number for {name}", self.name))?;
+            let attribute = match kind {
+                AttributeKind::Size if number.fract() == 0.0 && (1.0..4e9).contains(&number) => {
+                    Attribute::Size(number as usize)
+                }
+                AttributeKind::Float if (number as f32).is_finite() => Attribute::Float(number as f32),
+                AttributeKind::Flag if number == 0.0 || number == 1.0 => Attribute::Flag(number == 1.0),
+                _ => bail!("{name} of {} cannot be {number}", self.name),
+            };
+            Ok((name, attribute))
+        };
+        self.attributes.iter().map(read).collect()
+    }
+
+    pub fn infer(&self, types: &[&Type], attributes: &Attributes) -> Result<Type> {
+        ensure!(types.len() == self.inputs.len(), "takes {} operands, not {}", self.inputs.len(), types.len());
+        let mut operands = Operands { types, attributes, symbols: Symbols::default() };
+        for (&(name, shape), ty) in self.inputs.iter().zip(types) {
+            operands.symbols.unify(shape, &ty.shape).map_err(|error| anyhow::anyhow!("{name} {error}"))?;
+        }
+        let dtype = (self.check)(&operands)?;
+        let shape = self.output.iter().map(|name| operands.symbols.get(name).expect("inputs bind every symbol"));
+        let ty = Type { dtype, shape: shape.collect(), limit: None };
+        ty.check()?;
+        Ok(ty)
+    }
+}
+
+impl Serialize for Signature {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name)
+    }
+}

@@ -1,0 +1,82 @@
+//! Runs whole graphs on the contracts' definitions. It proves kernels and wiring, never that a circuit is right.
+
+use anyhow::Result;
+use kerncast_ir::{Graph, KvLayout, Model, Storage, Weight};
+
+use crate::{Call, Data, Segment, Tensor, operation};
+
+pub struct Interpreter {
+    weights: Vec<Tensor>,
+}
+
+/// The state of one token stream.
+#[derive(Clone, Debug)]
+pub struct Sequence {
+    pub length: usize,
+    pub capacity: usize,
+    /// Each of the model's states, as the compiled model lays it out.
+    pub states: Vec<Vec<u16>>,
+}
+
+impl Sequence {
+    /// Every element starts as `fill`.
+    pub fn new(model: &Model, capacity: usize, fill: u16) -> Self {
+        let reserved = capacity.next_multiple_of(KvLayout::CHUNK);
+        let states = model.states.iter().map(|state| vec![fill; reserved * state.kv_layout().elements_per_token()]);
+        Self { length: 0, capacity, states: states.collect() }
+    }
+}
+
+impl Interpreter {
+    /// `read` gives all of a weight's bytes, in its format.
+    pub fn new(model: &Model, read: impl Fn(&Weight) -> Result<Vec<u8>>) -> Result<Self> {
+        let load = |weight: &Weight| {
+            Ok(Tensor { shape: weight.shape.clone(), data: Data::weight(weight.format, read(weight)?) })
+        };
+        Ok(Self { weights: model.weights.iter().map(load).collect::<Result<_>>()? })
+    }
+
+    /// Runs one step of a verified graph and gives its outputs. Each span is a sequence and its number of rows.
+    pub fn run(
+        &self,
+        graph: &Graph,
+        phase: usize,
+        dims: &[usize],
+        inputs: &[Data],
+        spans: &mut [(&mut Sequence, usize)],
+    ) -> Result<Vec<Data>> {
+        let mut values: Vec<Tensor> = (graph.values.iter())
+            .map(|value| Tensor {
+                shape: value.ty.shape.iter().map(|dim| dim.at(dims)).collect(),
+                data: if let Storage::Input(input) = value.storage { inputs[input].clone() } else { Data::State },
+            })
+            .collect();
+        for node in &graph.nodes {
+            let mut call = Call { inputs: Vec::new(), attributes: &node.attributes, segments: Vec::new() };
+            let mut state = None;
+            for input in &node.inputs {
+                let storage = graph.values[input.0].storage;
+                call.inputs.push(if let Storage::Weight(at) = storage { &self.weights[at] } else { &values[input.0] });
+                if let Storage::State(index) = storage {
+                    state = Some(index);
+                }
+            }
+            if let Some(state) = state {
+                call.segments = segments(spans, state);
+            }
+            let contract = operation(node.signature.name)?.contract(&node.requires[phase].contract)?;
+            values[node.output.0].data = (contract.compute)(&mut call);
+        }
+        spans.iter_mut().for_each(|(sequence, rows)| sequence.length += *rows);
+        Ok(graph.outputs.iter().map(|(_, output)| values[output.0].data.clone()).collect())
+    }
+}
+
+fn segments<'a>(spans: &'a mut [(&mut Sequence, usize)], state: usize) -> Vec<Segment<'a>> {
+    let mut end = 0;
+    let segments = spans.iter_mut().map(|(sequence, rows)| {
+        end += *rows;
+        Segment { rows: end - *rows..end, start: sequence.length, state: &mut sequence.states[state] }
+    });
+    segments.collect()
+}

@@ -1,0 +1,93 @@
+//! The operations. Each has one file, with its signature and the executable definition of each of its contracts.
+//! A provider that claims a contract must match that definition in every bit.
+
+mod attention;
+mod elementwise;
+mod gather;
+mod interpreter;
+mod linear;
+pub mod math;
+mod quantize;
+mod rms_norm;
+mod rope;
+mod tensor;
+
+use anyhow::{Result, anyhow};
+pub use interpreter::{Interpreter, Sequence};
+use kerncast_ir::{Attribute, Attributes, Signature};
+pub use tensor::{Data, Tensor};
+
+pub struct Operation {
+    pub signature: Signature,
+    pub contracts: &'static [Contract],
+}
+
+/// One exact arithmetic for an operation.
+pub struct Contract {
+    pub name: &'static str,
+    pub compute: fn(&mut Call) -> Data,
+}
+
+pub static OPERATIONS: &[&Operation] = &[
+    &elementwise::ADD,
+    &attention::ATTENTION,
+    &gather::EMBEDDING,
+    &attention::KV_APPEND,
+    &linear::LINEAR,
+    &elementwise::MUL,
+    &quantize::QUANTIZE,
+    &rms_norm::RMS_NORM,
+    &rope::ROPE,
+    &rope::ROTATIONS,
+    &gather::SELECT_ROWS,
+    &elementwise::SILU,
+];
+
+pub fn operation(name: &str) -> Result<&'static Operation> {
+    OPERATIONS.iter().copied().find(|operation| operation.signature.name == name).ok_or_else(|| {
+        let names: Vec<&str> = OPERATIONS.iter().map(|operation| operation.signature.name).collect();
+        anyhow!("unknown operation {name:?}; the operations are {}", names.join(", "))
+    })
+}
+
+impl Operation {
+    pub fn contract(&self, name: &str) -> Result<&'static Contract> {
+        self.contracts.iter().find(|contract| contract.name == name).ok_or_else(|| {
+            let names: Vec<&str> = self.contracts.iter().map(|contract| contract.name).collect();
+            anyhow!("{} has no contract {name:?}; it has {}", self.signature.name, names.join(", "))
+        })
+    }
+}
+
+/// The operands of one node in one step.
+pub struct Call<'a> {
+    pub inputs: Vec<&'a Tensor>,
+    pub attributes: &'a Attributes,
+    /// Empty unless the operation has state.
+    pub segments: Vec<Segment<'a>>,
+}
+
+/// The rows of a step that continue one sequence.
+pub struct Segment<'a> {
+    pub rows: std::ops::Range<usize>,
+    /// The index in the sequence of the first row.
+    pub start: usize,
+    /// FP16 bits, in the state's layout.
+    pub state: &'a mut [u16],
+}
+
+impl Call<'_> {
+    fn size(&self, name: &str) -> usize {
+        let Attribute::Size(size) = self.attributes[name] else { unreachable!("{name} is a size") };
+        size
+    }
+
+    fn float(&self, name: &str) -> f32 {
+        let Attribute::Float(float) = self.attributes[name] else { unreachable!("{name} is a float") };
+        float
+    }
+
+    fn flag(&self, name: &str) -> bool {
+        self.attributes[name] == Attribute::Flag(true)
+    }
+}

@@ -1,0 +1,96 @@
+//! The functions and sums that contracts share. None calls the platform's maths library for a rounded result.
+
+/// Virtual lanes in a sum along a row.
+const LANES: usize = 16;
+
+/// Folds element `i` into lane `i % 16`, then adds the upper half of the lanes to the lower until one is left.
+pub fn row_sum(values: &[f32], fold: impl Fn(f32, f32) -> f32) -> f32 {
+    let mut lanes = [0.0; LANES];
+    for (at, &value) in values.iter().enumerate() {
+        lanes[at % LANES] = fold(lanes[at % LANES], value);
+    }
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] += lanes[lane + half];
+        }
+    }
+    lanes[0]
+}
+
+/// e^x for x <= 0, and exactly zero below -60.
+pub fn exp(x: f32) -> f32 {
+    const ROUNDER: f32 = 12_582_912.0;
+    const LN_2_HIGH: f32 = f32::from_bits(0x3f31_7200);
+    const LN_2_LOW: f32 = f32::from_bits(0x35bf_be8e);
+    if x < -60.0 {
+        return 0.0;
+    }
+    let n = x.mul_add(std::f32::consts::LOG2_E, ROUNDER) - ROUNDER;
+    let r = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x));
+    let terms = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let series = terms.into_iter().fold(1.0 / 720.0, |series, term| r.mul_add(series, term));
+    series * f32::from_bits(((n as i32 + 127) as u32) << 23)
+}
+
+/// x / (1 + e^-x), arranged so that the exponent is never positive.
+pub fn silu(x: f32) -> f32 {
+    let decay = exp(-x.abs());
+    (if x < 0.0 { x * decay } else { x }) / (1.0 + decay)
+}
+
+/// Cosine and sine, from Taylor series in double precision around the nearest quarter turn.
+pub fn cos_sin(angle: f32) -> (f32, f32) {
+    const ROUNDER: f64 = 6_755_399_441_055_744.0;
+    const QUARTER_HIGH: f64 = f64::from_bits(0x3ff9_21fb_5440_0000);
+    const QUARTER_LOW: f64 = f64::from_bits(0x3dd0_b461_1a62_6331);
+    let nearest = |value: f64| (value + ROUNDER) - ROUNDER;
+    let angle = f64::from(angle);
+    let quarters = nearest(angle * std::f64::consts::FRAC_2_PI);
+    let r = (angle - quarters * QUARTER_HIGH) - quarters * QUARTER_LOW;
+    let (mut cosine, mut sine) = (1.0, 1.0);
+    for n in [14.0, 12.0, 10.0, 8.0, 6.0, 4.0, 2.0] {
+        cosine = 1.0 - cosine * (r * r) * (1.0 / (n * (n - 1.0)));
+        sine = 1.0 - sine * (r * r) * (1.0 / (n * (n + 1.0)));
+    }
+    let (cosine, sine) = (cosine as f32, (sine * r) as f32);
+    match (quarters - 4.0 * nearest(quarters * 0.25)) as i32 {
+        0 => (cosine, sine),
+        1 => (-sine, cosine),
+        -1 => (sine, -cosine),
+        _ => (-cosine, -sine),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    fn ulps(ours: f32, exact: f64) -> u32 {
+        ours.to_bits().abs_diff((exact as f32).to_bits())
+    }
+
+    #[test]
+    fn exp_and_silu_stay_within_a_few_ulps_of_double_precision() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..200_000 {
+            let x: f32 = random.random_range(-60.0..60.0);
+            assert!(ulps(exp(-x.abs()), libm::exp(-f64::from(x).abs())) <= 3, "exp({x})");
+            assert!(ulps(silu(x), f64::from(x) / (1.0 + libm::exp(-f64::from(x)))) <= 5, "silu({x})");
+        }
+        assert_eq!((exp(0.0), exp(-60.1), exp(f32::NEG_INFINITY)), (1.0, 0.0, 0.0));
+        assert!(exp(f32::NAN).is_nan() && silu(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn cos_sin_is_accurate_to_fp32_at_every_position() {
+        let mut random = StdRng::seed_from_u64(2);
+        for _ in 0..200_000 {
+            let angle = random.random_range(0..1 << 24) as f32 * libm::powf(1e-6, random.random());
+            let (cosine, sine) = cos_sin(angle);
+            assert!((f64::from(cosine) - libm::cos(angle.into())).abs() < 4e-8, "cos({angle})");
+            assert!((f64::from(sine) - libm::sin(angle.into())).abs() < 4e-8, "sin({angle})");
+        }
+    }
+}

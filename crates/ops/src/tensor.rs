@@ -1,0 +1,62 @@
+//! The interpreter's values.
+
+use kerncast_quant::Format;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub shape: Vec<usize>,
+    pub data: Data,
+}
+
+/// Always in row-major order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Data {
+    Floats(Vec<f32>),
+    Indices(Vec<u32>),
+    /// Quantized activations, with a step for each `block` codes.
+    Codes {
+        block: usize,
+        codes: Vec<i8>,
+        steps: Vec<f32>,
+    },
+    /// A weight that is not FP32, as GGUF stores it.
+    Stored(Format, Vec<u8>),
+    /// Stands for state, which contracts reach through their segments.
+    State,
+}
+
+impl Data {
+    pub fn weight(format: Format, bytes: Vec<u8>) -> Self {
+        match format {
+            Format::F32 => Self::Floats(kerncast_quant::dequantize(format, &bytes)),
+            _ => Self::Stored(format, bytes),
+        }
+    }
+}
+
+impl Tensor {
+    pub fn width(&self) -> usize {
+        self.shape[1..].iter().product()
+    }
+
+    pub fn floats(&self) -> &[f32] {
+        let Data::Floats(floats) = &self.data else { panic!("the signature asks for floats") };
+        floats
+    }
+
+    pub fn indices(&self) -> &[u32] {
+        let Data::Indices(indices) = &self.data else { panic!("the signature asks for indices") };
+        indices
+    }
+
+    /// One row of floats or of a weight, decoded exactly.
+    pub fn row(&self, row: usize) -> Vec<f32> {
+        let width = self.width();
+        match &self.data {
+            Data::Stored(format, bytes) => {
+                kerncast_quant::dequantize(*format, &bytes[format.bytes(row * width)..][..format.bytes(width)])
+            }
+            _ => self.floats()[row * width..][..width].to_vec(),
+        }
+    }
+}

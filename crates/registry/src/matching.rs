@@ -1,0 +1,177 @@
+//! Decides whether one provider fits some nodes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kerncast_ir::{Attribute, Dim, Graph, Model, Node, Storage, Symbols, ValueId};
+
+use crate::{
+    Provider, Rejection, Target,
+    schema::{Lifecycle, StorageClass},
+};
+
+/// A provider bound to nodes. Only the resolver can make one, so later stages wire it and cannot choose again.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    provider: Arc<Provider>,
+    nodes: Vec<usize>,
+    ports: BTreeMap<String, ValueId>,
+    symbols: Symbols,
+}
+
+impl Choice {
+    pub fn provider(&self) -> &Arc<Provider> {
+        &self.provider
+    }
+
+    /// The nodes it computes, in the order of its interface's pattern. It runs where the last one stood.
+    pub fn nodes(&self) -> &[usize] {
+        &self.nodes
+    }
+
+    pub fn last_node(&self) -> usize {
+        self.nodes[self.nodes.len() - 1]
+    }
+
+    pub fn ports(&self) -> &BTreeMap<String, ValueId> {
+        &self.ports
+    }
+
+    pub fn dim(&self, symbol: &str) -> Option<Dim> {
+        self.symbols.get(symbol)
+    }
+
+    pub fn attribute(&self, graph: &Graph, name: &str) -> Option<Attribute> {
+        self.nodes.iter().find_map(|&node| graph.nodes[node].attributes.get(name).copied())
+    }
+}
+
+/// What is being resolved.
+#[derive(Clone, Copy)]
+pub(crate) struct Query<'a> {
+    pub model: &'a Model,
+    pub graph: &'a Graph,
+    pub phase: usize,
+    pub target: Target,
+    pub providers: &'a [Arc<Provider>],
+}
+
+/// The filters in the order they apply. A provider that fails a later one is nearer to fitting.
+pub(crate) const FILTERS: [&str; 10] =
+    ["contract", "dtype", "layout", "phase", "batching", "shape", "target", "threading", "lifecycle", "priority"];
+
+type Mismatch = (&'static str, String);
+
+fn check(holds: bool, field: &'static str, reason: impl FnOnce() -> String) -> Result<(), Mismatch> {
+    if holds { Ok(()) } else { Err((field, reason())) }
+}
+
+fn list<T: ToString>(items: &[T]) -> String {
+    items.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
+}
+
+impl Query<'_> {
+    /// `nodes` have the operations and the wiring of the provider's pattern.
+    pub fn fit(&self, provider: &Arc<Provider>, nodes: Vec<usize>) -> Result<Choice, Rejection> {
+        let mut ports = BTreeMap::new();
+        for (step, &node) in provider.interface.computes.iter().zip(&nodes) {
+            let node = &self.graph.nodes[node];
+            let named = step.inputs.iter().zip(&node.inputs).chain([(&step.output, &node.output)]);
+            ports.extend(
+                named
+                    .filter(|(name, _)| provider.interface.ports.contains_key(*name))
+                    .map(|(name, id)| (name.clone(), *id)),
+            );
+        }
+        let mut choice = Choice { provider: provider.clone(), nodes, ports, symbols: Symbols::default() };
+        match self.filter(&mut choice) {
+            Ok(()) => Ok(choice),
+            Err((field, reason)) => Err(Rejection { provider: provider.clone(), field, reason }),
+        }
+    }
+
+    fn filter(&self, choice: &mut Choice) -> Result<(), Mismatch> {
+        let provider = choice.provider.clone();
+        let (map, phase) = (&provider.map, &self.graph.phases[self.phase].name);
+        let nodes: Vec<&Node> = choice.nodes.iter().map(|&node| &self.graph.nodes[node]).collect();
+        let requirements = || nodes.iter().map(|node| &node.requires[self.phase]);
+        for required in requirements() {
+            let contracts = &map.numerics.contracts;
+            check(contracts.contains(&required.contract), "contract", || {
+                format!("implements {}, not {}", list(contracts), required.contract)
+            })?;
+        }
+        self.filter_ports(choice)?;
+        check(map.provides.phases.contains(phase), "phase", || {
+            format!("is for {}, not {phase}", list(&map.provides.phases))
+        })?;
+        for required in requirements() {
+            let offered = &map.provides.batching;
+            check(offered.contains(&required.batching), "batching", || {
+                format!("batches {}, not {}", list(offered), required.batching)
+            })?;
+        }
+        self.filter_shapes(choice)?;
+        let targets = &map.execution.targets;
+        check(targets.contains(&self.target), "target", || format!("runs on {}, not {}", list(targets), self.target))?;
+        for wanted in requirements().filter_map(|required| required.threading) {
+            let offered = map.execution.threading;
+            check(offered == wanted, "threading", || format!("is {offered:?}, not {wanted:?}").to_lowercase())?;
+        }
+        // A fusion's name counts once its operations are fused; until then each needs a provider of its own.
+        let is_fusion = |id: &&String| self.providers.iter().any(|other| other.id() == *id && other.is_fusion());
+        let mut named = false;
+        for id in requirements()
+            .filter_map(|required| required.provider.as_ref())
+            .filter(|id| provider.is_fusion() || !is_fusion(id))
+        {
+            check(*id == map.id, "lifecycle", || format!("the circuit names {id}"))?;
+            named = true;
+        }
+        let lifecycle = map.selection.lifecycle;
+        check(named || lifecycle == Lifecycle::Production, "lifecycle", || {
+            format!("its lifecycle is {lifecycle:?}, so it is chosen only where a circuit names it").to_lowercase()
+        })
+    }
+
+    fn filter_ports(&self, choice: &Choice) -> Result<(), Mismatch> {
+        for (name, id) in &choice.ports {
+            let (offered, dtype) = (choice.provider.dtypes(name), self.graph.values[id.0].ty.dtype);
+            check(offered.contains(&dtype), "dtype", || format!("port {name} takes {}, not {dtype}", list(offered)))?;
+        }
+        for (name, id) in &choice.ports {
+            let (port, value) = (&choice.provider.interface.ports[name], &self.graph.values[id.0]);
+            let (storage, layout) = match value.storage {
+                Storage::Weight(_) => (StorageClass::Weight, port.layout),
+                Storage::State(state) => (StorageClass::State, self.model.states[state].layout),
+                Storage::Input(_) | Storage::Activation => {
+                    (StorageClass::Activation, value.ty.dtype.activation_layout())
+                }
+            };
+            check((port.storage, port.layout) == (storage, layout), "layout", || {
+                format!("port {name} takes {:?} in {}, not {storage:?} in {layout}", port.storage, port.layout)
+                    .to_lowercase()
+            })?;
+        }
+        Ok(())
+    }
+
+    fn filter_shapes(&self, choice: &mut Choice) -> Result<(), Mismatch> {
+        for (name, id) in &choice.ports {
+            let unified =
+                choice.symbols.unify(&choice.provider.interface.ports[name].shape, &self.graph.values[id.0].ty.shape);
+            unified.map_err(|error| ("shape", format!("port {name} {error}")))?;
+        }
+        let dim = |symbol: &str| choice.dim(symbol).expect("gates name symbols of the ports");
+        for (symbol, unit) in &choice.provider.map.provides.multiple_of {
+            let holds = matches!(dim(symbol), Dim::Fixed(size) if size % unit.get() == 0);
+            check(holds, "shape", || {
+                format!("{symbol} must be a multiple of {unit}, and is {}", self.graph.dim_text(dim(symbol)))
+            })?;
+        }
+        for (symbol, most) in &choice.provider.map.provides.at_most {
+            let size = dim(symbol).at(&self.graph.phases[self.phase].bounds);
+            check(size <= *most, "shape", || format!("{symbol} must be at most {most}, and can be {size}"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,267 @@
+//! The two kinds of TOML file in a kernel folder. Their JSON Schemas are derived from these types.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use anyhow::{Error, Result, anyhow, bail};
+use kerncast_ir::{DType, Layout, Threading};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Formula;
+
+/// The version of both schemas.
+pub const VERSION: u32 = 1;
+
+/// What all providers of one kind have in common. Its file name ends in `.interface.toml`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Interface {
+    pub schema: u32,
+    pub id: String,
+    /// The operations it stands for, in order. More than one is a fusion, which must give the same bits.
+    pub computes: Vec<PatternStep>,
+    /// The first parameters of the C function.
+    pub call: Vec<Parameter>,
+    /// Edge cases on which every provider is compared with its contracts.
+    pub cases: Vec<Case>,
+    pub ports: BTreeMap<String, Port>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PatternStep {
+    pub operation: String,
+    /// Ports, or the outputs of earlier steps.
+    pub inputs: Vec<String>,
+    /// A port, or a name for a value that never reaches memory.
+    pub output: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Port {
+    #[schemars(with = "Vec<String>")]
+    pub dtypes: Vec<DType>,
+    /// Symbols or numbers, outermost first.
+    pub shape: Vec<String>,
+    /// For a weight, this is the packing that the compiler gives it.
+    #[schemars(with = "String")]
+    pub layout: Layout,
+    pub access: Access,
+    pub storage: StorageClass,
+    /// The input whose memory this output may take over; for state, must.
+    pub alias_of: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StorageClass {
+    Weight,
+    Activation,
+    State,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Parameter {
+    /// The C type.
+    #[serde(rename = "type")]
+    pub ty: String,
+    /// `port.NAME`, `dim.SYMBOL`, `attribute.NAME`, `dtype.PORT`, `segments`, `scratch`, `shared_scratch` or `stage`.
+    #[schemars(with = "String")]
+    pub from: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Source {
+    Port(String),
+    Dim(String),
+    Attribute(String),
+    /// The C constant that names a port's dtype, such as `KC_Q4_K`.
+    DType(String),
+    Segments,
+    Scratch,
+    SharedScratch,
+    Stage,
+}
+
+impl TryFrom<String> for Source {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Ok(match (text.split_once('.'), text.as_str()) {
+            (Some(("port", name)), _) => Self::Port(name.to_owned()),
+            (Some(("dim", name)), _) => Self::Dim(name.to_owned()),
+            (Some(("attribute", name)), _) => Self::Attribute(name.to_owned()),
+            (Some(("dtype", name)), _) => Self::DType(name.to_owned()),
+            (_, "segments") => Self::Segments,
+            (_, "scratch") => Self::Scratch,
+            (_, "shared_scratch") => Self::SharedScratch,
+            (_, "stage") => Self::Stage,
+            _ => bail!("a parameter cannot come from {text:?}"),
+        })
+    }
+}
+
+/// One test of a provider. It is skipped for a provider whose shape gates exclude it.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    /// Every symbol and attribute.
+    pub with: BTreeMap<String, f64>,
+    /// For an operation on state, each sequence's length before the step and its rows in it.
+    #[serde(default)]
+    pub segments: Vec<[usize; 2]>,
+}
+
+/// What one C function offers.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Map {
+    pub schema: u32,
+    pub id: String,
+    pub interface: String,
+    pub provides: Provides,
+    pub numerics: Numerics,
+    pub selection: Selection,
+    pub execution: Execution,
+    #[serde(rename = "impl")]
+    pub implementation: Implementation,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Provides {
+    pub phases: Vec<String>,
+    pub batching: Vec<String>,
+    /// Narrows the interface's dtypes, by port.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Vec<String>>")]
+    pub dtypes: BTreeMap<String, Vec<DType>>,
+    /// By symbol.
+    #[serde(default)]
+    pub multiple_of: BTreeMap<String, std::num::NonZeroUsize>,
+    /// By symbol; a run-time dimension counts at its phase's bound.
+    #[serde(default)]
+    pub at_most: BTreeMap<String, usize>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Numerics {
+    /// At least one for each operation of the interface.
+    pub contracts: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    pub lifecycle: Lifecycle,
+    /// Providers that may stand in for each other. Priority counts only inside one group.
+    pub group: String,
+    pub priority: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Lifecycle {
+    /// Chosen only where a circuit names it.
+    Candidate,
+    Production,
+    /// Likewise.
+    Deprecated,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Execution {
+    /// Each is compiled apart, with its `KC_TARGET_*` macro defined.
+    pub targets: Vec<Target>,
+    /// `parallel` functions get a last parameter `kc_work *` and take tiles from it; `serial` ones run on one thread.
+    #[schemars(with = "String", extend("enum" = ["serial", "parallel"]))]
+    pub threading: Threading,
+    /// What a tile is, in words.
+    pub partition: String,
+    /// Whether the number of threads can change the order of a sum.
+    pub reorders_reductions: bool,
+    /// How many times the function is called, with a barrier between.
+    #[serde(default = "one")]
+    pub stages: usize,
+}
+
+fn one() -> usize {
+    1
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Implementation {
+    pub symbol: String,
+    /// C files beside the map.
+    pub sources: Vec<String>,
+    /// What the declaration needs, by include path.
+    #[serde(default)]
+    pub headers: Vec<String>,
+    /// Parameters after the interface's.
+    #[serde(default)]
+    pub call: Vec<Parameter>,
+    /// Bytes for each thread, as a formula of symbols and `max_length` with `+`, `*`, brackets and `/` rounding up.
+    #[schemars(with = "Option<String>")]
+    pub scratch: Option<Formula>,
+    /// Bytes that the threads share, kept from stage to stage.
+    #[schemars(with = "Option<String>")]
+    pub shared_scratch: Option<Formula>,
+}
+
+/// An instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Scalar,
+    Avx2,
+    AvxVnni,
+    Avx512,
+    Neon,
+}
+
+impl Target {
+    /// Of the targets that one CPU runs, the last is the fastest.
+    pub const ALL: [Self; 5] = [Self::Scalar, Self::Avx2, Self::AvxVnni, Self::Avx512, Self::Neon];
+
+    pub fn name(self) -> &'static str {
+        ["scalar", "avx2", "avx_vnni", "avx512", "neon"][self as usize]
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.name())
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = Self::ALL.into_iter().find(|target| target.name() == name);
+        known
+            .ok_or_else(|| anyhow!("unknown target {name:?}; the targets are {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// The published JSON Schemas, by file name.
+pub fn json_schemas() -> [(&'static str, String); 2] {
+    let text = |schema: schemars::Schema| format!("{:#}\n", schema.to_value());
+    [
+        ("kernel-map.schema.json", text(schemars::schema_for!(Map))),
+        ("kernel-interface.schema.json", text(schemars::schema_for!(Interface))),
+    ]
+}

@@ -1,0 +1,113 @@
+/* What both attention kernels share: a few queries against one chunk of the cache, and the merge of the results. */
+#ifndef KC_ATTENTION_CHUNK_H
+#define KC_ATTENTION_CHUNK_H
+
+#include "layout/kv_cache.h"
+#include "linear/float_tile.h"
+#include "vector/math.h"
+
+enum { QUERIES = KC_PRODUCT_ROWS };
+
+/* The softmax of some keys, not yet divided: `weighted` is the values times exp(score - largest). */
+typedef struct {
+    float largest, total;
+    _Alignas(64) float weighted[];
+} partial;
+
+KC_INLINE size_t partial_bytes(size_t head_size) { return sizeof(partial) + kc_padded_head(head_size) * sizeof(float); }
+
+KC_INLINE partial *partial_at(void *partials, size_t index, size_t head_size) {
+    return (partial *)((uint8_t *)partials + index * partial_bytes(head_size));
+}
+
+/* The queries of one segment that share a KV head are numbered row by row, `group` to a row. */
+typedef struct {
+    const kc_segment *segment;
+    size_t kv_head, kv_heads, group, head_size;
+} query_set;
+
+KC_INLINE query_set queries_of(const kc_segment *segment, size_t kv_head, size_t kv_heads, size_t width, size_t head_size) {
+    return (query_set){segment, kv_head, kv_heads, width / head_size / kv_heads, head_size};
+}
+
+/* Where a query, and its result, lie in a [rows][width] array. */
+KC_INLINE size_t query_offset(query_set set, size_t query) {
+    size_t row = set.segment->first_row + query / set.group;
+    return ((row * set.kv_heads + set.kv_head) * set.group + query % set.group) * set.head_size;
+}
+
+/* The first query that sees any key of a chunk. */
+KC_INLINE size_t first_query_seeing(query_set set, size_t chunk) {
+    size_t first_key = chunk * KC_KV_CHUNK, start = set.segment->start;
+    return first_key > start ? (first_key - start) * set.group : 0;
+}
+
+KC_INLINE void gather_queries(float *to, const float *q, query_set set, size_t first, size_t count) {
+    for (size_t i = 0; i < count; i++) memcpy(to + i * set.head_size, q + query_offset(set, first + i), set.head_size * sizeof *q);
+}
+
+/* Turns the first `count` scores into weights. */
+KC_INLINE void weigh(float *scores, size_t count, float scale, partial *result) {
+    size_t padded = kc_round_up(count, KC_SUM_LANES);
+    for (size_t at = count; at < padded; at++) scores[at] = -__builtin_inff();
+    vf most = f_load(scores);
+    for (size_t at = KC_LANES; at < padded; at += KC_LANES) most = f_max(most, f_load(scores + at));
+    float largest = f_largest(most) * scale;
+    kc_row_sum total = kc_row_sum_start();
+    for (size_t first = 0; first < padded; first += KC_SUM_LANES)
+        KC_UNROLL for (size_t i = 0; i < KC_SUM_VECTORS; i++) {
+            float *at = scores + first + i * KC_LANES;
+            vf weights = kc_exp(f_sub(f_mul(f_load(at), f_splat(scale)), f_splat(largest)));
+            f_store(at, weights);
+            total.part[i] = f_add(total.part[i], weights);
+        }
+    result->largest = largest;
+    result->total = kc_row_sum_finish(total);
+}
+
+/* The including file defines this as kc_multiply on FP16. */
+static void multiply(const kc_product *product);
+
+/* Attends `count` gathered queries, from number `first` on, to a chunk that they all reach. Results go side by side. */
+static void attend_chunk(void *results, const float *gathered, query_set set, size_t first, size_t count, kc_state cache,
+                         size_t chunk, float scale) {
+    size_t head_size = set.head_size, padded_head = kc_padded_head(head_size), visible[QUERIES] = {0};
+    const uint16_t *keys = kc_chunk_keys(kc_state_of(set.segment, cache), chunk, set.kv_head, set.kv_heads, head_size);
+    const uint16_t *values = keys + kc_values_offset(head_size);
+    size_t past = set.segment->start + 1 - chunk * KC_KV_CHUNK; /* may wrap, until a row is added */
+    bool whole = past + first / set.group >= KC_KV_CHUNK;
+    for (size_t i = 0; i < count; i++) visible[i] = whole ? KC_KV_CHUNK : kc_min(KC_KV_CHUNK, past + (first + i) / set.group);
+
+    _Alignas(64) float scores[QUERIES][KC_KV_CHUNK];
+    multiply(&(kc_product){
+        .sums = scores[0], .sums_stride = KC_KV_CHUNK, .a = gathered, .a_stride = head_size, .b = keys, .b_stride = KC_KV_CHUNK,
+        .rows = count, .columns = kc_round_up(visible[count - 1], 16), .depth = head_size, .from_zero = true});
+    for (size_t i = 0; i < count; i++)
+        if (whole) weigh(scores[i], KC_KV_CHUNK, scale, partial_at(results, i, head_size));
+        else weigh(scores[i], visible[i], scale, partial_at(results, i, head_size));
+
+    /* A value that a query may not see is never multiplied: each pass drops the queries that have seen their last. */
+    for (size_t i = 0, done = 0; i < count; done = visible[i++])
+        if (visible[i] > done)
+            multiply(&(kc_product){
+                .sums = partial_at(results, i, head_size)->weighted, .sums_stride = partial_bytes(head_size) / sizeof(float),
+                .a = &scores[i][done], .a_stride = KC_KV_CHUNK, .b = values + done * padded_head, .b_stride = padded_head,
+                .rows = count - i, .columns = padded_head, .depth = visible[i] - done, .from_zero = !done});
+}
+
+KC_INLINE void merge(partial *into, const partial *next, size_t head_size) {
+    bool raises = next->largest > into->largest;
+    float decay = f_first(kc_exp(f_splat(raises ? into->largest - next->largest : next->largest - into->largest)));
+    vf kept = f_splat(raises ? decay : 1), added = f_splat(raises ? 1 : decay);
+    into->largest = raises ? next->largest : into->largest;
+    into->total = f_first(f_fma(f_splat(next->total), added, f_mul(f_splat(into->total), kept)));
+    for (size_t at = 0; at < head_size; at += KC_LANES)
+        f_store(into->weighted + at, f_fma(f_load(next->weighted + at), added, f_mul(f_load(into->weighted + at), kept)));
+}
+
+KC_INLINE void finish(float *y, const partial *result, size_t head_size) {
+    for (size_t at = 0; at < head_size; at += KC_LANES)
+        f_store_some(y + at, f_div(f_load(result->weighted + at), f_splat(result->total)), head_size - at);
+}
+
+#endif

@@ -1,0 +1,20 @@
+/* kv_chunks.v1: an FP16 cache ordered [chunk of 128 tokens][head], so that it grows at its end and a decode step
+ * reads it front to back. A head's part of a chunk is its keys as [dimension][token], then its values as
+ * [token][dimension, padded to 16]. Either way a vector's lanes are separate outputs. */
+#ifndef KC_KV_CACHE_H
+#define KC_KV_CACHE_H
+
+#include "kernel.h"
+
+enum { KC_KV_CHUNK = 128 };
+
+KC_INLINE size_t kc_padded_head(size_t head_size) { return kc_round_up(head_size, 16); }
+
+KC_INLINE uint16_t *kc_chunk_keys(uint16_t *cache, size_t chunk, size_t head, size_t heads, size_t head_size) {
+    return cache + (chunk * heads + head) * KC_KV_CHUNK * (head_size + kc_padded_head(head_size));
+}
+
+/* How far a chunk's values lie after its keys. */
+KC_INLINE size_t kc_values_offset(size_t head_size) { return KC_KV_CHUNK * head_size; }
+
+#endif

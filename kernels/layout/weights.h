@@ -1,0 +1,106 @@
+/* Packed weights. docs/kernels.md draws both layouts.
+ *
+ * quantized_panels.v1: panels of 16 output columns, each a run of chunks of 256 inputs. Everything in a chunk is a
+ * line of 64 bytes, in which a column owns 4 bytes. A "group" is 4 consecutive values of each column. Values narrower
+ * than a byte are split into a low and a high plane, and several groups share a line of a plane.
+ *
+ * float_panels.v1: panels of 64 output columns, each [input][64]. */
+#ifndef KC_WEIGHTS_H
+#define KC_WEIGHTS_H
+
+#include "layout/activations.h"
+#include "layout/formats.h"
+#include "vector/vector.h"
+
+enum { KC_PANEL = 16, KC_FLOAT_PANEL = 64, KC_LINE = 64, KC_SLAB_GROUPS = KC_SLAB / 4 };
+
+static const int8_t KC_CODEBOOK[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+
+KC_INLINE size_t kc_float_bytes(kc_float_type type) { return type == KC_F32 ? 4 : 2; }
+
+KC_INLINE vf kc_load_floats(kc_float_type type, const void *from) {
+    return type == KC_F32 ? f_load(from) : type == KC_F16 ? f_load_f16(from) : f_load_bf16(from);
+}
+
+KC_INLINE int kc_low_bits(int bits) { return bits == 8 ? 8 : bits >= 4 ? 4 : 2; }
+KC_INLINE size_t kc_plane_bytes(int groups, int bits) { return (size_t)(groups * bits + 7) / 8 * KC_LINE; }
+
+KC_INLINE size_t kc_planes_bytes(int groups, int bits) {
+    return bits ? kc_plane_bytes(groups, kc_low_bits(bits)) + kc_plane_bytes(groups, bits - kc_low_bits(bits)) : 0;
+}
+
+/* One group of a plane, moved up to bit `to` of each byte. */
+KC_INLINE vi kc_plane_group(const uint8_t *plane, int group, int bits, int to) {
+    vi line = i_load(plane + group * bits / 8 * KC_LINE);
+    int from = group * bits % 8;
+    if (bits == 8) return line;
+    line = from > to ? i_shift_right(line, from - to) : from < to ? i_shift_left(line, to - from) : line;
+    return i_and(line, i_splat((int32_t)(0x01010101u * (((1u << bits) - 1) << to))));
+}
+
+/* One of `groups` groups of `bits`-wide values, a byte each. `planes` points at the first column wanted. */
+KC_INLINE vi kc_group(const uint8_t *planes, int group, int groups, int bits) {
+    int low = kc_low_bits(bits);
+    vi values = kc_plane_group(planes, group, low, 0);
+    if (bits == low) return values;
+    return i_or(values, kc_plane_group(planes + kc_plane_bytes(groups, low), group, bits - low, low));
+}
+
+/* A chunk is each block's 16 steps and 16 floors as FP16, then the scales and minimums, then slabs of codes. */
+KC_INLINE int kc_runs(kc_format format) { return KC_CHUNK / format.run; }
+KC_INLINE int kc_scale_groups(kc_format format) { return kc_runs(format) * (1 + format.has_minimum) / 4; }
+KC_INLINE size_t kc_step_bytes(kc_format format) { return KC_PANEL * sizeof(uint16_t) * (1 + format.has_minimum); }
+KC_INLINE size_t kc_slab_bytes(kc_format format) { return kc_planes_bytes(KC_SLAB_GROUPS, format.code_bits); }
+
+KC_INLINE size_t kc_scales_offset(kc_format format, size_t slabs) {
+    return kc_round_up(slabs * KC_SLAB / (size_t)format.block * kc_step_bytes(format), KC_LINE);
+}
+
+KC_INLINE size_t kc_codes_offset(kc_format format, size_t slabs) {
+    return kc_scales_offset(format, slabs) + kc_planes_bytes(kc_scale_groups(format), format.scale_bits);
+}
+
+KC_INLINE size_t kc_chunk_bytes(kc_format format, size_t slabs) {
+    return slabs ? kc_codes_offset(format, slabs) + slabs * kc_slab_bytes(format) : 0;
+}
+
+KC_INLINE size_t kc_panel_bytes(kc_format format, size_t depth) {
+    return depth / KC_CHUNK * kc_chunk_bytes(format, KC_SLABS) + kc_chunk_bytes(format, depth % KC_CHUNK / KC_SLAB);
+}
+
+KC_INLINE size_t kc_slabs_in(size_t chunk, size_t depth) { return kc_min(KC_SLABS, depth / KC_SLAB - chunk * KC_SLABS); }
+
+/* All of a chunk but its codes, widened to a lane per column. */
+typedef struct {
+    _Alignas(KC_LINE) float steps[KC_SLABS][KC_PANEL];
+    float floors[KC_SLABS][KC_PANEL];
+    int32_t scales[16][KC_PANEL];
+    int32_t minimum_pairs[8][KC_PANEL]; /* runs 2i and 2i + 1 as 16-bit halves */
+} kc_factors;
+
+KC_INLINE vi kc_byte(vi group, int index) { return i_and(i_shift_right(group, 8 * index), i_splat(255)); }
+
+KC_INLINE void kc_read_factors(kc_format format, const uint8_t *chunk, size_t slabs, kc_factors *factors) {
+    for (int column = 0; column < KC_PANEL; column += KC_LANES) {
+        for (size_t block = 0; block < slabs * KC_SLAB / (size_t)format.block; block++) {
+            const uint16_t *halves = (const uint16_t *)(chunk + block * kc_step_bytes(format)) + column;
+            f_store(&factors->steps[block][column], f_load_f16(halves));
+            if (format.has_minimum) f_store(&factors->floors[block][column], f_load_f16(halves + KC_PANEL));
+        }
+        if (!format.scale_bits) continue;
+        const uint8_t *planes = chunk + kc_scales_offset(format, slabs) + 4 * column;
+        int groups = kc_runs(format) / 4;
+        KC_UNROLL for (int group = 0; group < groups; group++) {
+            vi scales = kc_group(planes, group, kc_scale_groups(format), format.scale_bits);
+            KC_UNROLL for (int i = 0; i < 4; i++)
+                i_store(&factors->scales[4 * group + i][column], i_add(kc_byte(scales, i), i_splat(-format.zero_scale)));
+            if (!format.has_minimum) continue;
+            vi minimums = kc_group(planes, groups + group, kc_scale_groups(format), format.scale_bits);
+            KC_UNROLL for (int i = 0; i < 2; i++)
+                i_store(&factors->minimum_pairs[2 * group + i][column],
+                        i_or(kc_byte(minimums, 2 * i), i_shift_left(kc_byte(minimums, 2 * i + 1), 16)));
+        }
+    }
+}
+
+#endif

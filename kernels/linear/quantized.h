@@ -1,0 +1,135 @@
+/* The GEMV and the GEMM of one quantized format, which the including file names as FORMAT.
+ * Both add chunks in order through the same tile, so they give the same bits. */
+#include "linear/quantized_tile.h"
+
+enum {
+    PANEL_VECTORS = KC_PANEL / KC_LANES,
+    GEMV_VECTORS = PANEL_VECTORS < MAX_VECTORS ? PANEL_VECTORS : MAX_VECTORS,
+    GEMV_ROWS = KC_LANES == 16 ? 8 : KC_LANES == 1 ? 1 : KC_REGISTERS / 4 / GEMV_VECTORS,
+    GEMV_MAX_ROWS = 8,
+    GEMV_TILE_BYTES = 32 * 1024,
+
+    GEMM_VECTORS = 2,
+    GEMM_ROWS = KC_REGISTERS == 32 ? 6 : 4,
+    GEMM_PANELS = 4,
+    GEMM_COLUMNS = GEMM_PANELS * KC_PANEL,
+    GEMM_BLOCK_ROWS = 264
+};
+
+typedef struct {
+    _Alignas(KC_LINE) uint8_t codes[GEMM_PANELS][KC_SLABS][UNPACKED_SLAB];
+    kc_factors factors[GEMM_PANELS];
+    float sums[GEMM_BLOCK_ROWS][GEMM_COLUMNS];
+} gemm_scratch;
+
+_Static_assert(sizeof(gemm_scratch) <= 96 * 1024, "the maps ask for this much scratch");
+
+KC_INLINE const void *record_at(const void *x, size_t rows, size_t chunk, size_t row) {
+    return (const uint8_t *)x + (chunk * rows + row) * record_bytes(FORMAT);
+}
+
+KC_INLINE void store_rows(float *y, size_t columns, const float *sums, size_t stride, size_t rows, size_t available) {
+    for (size_t row = 0; row < rows; row++)
+        if (available >= stride) memcpy(y + row * columns, sums + row * stride, stride * sizeof *y);
+        else memcpy(y + row * columns, sums + row * stride, available * sizeof *y);
+}
+
+/* Up to GEMV_ROWS rows, `count` being a constant, against one panel straight from the weight file. */
+KC_INLINE void stream_panel(int count, float *sums, const void *x, const uint8_t *panel, size_t rows, size_t depth) {
+    kc_factors factors;
+    for (size_t chunk = 0; chunk * KC_CHUNK < depth; chunk++, panel += kc_chunk_bytes(FORMAT, KC_SLABS)) {
+        size_t slabs = FORMAT.block == 32 ? kc_slabs_in(chunk, depth) : KC_SLABS;
+        kc_read_factors(FORMAT, panel, slabs, &factors);
+        for (int column = 0; column < KC_PANEL; column += GEMV_VECTORS * KC_LANES)
+            add_chunk((quantized_tile){FORMAT, count, GEMV_VECTORS, true, panel + kc_codes_offset(FORMAT, slabs), &factors,
+                                       column, slabs, record_at(x, rows, chunk, 0), sums, KC_PANEL});
+    }
+}
+
+static void gemv_panel(float *sums, const void *x, const uint8_t *panel, size_t rows, size_t depth) {
+    for (size_t row = 0; row < rows; row += GEMV_ROWS)
+        KC_UNROLL for (int count = 1; count <= GEMV_ROWS; count++)
+            if (kc_min(rows - row, GEMV_ROWS) == (size_t)count)
+                stream_panel(count, sums + row * KC_PANEL, record_at(x, rows, 0, row), panel, rows, depth);
+}
+
+static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth, kc_work *work) {
+    size_t panel_bytes = kc_panel_bytes(FORMAT, depth), panels = rows ? kc_ceil_div(columns, KC_PANEL) : 0;
+    size_t per_tile = kc_ceil_div(GEMV_TILE_BYTES, 2 * panel_bytes);
+    KC_FOR_TILES(tile, work, kc_ceil_div(panels, per_tile))
+        for (size_t panel = tile * per_tile; panel < kc_min(panels, (tile + 1) * per_tile); panel++) {
+            _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_PANEL];
+            for (size_t at = 0; at < rows * KC_PANEL; at += KC_PANEL) memset(sums + at, 0, KC_PANEL * sizeof *sums);
+            gemv_panel(sums, x, weights + panel * panel_bytes, rows, depth);
+            store_rows(y + panel * KC_PANEL, columns, sums, KC_PANEL, rows, columns - panel * KC_PANEL);
+        }
+}
+
+static void unpack_chunk(const uint8_t *chunk, size_t slabs, uint8_t codes[][UNPACKED_SLAB], kc_factors *factors) {
+    kc_read_factors(FORMAT, chunk, slabs, factors);
+    const uint8_t *slab = chunk + kc_codes_offset(FORMAT, slabs);
+    for (size_t i = 0; i < slabs; i++, slab += kc_slab_bytes(FORMAT))
+        for (int at = 0; at < KC_LINE; at += 4 * KC_LANES)
+            KC_UNROLL for (int group = 0; group < KC_SLAB_GROUPS; group++)
+                i_store(&codes[i][group * KC_LINE + at], unpack_group(FORMAT, slab + at, group));
+}
+
+/* `count` rows, a constant, against all the unpacked panels. */
+KC_INLINE void multiply_rows(int count, gemm_scratch *scratch, size_t row, const void *x, size_t slabs) {
+    enum { STRIP = GEMM_VECTORS * KC_LANES, STRIDE = STRIP > KC_PANEL ? STRIP : KC_PANEL };
+    _Pragma("GCC unroll 1") for (int first = 0; first < GEMM_COLUMNS; first += STRIDE)
+        _Pragma("GCC unroll 1") for (int column = 0; column < STRIDE; column += STRIP)
+            add_chunk((quantized_tile){FORMAT, count, GEMM_VECTORS, false, scratch->codes[first / KC_PANEL][0],
+                                       &scratch->factors[first / KC_PANEL], column, slabs, x, &scratch->sums[row][first],
+                                       GEMM_COLUMNS});
+}
+
+/* `next` is the first panel's next chunk; fetching a little of it for each few rows hides the wait for memory. */
+static void multiply_chunk(gemm_scratch *scratch, const uint8_t *x, size_t rows, size_t slabs, const uint8_t *next,
+                           size_t panel_bytes) {
+    size_t row = 0, fetched = 0, step = GEMM_ROWS * record_bytes(FORMAT), chunk_bytes = kc_chunk_bytes(FORMAT, KC_SLABS);
+    size_t share = kc_ceil_div(chunk_bytes, kc_ceil_div(rows, GEMM_ROWS));
+    for (size_t due = share; row + GEMM_ROWS <= rows; row += GEMM_ROWS, x += step, due += share) {
+        for (; fetched < due; fetched += KC_CACHE_LINE)
+            KC_UNROLL for (size_t panel = 0; panel < GEMM_PANELS; panel++) kc_prefetch(next, panel * panel_bytes + fetched);
+        multiply_rows(GEMM_ROWS, scratch, row, x, slabs);
+    }
+    for (; row + 2 <= rows; row += 2, x += 2 * record_bytes(FORMAT)) multiply_rows(2, scratch, row, x, slabs);
+    if (row < rows) multiply_rows(1, scratch, row, x, slabs);
+}
+
+static void gemm(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
+                 gemm_scratch *scratch, kc_work *work) {
+    if (rows <= GEMV_MAX_ROWS) { /* too few to repay unpacking */
+        gemv(y, x, weights, rows, columns, depth, work);
+        return;
+    }
+    size_t panel_bytes = kc_panel_bytes(FORMAT, depth), chunk_bytes = kc_chunk_bytes(FORMAT, KC_SLABS);
+    size_t block_rows = kc_round_up(kc_ceil_div(rows, kc_ceil_div(rows, GEMM_BLOCK_ROWS)), GEMM_ROWS);
+    size_t strips = kc_ceil_div(columns, GEMM_COLUMNS), last_panel = (columns - 1) / KC_PANEL;
+    KC_FOR_TILES(tile, work, kc_ceil_div(rows, block_rows) * strips) {
+        size_t row = tile / strips * block_rows, count = kc_min(block_rows, rows - row);
+        size_t column = tile % strips * GEMM_COLUMNS, panel = column / KC_PANEL;
+        memset(scratch->sums, 0, count * sizeof scratch->sums[0]);
+        for (size_t chunk = 0; chunk * KC_CHUNK < depth; chunk++) {
+            size_t slabs = kc_slabs_in(chunk, depth);
+            const uint8_t *first = weights + chunk * chunk_bytes;
+            for (size_t i = 0; i < GEMM_PANELS; i++) /* past the matrix, repeats its last panel and drops the result */
+                unpack_chunk(first + kc_min(panel + i, last_panel) * panel_bytes, slabs, scratch->codes[i], &scratch->factors[i]);
+            const uint8_t *next = (chunk + 1) * KC_CHUNK < depth ? first + panel * panel_bytes + chunk_bytes
+                                                                 : weights + kc_min(panel + GEMM_PANELS, last_panel) * panel_bytes;
+            multiply_chunk(scratch, record_at(x, rows, chunk, row), count, slabs, next, panel_bytes);
+        }
+        store_rows(y + row * columns + column, columns, scratch->sums[0], GEMM_COLUMNS, count, columns - column);
+    }
+}
+
+#define KC_LINEAR_PROVIDERS(gemv_symbol, gemm_symbol)                                                             \
+    void gemv_symbol(float *y, const void *x, const void *weights, size_t rows, size_t columns, size_t depth,     \
+                     kc_work *work) {                                                                             \
+        gemv(y, x, weights, rows, columns, depth, work);                                                          \
+    }                                                                                                             \
+    void gemm_symbol(float *y, const void *x, const void *weights, size_t rows, size_t columns, size_t depth,     \
+                     void *scratch, kc_work *work) {                                                              \
+        gemm(y, x, weights, rows, columns, depth, scratch, work);                                                 \
+    }

@@ -1,0 +1,60 @@
+/* One vector vocabulary for every instruction set. scalar.h states what each operation means.
+ *
+ * `vf` is KC_LANES floats and `vi` as many 32-bit integers. Each header also says how its byte dot product works:
+ *   KC_REGISTERS        vector registers
+ *   KC_WIDE_ZERO        what i_dot_wide expects for a zero weight: 128 if its weights are unsigned, else 0
+ *   KC_DOT_IS_16_BIT    i_dot sums into pairs of 16-bit halves, which i_dot_finish must collect before they overflow */
+#ifndef KC_VECTOR_H
+#define KC_VECTOR_H
+
+#include <string.h>
+
+#include "kernel.h"
+
+#if defined(KC_TARGET_AVX512)
+#include "vector/avx512.h"
+#elif defined(KC_TARGET_AVX2) || defined(KC_TARGET_AVX_VNNI)
+#include "vector/avx2.h"
+#elif defined(KC_TARGET_NEON)
+#include "vector/neon.h"
+#elif defined(KC_TARGET_SCALAR)
+#include "vector/scalar.h"
+#else
+#error "define one KC_TARGET_* macro"
+#endif
+
+#if !KC_DOT_IS_16_BIT
+/* total + scale * what i_dot has summed */
+KC_INLINE vi i_dot_finish(vi total, vi sum, vi scale) { return i_add(total, i_mul(sum, scale)); }
+#endif
+
+/* The four bytes at `from` in every lane. */
+KC_INLINE vi i_splat_from(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return i_splat(word);
+}
+
+/* Loads up to a vector of the `available` floats; missing lanes are zero. */
+KC_INLINE vf f_load_some(const float *from, size_t available) {
+    if (available >= KC_LANES) return f_load(from);
+    float lanes[KC_LANES] = {0};
+    memcpy(lanes, from, available * sizeof *from);
+    return f_load(lanes);
+}
+
+KC_INLINE void f_store_some(float *to, vf value, size_t available) {
+    float lanes[KC_LANES];
+    f_store(available >= KC_LANES ? to : lanes, value);
+    if (available < KC_LANES) memcpy(to, lanes, available * sizeof *to);
+}
+
+/* A hint only, so the address may lie outside any object. */
+KC_INLINE void kc_prefetch(const void *base, size_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
+}
+
+/* How far ahead of a sequential read from memory to prefetch. */
+enum { KC_PREFETCH_BYTES = 4096, KC_CACHE_LINE = 64 };
+
+#endif

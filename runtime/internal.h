@@ -1,0 +1,41 @@
+/* Shared by the runtime's own files. */
+#ifndef KC_INTERNAL_H
+#define KC_INTERNAL_H
+
+#include "model.h"
+
+typedef struct kc_pool kc_pool;
+
+struct kc_session {
+    const kc_weights *weights;
+    kc_pool *pool;
+    uint8_t *arena;
+    double *profile;
+    kc_segment segments[];
+};
+
+struct kc_weights {
+    const kc_model *model;
+    const uint8_t *bytes;
+};
+
+struct kc_sequence {
+    const kc_model *model;
+    size_t length, capacity;
+    size_t reserved; /* tokens that the state has room for */
+    uint8_t *state;
+};
+
+/* Memory aligned to 128 bytes, committed when touched; NULL on failure. */
+void *kc_reserve(size_t bytes);
+void kc_release(void *pages, size_t bytes);
+void kc_prefer_huge_pages(void *pages, size_t bytes);
+
+double kc_seconds(void);
+
+kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, kc_pool **pool);
+void kc_pool_close(kc_pool *pool);
+/* Runs a plan as one parallel region. `seconds` is the profile to add to, or NULL. */
+void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, double *seconds);
+
+#endif

@@ -1,0 +1,54 @@
+/* What the runtime gives to kernels. */
+#ifndef KC_KERNEL_H
+#define KC_KERNEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__FAST_MATH__) || __FLT_EVAL_METHOD__ == 1 || __FLT_EVAL_METHOD__ == 2
+#error "contracts need IEEE arithmetic: no fast-math, no excess precision"
+#endif
+
+#define KC_INLINE static inline __attribute__((always_inline, unused))
+#define KC_UNROLL _Pragma("GCC unroll 16")
+
+KC_INLINE size_t kc_min(size_t a, size_t b) { return a < b ? a : b; }
+KC_INLINE size_t kc_ceil_div(size_t n, size_t unit) { return (n + unit - 1) / unit; }
+KC_INLINE size_t kc_round_up(size_t n, size_t unit) { return kc_ceil_div(n, unit) * unit; }
+
+/* One thread's share of a step. */
+typedef struct kc_work kc_work;
+
+/* Hands out each tile in [0, count) to exactly one thread, neighbours mostly to the same one.
+ *
+ * Every thread enters every kernel, perhaps long after the others have finished it. So a kernel must ask until it is
+ * refused, work out `count` from dimensions and segments alone, and touch its ports only while it holds a tile. */
+bool kc_take(kc_work *work, size_t count, size_t *tile);
+
+#define KC_FOR_TILES(tile, work, count) \
+    for (size_t tile, tile##_count = (count); kc_take(work, tile##_count, &tile);)
+
+/* The rows of a step that belong to one sequence. */
+typedef struct {
+    size_t first_row, rows;
+    size_t start; /* the index in the sequence of the first row */
+    size_t capacity;
+    uint8_t *state;
+} kc_segment;
+
+typedef struct {
+    const kc_segment *items;
+    size_t count;
+} kc_segments;
+
+/* Where one named state lies in every sequence. */
+typedef struct {
+    size_t offset_per_token;
+} kc_state;
+
+KC_INLINE void *kc_state_of(const kc_segment *segment, kc_state state) {
+    return segment->state + state.offset_per_token * segment->capacity;
+}
+
+#endif

@@ -1,0 +1,60 @@
+/* What the generated code gives to the runtime, and takes from it. */
+#ifndef KC_MODEL_H
+#define KC_MODEL_H
+
+#include "kerncast.h"
+#include "kernel.h"
+
+enum { KC_NO_DIM = -1, KC_LAYOUT_ID_BYTES = 32 };
+
+/* Everything that a step's calls read their arguments from. */
+typedef struct {
+    const uint8_t *weights;
+    uint8_t *arena;
+    const size_t *dims;
+    const void *const *inputs;
+    void *const *outputs;
+    kc_segments segments;
+} kc_frame;
+
+/* A size: `factor`, times a run-time dimension unless `dim` is KC_NO_DIM. */
+typedef struct {
+    size_t factor;
+    int dim;
+} kc_extent;
+
+/* An input of indices, which the runtime checks before any kernel reads it. */
+typedef struct {
+    size_t input;
+    kc_extent count, limit;
+} kc_index_input;
+
+typedef struct {
+    void (*run)(kc_work *work, const kc_frame *frame);
+    size_t dim_count;
+    const size_t *dim_limits;
+    int segmented_dim; /* the dimension that spans divide, or KC_NO_DIM */
+    size_t index_input_count;
+    const kc_index_input *index_inputs;
+} kc_plan;
+
+struct kc_model {
+    size_t plan_count;
+    const kc_plan *plans;
+    size_t provider_count;
+    size_t arena_bytes, thread_scratch_bytes;
+    size_t max_segments;
+    size_t max_length;
+    size_t capacity_unit; /* capacities round up to this many tokens */
+    size_t state_bytes_per_token;
+    size_t weight_bytes;
+    uint8_t layout_id[KC_LAYOUT_ID_BYTES]; /* the weight file must carry the same */
+};
+
+/* Marks the start of a call, for the profile, and returns `work`. */
+kc_work *kc_call(kc_work *work, size_t provider);
+/* Returns once every tile of every earlier call is finished. */
+void kc_barrier(kc_work *work);
+void *kc_thread_scratch(kc_work *work);
+
+#endif
