@@ -1,0 +1,76 @@
+"""Print the accuracy table of docs/performance.md: mean KL divergence from FP32 transformers over 600 tokens.
+
+    python benchmarks/accuracy.py MODELS [--model NAME] [QUANT...]
+
+Needs torch, transformers and llama-cpp-python. The reference logits are kept in MODELS, beside the GGUF files.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import models
+import numpy as np
+from compare import KERNCAST, ROOT
+from peer import Peer
+
+TOKENS = json.loads((ROOT / "tests/data/prose.tokens.json").read_text())[:600]
+
+
+def reference(folder: Path, model: str) -> np.ndarray:
+    path = folder / f"{model}.logits.npy"
+    if not path.exists():
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        network = AutoModelForCausalLM.from_pretrained(f"HuggingFaceTB/{model}", dtype=torch.float32)
+        with torch.no_grad():
+            np.save(path, network(torch.tensor([TOKENS])).logits[0].numpy())
+    return np.load(path)
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def kerncast_logits(model: object, *options: str) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as scratch:
+        tokens, output = Path(scratch, "tokens.json"), Path(scratch, "logits.npy")
+        tokens.write_text(json.dumps(TOKENS))
+        subprocess.run([KERNCAST, "logits", str(model), "--tokens", tokens, "-o", output, *options], check=True)
+        return np.load(output)
+
+
+def peer_logits(path: Path) -> np.ndarray:
+    return Peer(path, len(TOKENS), threads=2, flash=True).feed(TOKENS, all_logits=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("quants", nargs="*", default=["Q8_0", "Q4_K_M"])
+    parser.add_argument("--model", default=models.SMALL)
+    args = parser.parse_intermixed_args()
+    args.models.mkdir(parents=True, exist_ok=True)
+    expected, source = log_softmax(reference(args.models, args.model)), f"HuggingFaceTB/{args.model}"
+
+    def divergence(logits: np.ndarray) -> str:
+        return f"{(np.exp(expected) * (expected - log_softmax(logits))).sum(-1).mean():.3g}"
+
+    print("| Weights | Its file in llama.cpp | Its file in kerncast | Our file in llama.cpp | Our file in kerncast |")
+    print("|---|--:|--:|--:|--:|")
+    print(f"| {args.model} BF16 | | | | {divergence(kerncast_logits(source))} |", flush=True)
+    for quant in args.quants:
+        theirs = models.gguf(args.models, args.model, quant, KERNCAST)
+        with tempfile.TemporaryDirectory(dir=args.models) as scratch:
+            ours = Path(scratch, "ours.gguf")
+            subprocess.run([KERNCAST, "convert", source, "--quant", quant, "-o", ours], check=True)
+            cells = [divergence(run(path)) for path in (theirs, ours) for run in (peer_logits, kerncast_logits)]
+        print(f"| {args.model} {quant} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

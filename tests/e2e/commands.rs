@@ -1,0 +1,129 @@
+//! The commands, used as the manual says.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    process::{Command, Stdio},
+};
+
+use kerncast_checkpoint::Checkpoint;
+use serde_json::json;
+
+use crate::{
+    support::{data, kerncast, log_softmax},
+    tiny::Tiny,
+};
+
+#[test]
+fn a_seed_fixes_the_answer_and_a_stop_string_cuts_it() {
+    let tiny = Tiny::new("llama_odd");
+    let run = |options: &str| kerncast("run -p hello -n 60 --temp 1").arg(tiny.path()).words(options);
+    let whole = run("--seed 1").stdout();
+    assert_eq!(whole, run("--seed 1 --target scalar --threads 3 --no-lookup").stdout());
+    assert_eq!(whole, run("--seed 1 --draft").arg(tiny.gguf("f16")).stdout());
+    for other in ["--seed 2", "--seed 1 --raw", "--seed 1 --system brief", "--seed 1 --top-k 2", "--seed 1 --top-p 0.1", "--seed 1 --min-p 0.9", "--seed 1 --repetition-penalty 9"] {
+        assert_ne!(whole, run(other).stdout(), "{other}");
+    }
+    let characters: Vec<char> = whole.chars().collect();
+    let stop: String = characters[10..].windows(4).find(|four| !four.contains(&'\0')).unwrap().iter().collect();
+    assert_eq!(run("--seed 1 --stop never --stop").arg(&stop).stdout(), format!("{}\n", &whole[..whole.find(&stop).unwrap()]));
+}
+
+#[test]
+fn the_models_own_sampling_defaults_apply() {
+    let tiny = Tiny::new("llama_odd");
+    let run = |options: &str| kerncast("run -p hello -n 30 --seed 3").arg(tiny.path()).words(options).stdout();
+    let (greedy, sampled) = (run(""), run("--temp 2 --top-k 40"));
+    fs::write(tiny.path().join("generation_config.json"), r#"{"do_sample": true, "temperature": 2, "top_k": 40}"#).unwrap();
+    assert_ne!(greedy, sampled);
+    assert_eq!((run(""), run("--temp 0")), (sampled, greedy));
+}
+
+#[test]
+fn a_chat_keeps_its_cache_until_it_is_cleared() {
+    let tiny = Tiny::new("llama_odd");
+    let chat = |turns: &str| kerncast("run -n 5 --stats").arg(tiny.path()).stdin(turns).both();
+    let (answers, stats) = chat("hello there\n\nand again\n/clear\nhello there\n");
+    let counts: Vec<Vec<usize>> = stats.lines().map(|line| line.split(' ').filter_map(|word| word.parse().ok()).collect()).collect();
+    assert_eq!(counts.len(), 3);
+    assert!(counts[1][0] - counts[1][1] >= counts[0][0], "the second turn reads the first from the cache: {stats}");
+    let single = kerncast("run -n 5 -p").arg("hello there").arg(tiny.path()).stdout();
+    assert!(answers.starts_with(&single) && answers.ends_with(&single));
+    assert_eq!(chat("\u{feff}hello there\r\n\r\nand again\r\n/clear\r\nhello there").0, answers);
+}
+
+#[test]
+fn ctrl_c_stops_the_answer_and_the_chat_goes_on() {
+    let tiny = Tiny::new("llama_wide").with(|tiny| tiny.config["max_position_embeddings"] = json!(1_000_000));
+    let mut run = kerncast("run --temp 1 --top-k 20 --seed 1 --stats").arg(tiny.path());
+    fs::write(tiny.path().join("generation_config.json"), "{}").unwrap();
+    // With its logit at zero the end token stays out of the top 20, so the answer never ends by itself.
+    let _tiny = tiny.with(|tiny| tiny.tensors.get_mut("lm_head.weight").unwrap().1[..3 * 256].fill(0.0));
+    let mut child = run.0.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"hello\n/exit\n").unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 20]).unwrap();
+    assert!(Command::new("sh").arg("-c").arg(format!("kill -INT {}", child.id())).status().unwrap().success());
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("answer:"), "{output:?}");
+}
+
+#[test]
+fn tokenize_needs_no_weights_and_agrees_between_containers() {
+    let tiny = Tiny::new("llama_wide");
+    let gguf = tiny.gguf("q8_0");
+    fs::remove_file(tiny.path().join("model.safetensors")).unwrap();
+    let ids = [tiny.path(), gguf].map(|model| kerncast("tokenize").arg(model).arg("--file").arg(data("prose.txt")).json());
+    assert!(ids[0].as_array().unwrap().len() > 600 && ids[0] == ids[1]);
+}
+
+#[test]
+fn perplexity_follows_from_the_logits() {
+    let tiny = Tiny::new("llama_odd");
+    let on_prose = |command: &str| kerncast(command).arg(tiny.path()).arg("--file").arg(data("prose.txt")).json();
+    let tokens: Vec<u32> = serde_json::from_value(on_prose("tokenize")).unwrap();
+    let mut total = 0.0;
+    for (inputs, targets) in tokens[..tokens.len() - 1].chunks(700).zip(tokens[1..].chunks(700)) {
+        let logits = kerncast("logits").arg(tiny.path()).logits(inputs);
+        total -= logits.chunks(315).zip(targets).map(|(row, &target)| log_softmax(row)[target as usize]).sum::<f64>();
+    }
+    let (scored, expected) = (on_prose("perplexity --json --context 700"), (total / (tokens.len() - 1) as f64).exp());
+    assert_eq!(scored["tokens"], tokens.len() - 1);
+    assert!((scored["perplexity"].as_f64().unwrap() / expected - 1.0).abs() < 1e-6, "{scored} for {expected}");
+}
+
+#[test]
+fn bench_reports_both_phases_and_needs_no_vocabulary() {
+    let tiny = Tiny::new("qwen3");
+    fs::remove_file(tiny.path().join("tokenizer.json")).unwrap();
+    fs::remove_file(tiny.path().join("tokenizer_config.json")).unwrap();
+    let gguf = tiny.gguf("q4_k_m");
+    let report = kerncast("bench -p 40 -n 4 -d 130 -r 2 --threads 2 --profile --json").arg(&gguf).json();
+    for pointer in ["/prefill", "/decode", "/time_to_first_token", "/peak_memory", "/limits/bytes_read", "/details/decode/bytes_per_second", "/details/prefill/profile/linear.q4_k.gemm", "/details/decode/profile/attention.split"] {
+        assert!(report.pointer(pointer).and_then(|value| value.as_f64()) > Some(0.0), "{pointer} in {report}");
+    }
+    assert_eq!(report["details"]["decode"]["rates"].as_array().unwrap().len(), 2);
+    assert_eq!(report["provenance"]["weight_hash"], Checkpoint::open(&gguf).unwrap().content_hash().unwrap());
+    let text = kerncast("bench -p 0 -n 2 -r 1").arg(&gguf).stdout();
+    assert!(text.contains("\ndecode ") && !text.contains("\nprefill "), "{text}");
+    kerncast("run -p hello").arg(&gguf).fails(&["vocabulary"]);
+}
+
+#[test]
+fn a_recipe_gives_each_tensor_its_format() {
+    let formats = |name, quant| {
+        let checkpoint = Checkpoint::open(&Tiny::new(name).gguf(quant)).unwrap();
+        let tensors = ["token_embd", "blk.0.attn_q", "blk.0.ffn_down", "blk.1.ffn_down", "blk.1.ffn_norm"];
+        tensors.map(|name| checkpoint.tensors[&format!("{name}.weight")].format.unwrap().name())
+    };
+    assert_eq!(formats("llama_wide", "q4_k_m"), ["q4_k", "q4_k", "q4_k", "q6_k", "f32"]);
+    assert_eq!(formats("qwen3", "q4_k_m"), ["q6_k", "q4_k", "q4_k", "q6_k", "f32"]);
+    assert_eq!(formats("llama_bands", "q4_k_m"), ["q5_0", "q5_0", "q5_0", "q8_0", "f32"]);
+    assert_eq!(formats("llama_odd", "q8_0"), ["f16", "f16", "f16", "f16", "f32"]);
+}
+
+#[test]
+fn wrong_usage_exits_2() {
+    for words in ["", "run", "run m --raw", "run m --temp -1", "run m --top-p 2", "run m --threads 0", "run m --target sse", "logits m", "bench m -r 0"] {
+        kerncast(words).is_wrong_usage();
+    }
+}

@@ -1,0 +1,45 @@
+//! SmolLM2-135M-Instruct, from the hub.
+
+use std::fs;
+
+use crate::support::{data, floats, kerncast, log_softmax, runnable_targets, same_bits};
+
+const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const VOCABULARY: usize = 49152;
+
+fn prose() -> Vec<u32> {
+    serde_json::from_slice(&fs::read(data("prose.tokens.json")).unwrap()).unwrap()
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn answers_a_question() {
+    assert!(kerncast("run").arg(MODEL).arg("-p").arg("What is the capital of France?").stdout().contains("Paris"));
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn tokenizes_and_predicts_like_transformers() {
+    assert_eq!(kerncast("tokenize").arg(MODEL).arg("--file").arg(data("prose.txt")).json(), serde_json::json!(prose()));
+    let (logits, recorded) = (kerncast("logits").arg(MODEL).logits(&prose()[..600]), fs::read(data("prose.top.bin")).unwrap());
+    // The 16 likeliest tokens of each position were recorded; the rest count as one outcome.
+    let divergences = logits.chunks(VOCABULARY).zip(recorded.chunks(128)).map(|(row, top)| {
+        let ours = log_softmax(row);
+        let ids = top[..64].as_chunks().0.iter().map(|id| u32::from_le_bytes(*id) as usize);
+        let mut pairs: Vec<(f64, f64)> = floats(&top[64..]).into_iter().zip(ids).map(|(p, id)| (f64::from(p).exp(), ours[id].exp())).collect();
+        pairs.push(pairs.iter().fold((1.0, 1.0), |rest, (p, q)| (rest.0 - p, rest.1 - q)));
+        pairs.iter().map(|(p, q)| p * (p / q).ln()).sum::<f64>()
+    });
+    let mean = divergences.sum::<f64>() / 600.0;
+    assert!(mean < 1e-4, "{mean}");
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn gives_the_same_bits_everywhere() {
+    let logits = |options: &str| kerncast("logits --quant q4_k_m").arg(MODEL).words(options).logits(&prose()[..140]);
+    let expected = logits("--threads 1 --batch 1");
+    for (target, batch) in runnable_targets().into_iter().zip([512, 7, 64, 512]) {
+        assert!(same_bits(&logits(&format!("--target {target} --threads 3 --batch {batch}")), &expected), "{target}");
+    }
+}

@@ -1,0 +1,94 @@
+//! The same logits on every target, compiler, thread count, batch size and cache state.
+
+use kerncast_conformance::{Bench, record_tokens};
+use kerncast_engine::{Compilation, Logits, Options};
+use kerncast_registry::Target;
+
+use crate::{
+    support::{kerncast, load, runnable_targets, same_bits, shared_cache},
+    tiny::{self, Tiny},
+};
+
+/// Between them, these use every weight format.
+const RECIPES: [&str; 14] =
+    ["f32", "f16", "bf16", "q8_0", "q5_0", "q5_1", "q4_0", "q4_1", "iq4_nl", "iq4_xs", "q5_k_m", "q4_k_m", "q3_k_m", "q2_k"];
+
+fn options(target: Target, quant: &str) -> Options {
+    Options { target, quant: Some(quant.into()), ..Options::default() }
+}
+
+fn sweep(compiler: &str) {
+    // Longer than a prefill step, and across four chunk boundaries of attention.
+    let tokens = tiny::tokens(530);
+    for (name, quant) in [("llama_odd", "bf16"), ("llama_wide", "q4_k_m"), ("qwen3", "q8_0")] {
+        let tiny = Tiny::new(name);
+        let logits = |options: &str| kerncast(&format!("logits --quant {quant} {options}")).arg(tiny.path());
+        let expected = logits("").logits(&tokens);
+        for target in runnable_targets() {
+            for (threads, batch) in [(1, 1), (2, 7), (3, 64), (1, 512), (3, 1), (2, 9), (2, 600)] {
+                let options = format!("--target {target} --threads {threads} --batch {batch}");
+                assert!(same_bits(&logits(&options).env("CC", compiler).logits(&tokens), &expected), "{name} {options}");
+            }
+        }
+    }
+}
+
+#[test]
+fn targets_threads_and_batches_give_the_same_bits() {
+    sweep("cc");
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn clang_gives_the_same_bits() {
+    sweep("clang");
+}
+
+/// Replays whole models, with poisoned memory, against the interpreter; and the interpreter against this CPU.
+fn replay(bench: &Bench) {
+    let (tiny, tokens) = (Tiny::new("qwen3"), tiny::tokens(133));
+    for quant in RECIPES {
+        let steps = if quant == "q4_k_m" { vec![&tokens[..126], &tokens[126..127], &tokens[127..]] } else { vec![&tokens[..11], &tokens[11..12]] };
+        let compilation = Compilation::new(&tiny.path(), &options(bench.target, quant)).unwrap();
+        let (recording, logits) = record_tokens(&compilation, &steps).unwrap();
+        let weights = compilation.weights(&bench.cache).unwrap();
+        bench.replay(&recording, &compilation.sources, (&compilation.lowered, &compilation.program), &weights).expect(quant);
+        assert!(same_bits(&kerncast("logits --quant").arg(quant).arg(tiny.path()).logits(&steps.concat()), &logits), "{quant}");
+    }
+}
+
+#[test]
+fn compiled_models_equal_the_interpreter_in_every_format() {
+    replay(&Bench::new(shared_cache(), kerncast_engine::native_target(), "cc -Wall -Wextra -Werror", "").unwrap());
+}
+
+#[test]
+#[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
+fn emulated_neon_equals_this_cpu_in_every_format() {
+    let compiler = "aarch64-linux-gnu-gcc -static -Wall -Wextra -Werror";
+    replay(&Bench::new(shared_cache(), Target::Neon, compiler, "qemu-aarch64 -cpu neoverse-n1").unwrap());
+}
+
+#[test]
+fn sequences_that_share_steps_keep_their_own_bits() {
+    let (tiny, tokens) = (Tiny::new("llama_odd"), tiny::tokens(400));
+    let model = load(&tiny.path(), &Options::default());
+    let mut session = model.session(3).unwrap();
+    let texts = [&tokens[..140], &tokens[140..143], &tokens[143..400]];
+    let alone = texts.map(|text| session.feed(&mut model.sequence(text.len()).unwrap(), text).unwrap().to_vec());
+
+    let mut sequences = [1200, 129, 300].map(|capacity| model.sequence(capacity).unwrap());
+    session.feed(&mut sequences[2], &tokens[..290]).unwrap();
+    sequences[2].truncate(0).unwrap();
+    let mut prefill: Vec<_> = sequences.iter_mut().zip(texts).map(|(sequence, text)| (sequence, &text[..text.len() - 2], Logits::None)).collect();
+    assert!(session.step(&mut prefill).unwrap().is_empty());
+    let mut decode: Vec<_> = sequences.iter_mut().zip(texts).map(|(sequence, text)| (sequence, &text[text.len() - 2..], Logits::Last)).collect();
+    assert!(same_bits(session.step(&mut decode).unwrap(), &alone.concat()));
+}
+
+#[test]
+fn many_more_threads_than_cores_finish_with_the_same_bits() {
+    let (tiny, tokens) = (Tiny::new("llama_odd"), tiny::tokens(300));
+    let logits = |threads: &str| kerncast("logits --batch 2 --threads").arg(threads).arg(tiny.path()).logits(&tokens);
+    assert!(same_bits(&logits("48"), &logits("1")));
+}
