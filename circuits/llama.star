@@ -2,7 +2,7 @@
 
 load("lib/decoder.star", "decoder")
 load("lib/ops.star", "add", "attention", "kv_append", "linear", "mul", "rms_norm", "rope", "silu")
-load("lib/rope.star", "rope_frequencies")
+load("lib/rope.star", "rope_angles")
 load("lib/settings.star", "decoder_settings")
 load("lib/weights.star", "common_tensors", "weight_finder")
 
@@ -13,9 +13,10 @@ def layer(x, w, step, cfg):
     q, k, v = [linear(h, w(name)) for name in ["attn_q", "attn_k", "attn_v"]]
 
     # GGUF reorders the rows of Q and K, so that RoPE pairs neighbours instead of halves.
-    q, k = [rope(heads, step.rotations, cfg.head_size, adjacent = cfg.gguf) for heads in [q, k]]
+    q = named("rope_q", rope(q, step.rotations, cfg.head_size, adjacent = cfg.gguf))
+    k = named("rope_k", rope(k, step.rotations, cfg.head_size, adjacent = cfg.gguf))
     mixed = attention(q, kv_append(step.cache, k, v), cfg.scale)
-    x = add(step.keep(x), linear(step.keep(mixed), w("attn_output")))
+    x = step.keep(named("attended", add(x, linear(mixed, w("attn_output")))))
 
     h = rms_norm(x, w("ffn_norm"), cfg.epsilon)
     gate, up = [linear(h, w(name)) for name in ["ffn_gate", "ffn_up"]]
@@ -24,4 +25,4 @@ def layer(x, w, step, cfg):
 def build(checkpoint):
     cfg = decoder_settings(checkpoint, "llama", {"context": 2048, "epsilon": 1e-6})
     w = weight_finder(checkpoint, cfg, common_tensors(cfg), interleaved_in_gguf = ["attn_q", "attn_k"])
-    decoder(cfg, w, rope_frequencies(checkpoint, cfg), layer)
+    decoder(cfg, w, rope_angles(checkpoint, cfg), layer)

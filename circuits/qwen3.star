@@ -2,7 +2,7 @@
 
 load("lib/decoder.star", "decoder")
 load("lib/ops.star", "add", "attention", "kv_append", "linear", "mul", "rms_norm", "rope", "silu")
-load("lib/rope.star", "rope_frequencies")
+load("lib/rope.star", "rope_angles")
 load("lib/settings.star", "decoder_settings", "require")
 load("lib/weights.star", "common_tensors", "weight_finder")
 
@@ -12,9 +12,10 @@ def layer(x, w, step, cfg):
     h = rms_norm(x, w("attn_norm"), cfg.epsilon)
     q, k, v = [linear(h, w(name)) for name in ["attn_q", "attn_k", "attn_v"]]
     q, k = rms_norm(q, w("attn_q_norm"), cfg.epsilon), rms_norm(k, w("attn_k_norm"), cfg.epsilon)
-    q, k = [rope(heads, step.rotations, cfg.head_size, adjacent = False) for heads in [q, k]]
+    q = named("rope_q", rope(q, step.rotations, cfg.head_size, adjacent = False))
+    k = named("rope_k", rope(k, step.rotations, cfg.head_size, adjacent = False))
     mixed = attention(q, kv_append(step.cache, k, v), cfg.scale)
-    x = add(step.keep(x), linear(step.keep(mixed), w("attn_output")))
+    x = step.keep(named("attended", add(x, linear(mixed, w("attn_output")))))
 
     h = rms_norm(x, w("ffn_norm"), cfg.epsilon)
     gate, up = [linear(h, w(name)) for name in ["ffn_gate", "ffn_up"]]
@@ -27,4 +28,4 @@ def build(checkpoint):
     tensors = common_tensors(cfg)
     tensors["attn_q_norm"] = ("self_attn.q_norm", [cfg.head_size])
     tensors["attn_k_norm"] = ("self_attn.k_norm", [cfg.head_size])
-    decoder(cfg, weight_finder(checkpoint, cfg, tensors), rope_frequencies(checkpoint, cfg), layer)
+    decoder(cfg, weight_finder(checkpoint, cfg, tensors), rope_angles(checkpoint, cfg), layer)

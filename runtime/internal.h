@@ -6,11 +6,18 @@
 
 typedef struct kc_pool kc_pool;
 
+/* Who looks on while a plan runs. Any of them may be NULL. */
+typedef struct {
+    double *seconds;
+    kc_observer *observer;
+    void *context;
+} kc_onlookers;
+
 struct kc_session {
     const kc_weights *weights;
     kc_pool *pool;
     uint8_t *arena;
-    double *profile;
+    kc_onlookers onlookers;
     kc_segment segments[];
 };
 
@@ -35,7 +42,7 @@ double kc_seconds(void);
 
 kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, kc_pool **pool);
 void kc_pool_close(kc_pool *pool);
-/* Runs a plan as one parallel region. `seconds` is the profile to add to, or NULL. */
-void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, double *seconds);
+/* Runs a plan as one parallel region. */
+void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_onlookers onlookers);
 
 #endif

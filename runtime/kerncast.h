@@ -72,6 +72,12 @@ KC_API kc_status kc_run(kc_session *session, size_t plan, const kc_step *step);
  * provider and a last one for waiting at barriers. NULL stops the measuring. */
 KC_API void kc_session_profile(kc_session *session, double *seconds);
 
+/* Sees the arena each time that the calls between two barriers are finished, while every other thread waits. */
+typedef void kc_observer(void *context, size_t epoch, const void *arena);
+
+/* From now on, calls `observer`, on any of the session's threads. NULL stops that. */
+KC_API void kc_session_observe(kc_session *session, kc_observer *observer, void *context);
+
 /* What a session's threads can do in a second at best. */
 typedef struct {
     double bytes_read; /* from the mapped weights, with no arithmetic */

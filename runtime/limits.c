@@ -1,8 +1,9 @@
 /* Measures the ceilings that benchmarks are compared with. */
 #include "internal.h"
+#include "vector/stream.h"
 #include "vector/vector.h"
 
-enum { TRIES = 5, CHAINS = 12, TILES = 256, ROUNDS = 20000, STREAMS = 4, READ_TILE = 4 << 20 };
+enum { TRIES = 5, CHAINS = 12, TILES = 256, ROUNDS = 20000, STREAMS = 8, READ_TILE = 4 << 20 };
 
 /* Keeps a result, and so the work behind it, from being optimised away. */
 static void keep(vi value) {
@@ -10,33 +11,36 @@ static void keep(vi value) {
     (void)kept;
 }
 
+/* `streams` is 0 to read one with the kernels' prefetching. */
 KC_INLINE void read_weights(kc_work *work, const kc_frame *frame, size_t streams) {
-    size_t bytes = frame->dims[0];
+    size_t bytes = frame->dims[0], parts = streams ? streams : 1;
     KC_FOR_TILES(tile, work, kc_ceil_div(bytes, READ_TILE)) {
         const uint8_t *first = frame->weights + tile * READ_TILE;
-        size_t length = kc_min(READ_TILE, bytes - tile * READ_TILE) / streams / KC_CACHE_LINE * KC_CACHE_LINE;
+        size_t length = kc_min(READ_TILE, bytes - tile * READ_TILE) / parts / KC_CACHE_LINE * KC_CACHE_LINE;
+        kc_stream stream = {(uintptr_t)first, 0};
         vi seen = i_splat(0);
-        for (size_t at = 0; at < length; at += KC_CACHE_LINE)
-            KC_UNROLL for (size_t stream = 0; stream < streams; stream++) {
-                kc_prefetch(first + stream * length, at + KC_PREFETCH_BYTES);
-                seen = i_or(seen, i_load(first + stream * length + at));
-            }
+        for (size_t at = 0; at < length; at += KC_CACHE_LINE) {
+            if (!streams) kc_stream_advance(&stream, first + at);
+            KC_UNROLL for (size_t part = 0; part < parts; part++) seen = i_or(seen, i_load(first + part * length + at));
+        }
         keep(seen);
     }
 }
 
+static void read_prefetched(kc_work *work, const kc_frame *frame) { read_weights(work, frame, 0); }
 static void read_one_stream(kc_work *work, const kc_frame *frame) { read_weights(work, frame, 1); }
 static void read_streams(kc_work *work, const kc_frame *frame) { read_weights(work, frame, STREAMS); }
 
 KC_INLINE void multiply(kc_work *work, const kc_frame *frame, bool floats) {
     KC_FOR_TILES(tile, work, TILES) {
-        vi sums[CHAINS], one = f_bits(f_splat((float)frame->dims[0]));
-        KC_UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = floats ? f_bits(f_splat((float)i)) : i_splat(i);
+        vf reals[CHAINS], unknown = f_splat((float)frame->dims[0]);
+        vi sums[CHAINS];
+        KC_UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = i_splat(i), reals[i] = f_splat((float)i);
         for (int round = 0; round < ROUNDS; round++)
             KC_UNROLL for (int i = 0; i < CHAINS; i++)
-                sums[i] = floats ? f_bits(f_fma(f_from_bits(sums[i]), f_splat(0.5f), f_from_bits(one)))
-                                 : i_dot(sums[i], sums[(i + 1) % CHAINS], one);
-        KC_UNROLL for (int i = 0; i < CHAINS; i++) keep(sums[i]);
+                if (floats) reals[i] = f_fma(unknown, unknown, reals[i]);
+                else sums[i] = i_dot(sums[i], sums[(i + 1) % CHAINS], f_bits(unknown));
+        KC_UNROLL for (int i = 0; i < CHAINS; i++) keep(floats ? f_bits(reals[i]) : sums[i]);
     }
 }
 
@@ -47,7 +51,7 @@ static double best_rate(kc_session *session, void (*run)(kc_work *, const kc_fra
     kc_frame frame = {.weights = session->weights->bytes, .dims = &session->weights->model->weight_bytes};
     for (int i = 0; i < TRIES; i++) {
         double start = kc_seconds();
-        kc_pool_run(session->pool, &(kc_plan){.run = run}, &frame, NULL);
+        kc_pool_run(session->pool, &(kc_plan){.run = run}, &frame, (kc_onlookers){0});
         double rate = amount / (kc_seconds() - start);
         best = rate > best ? rate : best;
     }
@@ -57,6 +61,7 @@ static double best_rate(kc_session *session, void (*run)(kc_work *, const kc_fra
 void kc_measure_limits(kc_session *session, kc_limits *limits) {
     double bytes = (double)session->weights->model->weight_bytes, lanes = (double)TILES * ROUNDS * CHAINS * KC_LANES;
     limits->bytes_read = best_rate(session, read_streams, bytes, best_rate(session, read_one_stream, bytes, 0));
+    limits->bytes_read = best_rate(session, read_prefetched, bytes, limits->bytes_read);
     limits->int8_multiply_adds = best_rate(session, multiply_bytes, 4 * lanes, 0);
     limits->fp32_multiply_adds = best_rate(session, multiply_floats, lanes, 0);
 }

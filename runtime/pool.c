@@ -33,6 +33,7 @@ struct kc_work {
     uint64_t split;        /* how many sets of tiles this thread has seen exhausted */
     size_t ranges_emptied; /* in the current split */
     uint64_t tiles_due, tiles_unreported;
+    size_t epoch;
     void *scratch;
     pthread_t thread;
 
@@ -49,7 +50,7 @@ struct kc_pool {
 
     _Alignas(LINE) const kc_plan *plan;
     const kc_frame *frame;
-    bool profiling;
+    kc_onlookers onlookers;
     size_t threads, started, providers;
     size_t bytes;
     kc_work workers[];
@@ -124,7 +125,7 @@ double kc_seconds(void) {
 }
 
 kc_work *kc_call(kc_work *work, size_t provider) {
-    if (work->pool->profiling) {
+    if (work->pool->onlookers.seconds) {
         double time = kc_seconds();
         work->seconds[work->activity] += time - work->since;
         work->since = time;
@@ -133,22 +134,31 @@ kc_work *kc_call(kc_work *work, size_t provider) {
     return work;
 }
 
-void kc_barrier(kc_work *work) {
+static void finish_tiles(kc_work *work) {
     kc_pool *pool = work->pool;
     uint64_t finished = work->tiles_unreported;
-    kc_call(work, pool->providers);
     work->tiles_unreported = 0;
     if (finished && atomic_fetch_add(&pool->tiles_done, finished) + finished == work->tiles_due) wake(pool);
     else await(pool, &pool->tiles_done, reached, work->tiles_due);
+}
+
+void kc_barrier(kc_work *work) {
+    kc_pool *pool = work->pool;
+    finish_tiles(kc_call(work, pool->providers));
+    if (pool->onlookers.observer) {
+        KC_FOR_TILES(only, work, 1) pool->onlookers.observer(pool->onlookers.context, work->epoch, pool->frame->arena);
+        finish_tiles(work);
+    }
+    work->epoch++;
 }
 
 void *kc_thread_scratch(kc_work *work) { return work->scratch; }
 
 static void run_step(kc_work *work) {
     kc_pool *pool = work->pool;
-    work->split = work->tiles_due = 0;
+    work->split = work->tiles_due = work->epoch = 0;
     work->activity = pool->providers;
-    if (pool->profiling) work->since = kc_seconds();
+    if (pool->onlookers.seconds) work->since = kc_seconds();
     pool->plan->run(work, pool->frame);
     kc_barrier(work);
     kc_call(work, pool->providers);
@@ -167,10 +177,11 @@ static void *serve(void *argument) {
     }
 }
 
-void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, double *seconds) {
+void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_onlookers onlookers) {
+    double *seconds = onlookers.seconds;
     pool->plan = plan;
     pool->frame = frame;
-    pool->profiling = seconds;
+    pool->onlookers = onlookers;
     atomic_store(&pool->tiles_done, 0);
     for (size_t i = 0; i < pool->threads; i++) atomic_store(&pool->workers[i].cursor, 0);
 

@@ -42,7 +42,12 @@ void kc_session_close(kc_session *session) {
     free(session);
 }
 
-void kc_session_profile(kc_session *session, double *seconds) { session->profile = seconds; }
+void kc_session_profile(kc_session *session, double *seconds) { session->onlookers.seconds = seconds; }
+
+void kc_session_observe(kc_session *session, kc_observer *observer, void *context) {
+    session->onlookers.observer = observer;
+    session->onlookers.context = context;
+}
 
 static size_t extent(kc_extent size, const size_t *dims) {
     return size.dim == KC_NO_DIM ? size.factor : size.factor * dims[size.dim];
@@ -91,7 +96,7 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
         .outputs = step->outputs,
         .segments = {session->segments, step->span_count},
     };
-    kc_pool_run(session->pool, plan, &frame, session->profile);
+    kc_pool_run(session->pool, plan, &frame, session->onlookers);
     for (size_t i = 0; i < step->span_count; i++) step->spans[i].sequence->length += step->spans[i].rows;
     return KC_OK;
 }

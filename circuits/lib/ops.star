@@ -4,7 +4,13 @@ load("@numerics", "KV_CACHE", "LINEAR", "REQUIRES")
 load("lib/quant.star", "block_length")
 
 def _op(name, operands, requires, **attributes):
+    if not requires and name not in REQUIRES:
+        fail("this numerics profile has no contract for %s" % name)
     return apply(name, operands, attributes, requires or REQUIRES[name])
+
+def _role(weight):
+    """attn_q for blk.0.attn_q.weight. A result is named after the weight that made it."""
+    return weight.name.removesuffix(".weight").split(".")[-1]
 
 def add(left, right, requires = None):
     return _op("add", [left, right], requires)
@@ -23,16 +29,21 @@ def select_rows(x, indices, requires = None):
 
 def rms_norm(x, weight, epsilon, requires = None):
     """Normalises each run of a row that is as long as `weight`: the whole row, or each head."""
-    return _op("rms_norm", [x, weight], requires, epsilon = epsilon)
+    return named(_role(weight), _op("rms_norm", [x, weight], requires, epsilon = epsilon))
 
 def linear(x, weights, requires = None):
     block = block_length(weights.dtype)
+    if not requires and block not in LINEAR:
+        fail("this numerics profile has no contract for %s weights, such as %s" % (weights.dtype, weights.name))
     if block > 1:
-        x = _op("quantize", [x], None, block = block)
-    return _op("linear", [x, weights], requires or LINEAR[block])
+        x = named("%s_q8x%d" % (x.name, block), _op("quantize", [x], None, block = block))
+    return named(_role(weights), _op("linear", [x, weights], requires or LINEAR[block]))
 
 def rotations(positions, frequencies, requires = None):
     return _op("rotations", [positions, frequencies], requires)
+
+def stepped_rotations(positions, divisors, ratio, scale, requires = None):
+    return _op("stepped_rotations", [positions, divisors], requires, ratio = ratio, scale = scale)
 
 def rope(x, rotations, head_size, adjacent, requires = None):
     return _op("rope", [x, rotations], requires, head_size = head_size, adjacent = int(adjacent))

@@ -1,5 +1,7 @@
-"""RoPE frequencies, computed at compile time with the roundings of transformers."""
+"""RoPE settings, and the angles that follow from them."""
 
+load("@numerics", "REQUIRES")
+load("lib/ops.star", "rotations", "stepped_rotations")
 load("lib/settings.star", "count", "number", "require")
 
 _TURN = 6.283185307179586
@@ -39,14 +41,28 @@ def _from_gguf(checkpoint, cfg):
     divisors = read(weight(name, [cfg.head_size // 2], gguf_name = name)) if name in checkpoint.tensors else None
     return number(cfg.raw, "rope.freq_base", 10000), 1.0 if cfg.raw.get("rope.scaling.type") == "none" else factor, divisors
 
-def rope_frequencies(checkpoint, cfg):
+def _by_frequencies(positions, head_size, base, factor, divisors):
+    """With the roundings of transformers."""
+    frequencies = [f32(frequency / f32(factor)) for frequency in _plain(base, head_size)]
+    if divisors:
+        frequencies = [frequency / divisor for frequency, divisor in zip(frequencies, divisors)]
+    return rotations(positions, constant("RoPE frequencies", frequencies))
+
+def _by_steps(positions, head_size, base, factor, divisors):
+    """With the roundings of llama.cpp, whose powf is certain to round to the nearest only away from a tie."""
+    ratio = power(f32(base), f32(-2 / head_size))
+    if f32(ratio * (1 - 3e-10)) != f32(ratio * (1 + 3e-10)):
+        fail("cannot tell how llama.cpp rounds the RoPE ratio for a base of %r and heads of %d" % (base, head_size))
+    divisors = constant("RoPE angle divisors", divisors or [1.0] * (head_size // 2))
+    return stepped_rotations(positions, divisors, ratio, 1 / f32(factor))
+
+def rope_angles(checkpoint, cfg):
+    """Gives the function from positions to their rotations."""
     base, factor, divisors = _from_gguf(checkpoint, cfg) if cfg.gguf else _from_config(cfg)
     gguf_setting(cfg.architecture + ".rope.dimension_count", cfg.head_size)
     gguf_setting(cfg.architecture + ".rope.freq_base", base)
     if factor != 1:
         gguf_setting(cfg.architecture + ".rope.scaling.type", "linear")
         gguf_setting(cfg.architecture + ".rope.scaling.factor", factor)
-    frequencies = [f32(frequency / f32(factor)) for frequency in _plain(base, cfg.head_size)]
-    if divisors:
-        frequencies = [frequency / divisor for frequency, divisor in zip(frequencies, divisors)]
-    return constant("RoPE frequencies", frequencies)
+    angles = _by_frequencies if "rotations" in REQUIRES else _by_steps
+    return lambda positions: angles(positions, cfg.head_size, base, factor, divisors)

@@ -65,34 +65,58 @@ KC_INLINE void weigh(float *scores, size_t count, float scale, partial *result) 
     result->total = kc_row_sum_finish(total);
 }
 
+KC_INLINE const uint16_t *keys_of(query_set set, kc_state cache, size_t chunk) {
+    return kc_chunk_keys(kc_state_of(set.segment, cache), chunk, set.kv_head, set.kv_heads, set.head_size);
+}
+
+/* The product of gathered queries and a chunk's first `visible` keys. A query's scores take a whole chunk's room. */
+KC_INLINE kc_product scoring(float *scores, const float *gathered, const uint16_t *keys, size_t queries, size_t visible,
+                             size_t head_size) {
+    return (kc_product){
+        .sums = scores, .sums_stride = KC_KV_CHUNK, .a = gathered, .a_stride = head_size, .b = keys,
+        .b_stride = KC_KV_CHUNK, .rows = queries, .columns = kc_round_up(visible, 16), .depth = head_size,
+        .from_zero = true};
+}
+
+/* The product of their weights and the chunk's values from `first` up to `end`. */
+KC_INLINE kc_product weighting(partial *results, const float *weights, const uint16_t *values, size_t queries,
+                               size_t first, size_t end, size_t head_size) {
+    size_t padded = kc_padded_head(head_size);
+    return (kc_product){
+        .sums = results->weighted, .sums_stride = partial_bytes(head_size) / sizeof(float), .a = weights + first,
+        .a_stride = KC_KV_CHUNK, .b = values + first * padded, .b_stride = padded, .rows = queries, .columns = padded,
+        .depth = end - first, .from_zero = !first};
+}
+
 /* The including file defines this as kc_multiply on FP16. */
 static void multiply(const kc_product *product);
 
-/* Attends `count` gathered queries, from number `first` on, to a chunk that they all reach. Results go side by side. */
-static void attend_chunk(void *results, const float *gathered, query_set set, size_t first, size_t count, kc_state cache,
-                         size_t chunk, float scale) {
-    size_t head_size = set.head_size, padded_head = kc_padded_head(head_size), visible[QUERIES] = {0};
-    const uint16_t *keys = kc_chunk_keys(kc_state_of(set.segment, cache), chunk, set.kv_head, set.kv_heads, head_size);
-    const uint16_t *values = keys + kc_values_offset(head_size);
+/* Attends up to QUERIES gathered queries, from number `first` on, to a chunk that they all reach. */
+static void attend_chunk(void *results, const float *gathered, query_set set, size_t first, size_t count,
+                         kc_state cache, size_t chunk, float scale, kc_stream *stream) {
+    size_t head_size = set.head_size, visible[QUERIES] = {0};
+    const uint16_t *keys = keys_of(set, cache, chunk), *values = keys + kc_values_offset(head_size);
+    if (stream) kc_stream_seek(stream, keys);
     size_t past = set.segment->start + 1 - chunk * KC_KV_CHUNK; /* may wrap, until a row is added */
     bool whole = past + first / set.group >= KC_KV_CHUNK;
-    for (size_t i = 0; i < count; i++) visible[i] = whole ? KC_KV_CHUNK : kc_min(KC_KV_CHUNK, past + (first + i) / set.group);
+    for (size_t i = 0; i < count; i++)
+        visible[i] = whole ? KC_KV_CHUNK : kc_min(KC_KV_CHUNK, past + (first + i) / set.group);
 
     _Alignas(64) float scores[QUERIES][KC_KV_CHUNK];
-    multiply(&(kc_product){
-        .sums = scores[0], .sums_stride = KC_KV_CHUNK, .a = gathered, .a_stride = head_size, .b = keys, .b_stride = KC_KV_CHUNK,
-        .rows = count, .columns = kc_round_up(visible[count - 1], 16), .depth = head_size, .from_zero = true});
+    kc_product product = scoring(scores[0], gathered, keys, count, visible[count - 1], head_size);
+    product.stream = stream;
+    multiply(&product);
     for (size_t i = 0; i < count; i++)
         if (whole) weigh(scores[i], KC_KV_CHUNK, scale, partial_at(results, i, head_size));
         else weigh(scores[i], visible[i], scale, partial_at(results, i, head_size));
 
     /* A value that a query may not see is never multiplied: each pass drops the queries that have seen their last. */
-    for (size_t i = 0, done = 0; i < count; done = visible[i++])
-        if (visible[i] > done)
-            multiply(&(kc_product){
-                .sums = partial_at(results, i, head_size)->weighted, .sums_stride = partial_bytes(head_size) / sizeof(float),
-                .a = &scores[i][done], .a_stride = KC_KV_CHUNK, .b = values + done * padded_head, .b_stride = padded_head,
-                .rows = count - i, .columns = padded_head, .depth = visible[i] - done, .from_zero = !done});
+    for (size_t i = 0, done = 0; i < count; done = visible[i++]) {
+        if (visible[i] == done) continue;
+        product = weighting(partial_at(results, i, head_size), scores[i], values, count - i, done, visible[i], head_size);
+        product.stream = stream;
+        multiply(&product);
+    }
 }
 
 KC_INLINE void merge(partial *into, const partial *next, size_t head_size) {

@@ -5,7 +5,7 @@
 
 #include "kernel.h"
 
-enum { KC_CHUNK = 256, KC_SLAB = 32, KC_SLABS = KC_CHUNK / KC_SLAB };
+enum { KC_CHUNK = 256, KC_SLAB = 32, KC_SLABS = KC_CHUNK / KC_SLAB, KC_CENTRE = 8 };
 
 typedef enum { KC_Q8X32, KC_Q8X256 } kc_activation_type;
 
@@ -21,11 +21,10 @@ typedef struct {
     int8_t codes[KC_CHUNK];
     int16_t sums_of_16[16];
     int16_t sums_of_32[8];
+    int16_t centring[8]; /* -KC_CENTRE times the sums of 32 */
     float step;
-    uint8_t unused[12];
-    int32_t negated_sums_of_16[16];
 } kc_q8x256;
 
-_Static_assert(sizeof(kc_q8x32) == 320 && sizeof(kc_q8x256) == 384, "the compiler plans with these sizes");
+_Static_assert(sizeof(kc_q8x32) == 320 && sizeof(kc_q8x256) == 324, "the compiler plans with these sizes");
 
 #endif

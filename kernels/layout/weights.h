@@ -10,6 +10,7 @@
 
 #include "layout/activations.h"
 #include "layout/formats.h"
+#include "vector/stream.h"
 #include "vector/vector.h"
 
 enum { KC_PANEL = 16, KC_FLOAT_PANEL = 64, KC_LINE = 64, KC_SLAB_GROUPS = KC_SLAB / 4 };

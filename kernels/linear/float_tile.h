@@ -15,36 +15,39 @@ typedef struct {
     size_t sums_stride, a_stride, b_stride;
     size_t rows, columns, depth;
     bool from_zero; /* ignores what `sums` holds */
+    kc_stream *stream;
 } kc_product;
 
-KC_INLINE void product_tile(kc_float_type type, bool streaming, int rows, int vectors, const kc_product *product,
+/* What is far from the core: nothing, `b`, which the product's stream then fetches, or the later rows of `a`. */
+typedef enum { KC_FETCH_NOTHING, KC_FETCH_B, KC_FETCH_A } kc_fetch;
+
+KC_INLINE void product_tile(kc_float_type type, kc_fetch fetch, int rows, int vectors, const kc_product *product,
                             size_t row, size_t column) {
     size_t element = kc_float_bytes(type), a_stride = product->a_stride, b_step = product->b_stride * element;
-    float *out = product->sums + row * product->sums_stride + column;
+    size_t out_stride = product->sums_stride;
+    float *out = product->sums + row * out_stride + column;
     const float *a = product->a + row * a_stride, *end = a + product->depth;
     const uint8_t *b = (const uint8_t *)product->b + column * element;
+    kc_stream stream = fetch == KC_FETCH_B ? *product->stream : (kc_stream){0};
     vf sums[KC_PRODUCT_ROWS][KC_PRODUCT_VECTORS];
-    KC_UNROLL for (int r = 0; r < rows; r++)
-        KC_UNROLL for (int v = 0; v < vectors; v++)
-            sums[r][v] = product->from_zero ? f_splat(0) : f_load(out + (size_t)r * product->sums_stride + v * KC_LANES);
+#define EACH_SUM KC_UNROLL for (int r = 0; r < rows; r++) KC_UNROLL for (int v = 0; v < vectors; v++)
+    EACH_SUM sums[r][v] = product->from_zero ? f_splat(0) : f_load(out + (size_t)r * out_stride + v * KC_LANES);
     for (; a < end; a++, b += b_step) {
+        if (fetch == KC_FETCH_B) kc_stream_advance(&stream, b);
+        if (fetch == KC_FETCH_A && (uintptr_t)a % KC_CACHE_LINE == 0)
+            KC_UNROLL for (int r = rows; r < 2 * rows; r++) kc_prefetch_near(a, (size_t)r * a_stride * sizeof *a);
         vf across[KC_PRODUCT_VECTORS];
-        KC_UNROLL for (int v = 0; v < vectors; v++) {
-            size_t offset = (size_t)v * KC_LANES * element;
-            if (streaming && offset % KC_CACHE_LINE == 0) kc_prefetch(b, KC_PREFETCH_BYTES + offset);
-            across[v] = kc_load_floats(type, b + offset);
-        }
-        KC_UNROLL for (int r = 0; r < rows; r++) {
-            vf down = f_splat(a[(size_t)r * a_stride]);
-            KC_UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = f_fma(down, across[v], sums[r][v]);
-        }
+        KC_UNROLL for (int v = 0; v < vectors; v++) across[v] = kc_load_floats(type, b + v * KC_LANES * element);
+        EACH_SUM sums[r][v] = f_fma(f_splat(a[(size_t)r * a_stride]), across[v], sums[r][v]);
     }
-    KC_UNROLL for (int r = 0; r < rows; r++)
-        KC_UNROLL for (int v = 0; v < vectors; v++) f_store(out + (size_t)r * product->sums_stride + v * KC_LANES, sums[r][v]);
+    EACH_SUM f_store(out + (size_t)r * out_stride + v * KC_LANES, sums[r][v]);
+#undef EACH_SUM
+    if (fetch == KC_FETCH_B) *product->stream = stream;
 }
 
-/* `type` and `streaming` are constants. A streaming product reads `b` from memory rather than from a cache. */
-KC_INLINE void kc_multiply(kc_float_type type, bool streaming, const kc_product *product) {
+/* `type` and `fetch` are constants. */
+KC_INLINE void kc_multiply(kc_float_type type, kc_fetch fetch, const kc_product *product) {
+    enum { MOST_SUMS = KC_REGISTERS * 3 / 4 };
     for (size_t row = 0; row < product->rows; row += KC_PRODUCT_ROWS)
         KC_UNROLL for (int rows = 1; rows <= KC_PRODUCT_ROWS; rows++) {
             if (kc_min(product->rows - row, KC_PRODUCT_ROWS) != (size_t)rows) continue;
@@ -52,10 +55,10 @@ KC_INLINE void kc_multiply(kc_float_type type, bool streaming, const kc_product 
             KC_UNROLL for (int halvings = 0; halvings < 4; halvings++) {
                 int vectors = KC_PRODUCT_VECTORS >> halvings;
                 size_t width = (size_t)vectors * KC_LANES;
-                bool fits = rows * vectors <= KC_REGISTERS * 3 / 4, covered = width < 16 && rows * vectors * 2 <= KC_REGISTERS * 3 / 4 && halvings;
-                if (!fits || covered) continue;
+                bool nothing_left = halvings && width < 16 && 2 * rows * vectors <= MOST_SUMS;
+                if (rows * vectors > MOST_SUMS || nothing_left) continue;
                 for (; column + width <= product->columns; column += width)
-                    product_tile(type, streaming, rows, vectors, product, row, column);
+                    product_tile(type, fetch, rows, vectors, product, row, column);
             }
         }
 }

@@ -18,7 +18,7 @@ enum {
 
 typedef struct {
     _Alignas(KC_LINE) uint8_t codes[GEMM_PANELS][KC_SLABS][UNPACKED_SLAB];
-    kc_factors factors[GEMM_PANELS];
+    tile_factors factors[GEMM_PANELS];
     float sums[GEMM_BLOCK_ROWS][GEMM_COLUMNS];
 } gemm_scratch;
 
@@ -35,38 +35,45 @@ KC_INLINE void store_rows(float *y, size_t columns, const float *sums, size_t st
 }
 
 /* Up to GEMV_ROWS rows, `count` being a constant, against one panel straight from the weight file. */
-KC_INLINE void stream_panel(int count, float *sums, const void *x, const uint8_t *panel, size_t rows, size_t depth) {
-    kc_factors factors;
+KC_INLINE void stream_panel(int count, float *sums, const void *x, const uint8_t *panel, size_t rows, size_t depth,
+                            kc_stream *shared) {
+    kc_stream stream = *shared; /* so that it stays in registers */
+    tile_factors factors;
     for (size_t chunk = 0; chunk * KC_CHUNK < depth; chunk++, panel += kc_chunk_bytes(FORMAT, KC_SLABS)) {
         size_t slabs = FORMAT.block == 32 ? kc_slabs_in(chunk, depth) : KC_SLABS;
-        kc_read_factors(FORMAT, panel, slabs, &factors);
+        read_tile_factors(FORMAT, panel, slabs, &factors);
         for (int column = 0; column < KC_PANEL; column += GEMV_VECTORS * KC_LANES)
-            add_chunk((quantized_tile){FORMAT, count, GEMV_VECTORS, true, panel + kc_codes_offset(FORMAT, slabs), &factors,
-                                       column, slabs, record_at(x, rows, chunk, 0), sums, KC_PANEL});
+            add_chunk((quantized_tile){FORMAT, count, GEMV_VECTORS, true, &stream,
+                                       panel + kc_codes_offset(FORMAT, slabs), &factors, column, slabs,
+                                       record_at(x, rows, chunk, 0), sums, KC_PANEL});
     }
+    *shared = stream;
 }
 
-static void gemv_panel(float *sums, const void *x, const uint8_t *panel, size_t rows, size_t depth) {
+static void gemv_panel(float *sums, const void *x, const uint8_t *panel, size_t rows, size_t depth, kc_stream *stream) {
+    kc_stream_seek(stream, panel);
+    kc_stream_advance(stream, panel);
     for (size_t row = 0; row < rows; row += GEMV_ROWS)
         KC_UNROLL for (int count = 1; count <= GEMV_ROWS; count++)
             if (kc_min(rows - row, GEMV_ROWS) == (size_t)count)
-                stream_panel(count, sums + row * KC_PANEL, record_at(x, rows, 0, row), panel, rows, depth);
+                stream_panel(count, sums + row * KC_PANEL, record_at(x, rows, 0, row), panel, rows, depth, stream);
 }
 
 static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth, kc_work *work) {
     size_t panel_bytes = kc_panel_bytes(FORMAT, depth), panels = rows ? kc_ceil_div(columns, KC_PANEL) : 0;
     size_t per_tile = kc_ceil_div(GEMV_TILE_BYTES, 2 * panel_bytes);
+    kc_stream stream = {0};
     KC_FOR_TILES(tile, work, kc_ceil_div(panels, per_tile))
         for (size_t panel = tile * per_tile; panel < kc_min(panels, (tile + 1) * per_tile); panel++) {
             _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_PANEL];
             for (size_t at = 0; at < rows * KC_PANEL; at += KC_PANEL) memset(sums + at, 0, KC_PANEL * sizeof *sums);
-            gemv_panel(sums, x, weights + panel * panel_bytes, rows, depth);
+            gemv_panel(sums, x, weights + panel * panel_bytes, rows, depth, &stream);
             store_rows(y + panel * KC_PANEL, columns, sums, KC_PANEL, rows, columns - panel * KC_PANEL);
         }
 }
 
-static void unpack_chunk(const uint8_t *chunk, size_t slabs, uint8_t codes[][UNPACKED_SLAB], kc_factors *factors) {
-    kc_read_factors(FORMAT, chunk, slabs, factors);
+static void unpack_chunk(const uint8_t *chunk, size_t slabs, uint8_t codes[][UNPACKED_SLAB], tile_factors *factors) {
+    read_tile_factors(FORMAT, chunk, slabs, factors);
     const uint8_t *slab = chunk + kc_codes_offset(FORMAT, slabs);
     for (size_t i = 0; i < slabs; i++, slab += kc_slab_bytes(FORMAT))
         for (int at = 0; at < KC_LINE; at += 4 * KC_LANES)
@@ -79,7 +86,7 @@ KC_INLINE void multiply_rows(int count, gemm_scratch *scratch, size_t row, const
     enum { STRIP = GEMM_VECTORS * KC_LANES, STRIDE = STRIP > KC_PANEL ? STRIP : KC_PANEL };
     _Pragma("GCC unroll 1") for (int first = 0; first < GEMM_COLUMNS; first += STRIDE)
         _Pragma("GCC unroll 1") for (int column = 0; column < STRIDE; column += STRIP)
-            add_chunk((quantized_tile){FORMAT, count, GEMM_VECTORS, false, scratch->codes[first / KC_PANEL][0],
+            add_chunk((quantized_tile){FORMAT, count, GEMM_VECTORS, false, NULL, scratch->codes[first / KC_PANEL][0],
                                        &scratch->factors[first / KC_PANEL], column, slabs, x, &scratch->sums[row][first],
                                        GEMM_COLUMNS});
 }
@@ -124,12 +131,4 @@ static void gemm(float *y, const void *x, const uint8_t *weights, size_t rows, s
     }
 }
 
-#define KC_LINEAR_PROVIDERS(gemv_symbol, gemm_symbol)                                                             \
-    void gemv_symbol(float *y, const void *x, const void *weights, size_t rows, size_t columns, size_t depth,     \
-                     kc_work *work) {                                                                             \
-        gemv(y, x, weights, rows, columns, depth, work);                                                          \
-    }                                                                                                             \
-    void gemm_symbol(float *y, const void *x, const void *weights, size_t rows, size_t columns, size_t depth,     \
-                     void *scratch, kc_work *work) {                                                              \
-        gemm(y, x, weights, rows, columns, depth, scratch, work);                                                 \
-    }
+#include "linear/providers.h"

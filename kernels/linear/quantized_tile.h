@@ -8,11 +8,17 @@
 enum { MAX_ROWS = 8, MAX_VECTORS = 4, UNPACKED_SLAB = KC_SLAB_GROUPS * KC_LINE };
 
 typedef struct {
+    kc_factors stored;
+    int32_t offset_pairs[8][KC_PANEL]; /* late_offset times the scales of runs 2i and 2i + 1, as 16-bit halves */
+} tile_factors;
+
+typedef struct {
     kc_format format;
     int rows, vectors;
     bool packed;                /* the codes are in the weight file, not unpacked in scratch */
+    kc_stream *stream;          /* if so, what fetches them */
     const uint8_t *codes;       /* of the first panel; unpacked panels follow each other */
-    const kc_factors *factors;  /* one for each panel */
+    const tile_factors *factors; /* one for each panel */
     int column;                 /* the first, counted from the first panel */
     size_t slabs;
     const void *x;              /* the first row's record */
@@ -48,17 +54,41 @@ KC_INLINE vi weight_group(quantized_tile tile, size_t slab, int group, int v) {
     return i_load(codes + ((size_t)PANEL_OF(tile, v) * KC_SLABS + slab) * UNPACKED_SLAB + group * KC_LINE);
 }
 
-/* Minus the zero byte times the sum of one run of a row's activations. */
-KC_INLINE vi zero_correction(quantized_tile tile, int r, size_t run) {
+/* Whether a run's dot product is scaled as a 16-bit number. It may need its codes centred on zero to fit. */
+KC_INLINE bool scales_as_half(kc_format format) {
+    return KC_MUL_IS_SLOW && !KC_DOT_IS_16_BIT && format.scale_bits && !is_wide(format) &&
+           format.run * 127 << (format.code_bits - 1) <= INT16_MAX;
+}
+
+KC_INLINE int centre(kc_format format) {
+    return scales_as_half(format) && format.run * 127 << format.code_bits > INT16_MAX ? KC_CENTRE : 0;
+}
+
+/* What a block of 256 still lacks after its dot products, in multiples of scale * activation. */
+KC_INLINE int late_offset(kc_format format) { return format.scale_bits ? centre(format) - zero_byte(format) : 0; }
+
+KC_INLINE void read_tile_factors(kc_format format, const uint8_t *chunk, size_t slabs, tile_factors *factors) {
+    kc_read_factors(format, chunk, slabs, &factors->stored);
+    if (!late_offset(format)) return;
+    for (int column = 0; column < KC_PANEL; column += KC_LANES)
+        KC_UNROLL for (int pair = 0; pair < kc_runs(format) / 2; pair++) {
+            vi halves[2];
+            KC_UNROLL for (int i = 0; i < 2; i++) {
+                int32_t *scale = &factors->stored.scales[2 * pair + i][column];
+                halves[i] = i_mul(i_load(scale), i_splat(late_offset(format)));
+                if (scales_as_half(format) && format.zero_scale) i_store(scale, i_and(i_load(scale), i_splat(0xffff)));
+            }
+            i_store(&factors->offset_pairs[pair][column],
+                    i_or(i_and(halves[0], i_splat(0xffff)), i_shift_left(halves[1], 16)));
+        }
+}
+
+/* What a run's dot product starts from: for a block of 32, minus the zero byte's share. */
+KC_INLINE vi dot_start(quantized_tile tile, int r, size_t run) {
     kc_format format = tile.format;
-    if (!zero_byte(format)) return i_splat(0);
-    vi negated_sum;
-    if (format.block == 32) {
-        negated_sum = i_splat(((const kc_q8x32 *)tile.x)[r].negated_sums[run]);
-    } else {
-        const int32_t *sums = ((const kc_q8x256 *)tile.x)[r].negated_sums_of_16;
-        negated_sum = format.run == 16 ? i_splat(sums[run]) : i_add(i_splat(sums[2 * run]), i_splat(sums[2 * run + 1]));
-    }
+    if (centre(format)) return i_splat_from(&((const kc_q8x256 *)tile.x)[r].centring[run]); /* the low half counts */
+    if (format.scale_bits || !zero_byte(format)) return i_splat(0);
+    vi negated_sum = i_splat(((const kc_q8x32 *)tile.x)[r].negated_sums[run]);
     return i_shift_left(negated_sum, __builtin_ctz((unsigned)zero_byte(format)));
 }
 
@@ -81,7 +111,7 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
     int groups = format.run / 4, first = run_in_slab * groups;
     size_t run = slab * (size_t)(KC_SLAB / format.run) + (size_t)run_in_slab;
     vi dots[MAX_ROWS][MAX_VECTORS];
-#define SCALE(v) (format.scale_bits ? i_load(FACTOR(tile, v, scales, run)) : i_splat(1))
+#define SCALE(v) (format.scale_bits ? i_load(FACTOR(tile, v, stored.scales, run)) : i_splat(1))
     if (KC_DOT_IS_16_BIT && !is_wide(format)) {
         int fit = INT16_MAX / (2 * 127 << format.code_bits), batch = fit < groups ? fit : groups;
         KC_UNROLL for (int done = 0; done < groups; done += batch) {
@@ -89,21 +119,19 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
             dot_groups(tile, slab, first + done, batch, dots);
             EACH_OUTPUT(tile) totals[r][v] = i_dot_finish(totals[r][v], dots[r][v], SCALE(v));
         }
-        if (!zero_byte(format)) return;
-        EACH_OUTPUT(tile) dots[r][v] = zero_correction(tile, r, run);
-    } else {
-        EACH_OUTPUT(tile) dots[r][v] = zero_correction(tile, r, run);
-        dot_groups(tile, slab, first, groups, dots);
+        EACH_OUTPUT(tile) totals[r][v] = i_add(totals[r][v], dot_start(tile, r, run));
+        return;
     }
-    EACH_OUTPUT(tile) totals[r][v] = i_add(totals[r][v], format.scale_bits ? i_mul(dots[r][v], SCALE(v)) : dots[r][v]);
+    EACH_OUTPUT(tile) dots[r][v] = dot_start(tile, r, run);
+    dot_groups(tile, slab, first, groups, dots);
+    EACH_OUTPUT(tile)
+        if (scales_as_half(format)) totals[r][v] = i_dot_halves(totals[r][v], dots[r][v], SCALE(v));
+        else totals[r][v] = i_add(totals[r][v], format.scale_bits ? i_mul(dots[r][v], SCALE(v)) : dots[r][v]);
 #undef SCALE
 }
 
 KC_INLINE void prefetch_slab(quantized_tile tile, size_t slab) {
-    size_t stride = kc_ceil_div(kc_chunk_bytes(tile.format, KC_SLABS), KC_SLABS);
-    if (!tile.packed) return;
-    KC_UNROLL for (size_t line = 0; line < stride; line += KC_CACHE_LINE)
-        kc_prefetch(tile.codes, KC_PREFETCH_BYTES + slab * stride + line);
+    if (tile.packed) kc_stream_advance(tile.stream, tile.codes + slab * (kc_chunk_bytes(tile.format, KC_SLABS) / KC_SLABS));
 }
 
 /* linear.blocks_of_32.v1 */
@@ -118,13 +146,27 @@ KC_INLINE void add_small_blocks(quantized_tile tile) {
         add_run(tile, slab, 0, totals);
         EACH_OUTPUT(tile) {
             vf x_step = f_splat(x[r].steps[slab]);
-            sums[r][v] = f_fma(f_from_int(totals[r][v]), f_mul(f_load(FACTOR(tile, v, steps, slab)), x_step), sums[r][v]);
+            sums[r][v] = f_fma(f_from_int(totals[r][v]), f_mul(f_load(FACTOR(tile, v, stored.steps, slab)), x_step), sums[r][v]);
             if (!tile.format.has_minimum) continue;
             vf negated_sum = f_mul(f_from_int(i_splat(x[r].negated_sums[slab])), x_step);
-            sums[r][v] = f_fma(f_load(FACTOR(tile, v, floors, slab)), negated_sum, sums[r][v]);
+            sums[r][v] = f_fma(f_load(FACTOR(tile, v, stored.floors, slab)), negated_sum, sums[r][v]);
         }
     }
     EACH_OUTPUT(tile) f_store(SUM(tile, r, v), sums[r][v]);
+}
+
+/* Adds each run's sum of activations, times its minimum or its offset. */
+KC_INLINE void add_run_sums(quantized_tile tile, bool minimums, vi totals[MAX_ROWS][MAX_VECTORS]) {
+    const kc_q8x256 *x = tile.x;
+    _Pragma("GCC unroll 1") for (int pair = 0; pair < kc_runs(tile.format) / 2; pair++) {
+        vi factors[MAX_VECTORS];
+        EACH_VECTOR(tile)
+            factors[v] = i_load(minimums ? FACTOR(tile, v, stored.minimum_pairs, pair) : FACTOR(tile, v, offset_pairs, pair));
+        EACH_ROW(tile) {
+            vi sums = i_splat_from((tile.format.run == 16 ? x[r].sums_of_16 : x[r].sums_of_32) + 2 * pair);
+            EACH_VECTOR(tile) totals[r][v] = i_dot_halves(totals[r][v], factors[v], sums);
+        }
+    }
 }
 
 /* linear.blocks_of_256.v1 */
@@ -137,18 +179,18 @@ KC_INLINE void add_large_block(quantized_tile tile) {
         prefetch_slab(tile, slab);
         KC_UNROLL for (int run = 0; run < KC_SLAB / format.run; run++) add_run(tile, slab, run, totals);
     }
-    EACH_OUTPUT(tile) {
-        vf block = f_mul(f_from_int(totals[r][v]), f_load(FACTOR(tile, v, steps, 0)));
-        if (format.has_minimum) {
-            const int16_t *run_sums = format.run == 16 ? x[r].sums_of_16 : x[r].sums_of_32;
-            vi lowered = i_splat(0);
-            KC_UNROLL for (int pair = 0; pair < kc_runs(format) / 2; pair++)
-                lowered = i_dot_halves(lowered, i_load(FACTOR(tile, v, minimum_pairs, pair)), i_splat_from(run_sums + 2 * pair));
-            vf negated_floor = f_from_bits(i_xor(f_bits(f_load(FACTOR(tile, v, floors, 0))), i_splat(INT32_MIN)));
-            block = f_fma(f_from_int(lowered), negated_floor, block);
+    if (late_offset(format)) add_run_sums(tile, false, totals);
+    vf blocks[MAX_ROWS][MAX_VECTORS];
+    EACH_OUTPUT(tile) blocks[r][v] = f_mul(f_from_int(totals[r][v]), f_load(FACTOR(tile, v, stored.steps, 0)));
+    if (format.has_minimum) {
+        EACH_OUTPUT(tile) totals[r][v] = i_splat(0);
+        add_run_sums(tile, true, totals);
+        EACH_OUTPUT(tile) {
+            vi negated_floor = i_xor(f_bits(f_load(FACTOR(tile, v, stored.floors, 0))), i_splat(INT32_MIN));
+            blocks[r][v] = f_fma(f_from_int(totals[r][v]), f_from_bits(negated_floor), blocks[r][v]);
         }
-        f_store(SUM(tile, r, v), f_fma(block, f_splat(x[r].step), f_load(SUM(tile, r, v))));
     }
+    EACH_OUTPUT(tile) f_store(SUM(tile, r, v), f_fma(blocks[r][v], f_splat(x[r].step), f_load(SUM(tile, r, v))));
 }
 
 KC_INLINE void add_chunk(quantized_tile tile) {

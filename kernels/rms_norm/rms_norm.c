@@ -34,7 +34,7 @@ static void norm_and_quantize(void *y, const float *x, const float *weight, size
         _Alignas(64) float normed[KC_CHUNK];
         size_t count = kc_min(KC_CHUNK, width - at);
         scale(normed, x + at, weight + at, count, factor);
-        kc_quantize_chunk(type, y, at / KC_CHUNK * rows + row, normed, count);
+        kc_quantize_chunk(kc_plain_step, type, y, at / KC_CHUNK * rows + row, normed, count);
     }
 }
 

@@ -1,7 +1,7 @@
 /* AVX2 with FMA and F16C, with or without AVX-VNNI. */
 #include <immintrin.h>
 
-enum { KC_LANES = 8, KC_REGISTERS = 16 };
+enum { KC_LANES = 8, KC_REGISTERS = 16, KC_MUL_IS_SLOW = 1 };
 
 typedef __m256 vf;
 typedef __m256i vi;

@@ -1,7 +1,7 @@
 /* AVX-512 with VNNI. */
 #include <immintrin.h>
 
-enum { KC_LANES = 16, KC_REGISTERS = 32, KC_WIDE_ZERO = 128 };
+enum { KC_LANES = 16, KC_REGISTERS = 32, KC_WIDE_ZERO = 128, KC_MUL_IS_SLOW = 1 };
 #define KC_DOT_IS_16_BIT 0
 
 typedef __m512 vf;

@@ -1,7 +1,7 @@
 /* 64-bit Arm NEON with the dot product extension. */
 #include <arm_neon.h>
 
-enum { KC_LANES = 4, KC_REGISTERS = 32, KC_WIDE_ZERO = 0 };
+enum { KC_LANES = 4, KC_REGISTERS = 32, KC_WIDE_ZERO = 0, KC_MUL_IS_SLOW = 0 };
 #define KC_DOT_IS_16_BIT 0
 
 typedef float32x4_t vf;

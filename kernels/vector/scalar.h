@@ -1,7 +1,7 @@
 /* Plain C: a vector of one lane. */
 #include <math.h>
 
-enum { KC_LANES = 1, KC_REGISTERS = 16, KC_WIDE_ZERO = 128 };
+enum { KC_LANES = 1, KC_REGISTERS = 16, KC_WIDE_ZERO = 128, KC_MUL_IS_SLOW = 0 };
 #define KC_DOT_IS_16_BIT 0
 
 typedef float vf;

@@ -3,7 +3,8 @@
  * `vf` is KC_LANES floats and `vi` as many 32-bit integers. Each header also says how its byte dot product works:
  *   KC_REGISTERS        vector registers
  *   KC_WIDE_ZERO        what i_dot_wide expects for a zero weight: 128 if its weights are unsigned, else 0
- *   KC_DOT_IS_16_BIT    i_dot sums into pairs of 16-bit halves, which i_dot_finish must collect before they overflow */
+ *   KC_DOT_IS_16_BIT    i_dot sums into pairs of 16-bit halves, which i_dot_finish must collect before they overflow
+ *   KC_MUL_IS_SLOW      i_dot_halves costs less than i_mul and i_add */
 #ifndef KC_VECTOR_H
 #define KC_VECTOR_H
 
@@ -48,13 +49,5 @@ KC_INLINE void f_store_some(float *to, vf value, size_t available) {
     f_store(available >= KC_LANES ? to : lanes, value);
     if (available < KC_LANES) memcpy(to, lanes, available * sizeof *to);
 }
-
-/* A hint only, so the address may lie outside any object. */
-KC_INLINE void kc_prefetch(const void *base, size_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
-}
-
-/* How far ahead of a sequential read from memory to prefetch. */
-enum { KC_PREFETCH_BYTES = 4096, KC_CACHE_LINE = 64 };
 
 #endif

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from dump_transformers import dump
 from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, PreTrainedModel, PreTrainedTokenizerFast
 
 DATA = Path(__file__).resolve().parent.parent / "data"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTH = 300
 ROWS = [0, 1, 2, 7, 8, 63, 64, 126, 127, 128, 129, 200, 255, 256, 257, 299]
+DUMPED = ["llama_linear", "olmo2"]
 REAL_LENGTH = 600
 REAL_TOP = 16
 
@@ -56,8 +58,10 @@ def record_tiny(name: str, settings: dict) -> dict:
     model = tiny_model(settings)
     tokens = torch.tensor(noise("tokens", LENGTH) + 128)[None]
     logits = model(tokens).logits[0]
-    rounded = model(tokens, past_key_values=HalfCache()).logits[0]
+    rounded = model(tokens, cache=HalfCache()).logits[0]
     logits[ROWS].numpy().astype("<f4").tofile(DATA / f"{name}.f32")
+    if name in DUMPED:
+        dump(model, [tokens[0, :9].tolist(), tokens[0, 9:10].tolist()], DATA / f"{name}.dump.safetensors")
     return {
         "tensors": {name: list(parameter.shape) for name, parameter in model.named_parameters()},
         "rows": ROWS,

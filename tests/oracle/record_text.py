@@ -114,7 +114,7 @@ TEMPLATES = {
 }
 
 
-def bpe(alphabet: list[str], pieces: list[str], *, every_cut: bool, **options: Any) -> models.BPE:
+def bpe(alphabet: list[str], pieces: list[str], *, every_cut: bool, **options: object) -> models.BPE:
     tokens = list(alphabet)
     merges: list[tuple[str, str]] = []
     for piece in pieces:
@@ -249,7 +249,7 @@ def record_template(tokenizer: PreTrainedTokenizerBase, name: str, source: str) 
 def write_by_rows(path: Path, document: Json) -> None:
     """One line for each entry, or for each item of a list: short, and still readable in a diff."""
 
-    def entry(value: Any) -> str:
+    def entry(value: object) -> str:
         if isinstance(value, list):
             return "[\n" + ",\n".join(f"    {json.dumps(item)}" for item in value) + "\n  ]"
         return json.dumps(value)

@@ -119,9 +119,9 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let (dtype, states) = (dtype.parse()?, &mut hydration(eval)?.model.states);
-        states.push(State { name, ty: Type::fixed(dtype, &shape.items), layout: layout.parse()? });
+        states.push(State { name: name.clone(), ty: Type::fixed(dtype, &shape.items), layout: layout.parse()? });
         let shape = shape.items.into_iter().map(Extent::from).collect();
-        give(Handle { kind: Kind::State, id: states.len() - 1, entry: 0, dtype, shape }, eval)
+        give(Handle { kind: Kind::State, id: states.len() - 1, entry: 0, name, dtype, shape }, eval)
     }
 
     /// The most tokens that a sequence can hold.
@@ -158,6 +158,12 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
     fn output<'v>(name: &str, value: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<NoneType> {
         hydration(eval)?.output(name, &parse(value, "a value")?)?;
         Ok(NoneType)
+    }
+
+    /// Gives a result the name that `explain`, `xray` and the generated C know it by, and returns it.
+    fn named<'v>(name: &str, value: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
+        let handle = hydration(eval)?.name(name, &parse(value, "a value")?)?;
+        give(handle, eval)
     }
 
     /// Names the part of the model that the next operations belong to.

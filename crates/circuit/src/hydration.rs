@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::Checkpoint;
 use kerncast_ir::{
-    Application, DType, Dim, Export, Graph, Model, Phase, Requirement, Span, Storage, Type, ValueId, Weight,
+    Application, DType, Dim, Export, Graph, Model, Phase, Requirement, Span, Storage, Type, Value, ValueId, Weight,
     WeightSource,
 };
 use kerncast_quant::Format;
@@ -17,6 +17,8 @@ pub struct Handle {
     pub kind: Kind,
     pub id: usize,
     pub entry: usize,
+    /// For a weight, its name in GGUF if it has one.
+    pub name: String,
     pub dtype: DType,
     pub shape: Vec<Extent>,
 }
@@ -78,13 +80,14 @@ impl<'a> Hydration<'a> {
             );
         }
         let (dtype, shape) = (DType::Stored(weight.format), weight.shape.iter().map(|&size| size.into()).collect());
+        let name = weight.export.as_ref().map_or(&weight.name, |export| &export.name).clone();
         let weights = &mut self.model.weights;
         let same = weights.iter().position(|other| (&other.source, other.format) == (&weight.source, weight.format));
         let id = same.unwrap_or_else(|| {
             weights.push(weight);
             weights.len() - 1
         });
-        Ok(Handle { kind: Kind::Weight, id, entry: 0, dtype, shape })
+        Ok(Handle { kind: Kind::Weight, id, entry: 0, name, dtype, shape })
     }
 
     /// A small weight's values, for arithmetic at compile time.
@@ -135,8 +138,9 @@ impl<'a> Hydration<'a> {
             Dim::Fixed(size) => size.into(),
             Dim::Run(index) => graph.dims[index].clone().into(),
         };
-        let ty = &graph.values[value.0].ty;
-        Handle { kind: Kind::Value, id: value.0, entry, dtype: ty.dtype, shape: ty.shape.iter().map(extent).collect() }
+        let Value { name, ty, .. } = &graph.values[value.0];
+        let shape = ty.shape.iter().map(extent).collect();
+        Handle { kind: Kind::Value, id: value.0, entry, name: name.clone(), dtype: ty.dtype, shape }
     }
 
     fn value(&mut self, handle: &Handle) -> Result<ValueId> {
@@ -164,8 +168,16 @@ impl<'a> Hydration<'a> {
         Ok(self.handle(input))
     }
 
+    pub fn name(&mut self, name: &str, handle: &Handle) -> Result<Handle> {
+        let id = self.value(handle)?;
+        let value = &mut self.graph()?.values[id.0];
+        ensure!(value.storage == Storage::Activation, "only the result of an operation can be named");
+        value.name = name.to_owned();
+        Ok(self.handle(id))
+    }
+
     pub fn output(&mut self, name: &str, handle: &Handle) -> Result<()> {
-        let value = self.value(handle)?;
+        let value = ValueId(self.name(name, handle)?.id);
         self.graph()?.outputs.push((name.to_owned(), value));
         Ok(())
     }

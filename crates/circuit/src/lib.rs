@@ -45,7 +45,7 @@ impl Library {
         let hydration = builtins::Context(RefCell::new(Hydration::new(checkpoint)));
         let model = build(&loader.module(path)?, checkpoint, request, &hydration)
             .and_then(|()| hydration.0.into_inner().finish())
-            .and_then(|model| model.verify().map(|()| model));
+            .and_then(|model| model.verify().map(|()| Model { circuit: path.to_owned(), ..model }));
         model.with_context(|| format!("{} does not fit {path}", checkpoint.path.display()))
     }
 

@@ -54,7 +54,7 @@ impl<'a> Loader<'a> {
         let beside = path.strip_prefix("./").filter(|name| name.ends_with(".star") && !name.contains('/'));
         let text = match (self.library.files.get(path), &self.library.folder, beside) {
             (Some(text), ..) => text.clone(),
-            (None, Some(folder), Some(name)) => kerncast_checkpoint::read_text(&folder.join(name))?,
+            (None, Some(folder), Some(name)) => kerncast_checkpoint::read_text(folder.join(name))?,
             _ => bail!("there is no circuit file {path:?}; a file beside your circuit is \"./NAME.star\""),
         };
         let ast = AstModule::parse(path, text, &Dialect::Standard).map_err(explain)?;

@@ -46,6 +46,7 @@ pub enum Argument {
     Dim(Dim),
     Attribute(Attribute),
     DType(DType),
+    Selector(String),
     Segments,
     ThreadScratch,
     SharedScratch {
@@ -103,6 +104,7 @@ fn argument(lowered: &Lowered, plan: &Plan, step: &Step, stage: usize, source: &
         Source::Dim(symbol) => Argument::Dim(choice.dim(symbol).expect(VALIDATED)),
         Source::Attribute(name) => Argument::Attribute(choice.attribute(graph, name).expect(VALIDATED)),
         Source::DType(port) => Argument::DType(graph.values[choice.ports()[port].0].ty.dtype),
+        Source::Selector => Argument::Selector(choice.selector().expect(VALIDATED).to_owned()),
         Source::Segments => Argument::Segments,
         Source::Scratch => Argument::ThreadScratch,
         Source::SharedScratch => {
@@ -173,6 +175,7 @@ impl fmt::Display for Argument {
             Self::Dim(Dim::Run(dim)) => write!(out, "dim {dim}"),
             Self::Attribute(attribute) => write!(out, "{attribute}"),
             Self::DType(dtype) => write!(out, "{dtype}"),
+            Self::Selector(selector) => write!(out, "{selector}"),
             Self::Segments => write!(out, "segments"),
             Self::ThreadScratch => write!(out, "scratch"),
             Self::SharedScratch { offset } => write!(out, "scratch at {offset}"),

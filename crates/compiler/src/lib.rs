@@ -8,7 +8,7 @@ mod pack;
 mod weight_file;
 
 pub use bind::{Argument, Call, Function, Program, Statement, bind};
-pub use emit::{declarations, emit};
+pub use emit::{emit, includes};
 pub use lower::{Lowered, Plan, Step, lower};
 pub use memory::Buffer;
 pub use weight_file::{PackedWeight, WeightFile};

@@ -83,6 +83,13 @@ impl Plan {
         self.buffers.iter().map(Buffer::end).max().unwrap_or(0)
     }
 
+    /// The values that an epoch completes in the arena, with their offsets. All are intact at the barrier after it.
+    pub fn finished_in(&self, epoch: usize) -> impl Iterator<Item = (ValueId, usize)> {
+        let steps = self.steps.iter().filter(move |step| step.last_epoch() == epoch);
+        let written = steps.flat_map(|step| step.ports(Access::Write));
+        written.filter_map(|(_, value)| Some((value, self.buffers[*self.homes.get(&value)?].offset)))
+    }
+
     /// For each value, the last epoch of every port that reads it.
     fn reads(&self) -> BTreeMap<ValueId, Vec<usize>> {
         let mut reads = BTreeMap::<_, Vec<_>>::new();
@@ -184,6 +191,20 @@ impl Lowered {
 
     pub fn plan_name(&self, plan: &Plan) -> String {
         format!("{} {}", self.graph(plan).name, self.graph(plan).phases[plan.phase].name)
+    }
+
+    /// Whether a row's bits are the same however rows are divided among steps.
+    pub fn is_step_invariant(&self) -> bool {
+        self.model.entries.iter().flat_map(|graph| &graph.nodes).all(|node| {
+            let contracts = kerncast_ops::operation(node.signature.name).map_or(&[][..], |found| found.contracts);
+            let required = |name: &str| node.requires.iter().any(|required| required.contract == name);
+            let same_in_every_phase = node.requires.windows(2).all(|pair| pair[0].contract == pair[1].contract);
+            same_in_every_phase && !contracts.iter().any(|contract| contract.depends_on_step && required(contract.name))
+        })
+    }
+
+    pub fn thread_scratch_bytes(&self) -> usize {
+        self.plans.iter().flat_map(|plan| &plan.steps).map(|step| step.thread_scratch).max().unwrap_or(0)
     }
 
     pub fn arena_bytes(&self) -> usize {

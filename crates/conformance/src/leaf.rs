@@ -120,8 +120,8 @@ impl<'a> Cases<'a> {
         dims.dedup();
         let sizes: Vec<usize> = dims.iter().map(|dim| Self::size(case, dim)).collect::<Result<_>>()?;
         let bounds: Vec<usize> = sizes.iter().map(|&size| size.max(1)).collect();
-        let phases =
-            map.provides.phases.iter().map(|name| Phase { name: name.clone(), bounds: bounds.clone() }).collect();
+        let phases = map.provides.phases.iter().map(|name| Phase { name: name.clone(), bounds: bounds.clone() });
+        let phases = phases.filter(|phase| !self.provider.evidence(&phase.name).is_empty()).collect();
         let name = format!(
             "case {} {:?} {:?}",
             self.entries.len(),
@@ -188,14 +188,16 @@ fn filled_sequence(random: &mut StdRng, model: &Model, graph: &Graph, [length, r
 }
 
 impl Bench {
-    /// Runs every case in every phase, dtype and contract that the provider claims. Gives the number of steps.
+    /// Runs every case in every dtype and contract that the provider claims, and every phase that it is eligible for.
+    /// Gives the number of steps.
     pub fn check_provider(&self, sources: &Sources, provider: &Provider) -> Result<usize> {
         self.check(sources, provider).with_context(|| {
-            format!("{}: {} fails its contract", provider.document.locate("numerics.contracts"), provider.id())
+            format!("{}: {} fails its leaf test", provider.document.locate("impl.symbol"), provider.id())
         })
     }
 
     fn check(&self, sources: &Sources, provider: &Provider) -> Result<usize> {
+        ensure!(provider.map.evidence.values().any(|trials| !trials.is_empty()), "it has evidence for no phase");
         let segments = provider.interface.cases.iter().flat_map(|case| &case.segments);
         let max_length = segments.map(|[length, rows]| length + rows).max().unwrap_or(1);
         let mut cases = Cases { provider, model: Model { max_length, ..Model::default() }, entries: Vec::new() };

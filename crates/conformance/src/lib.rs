@@ -1,17 +1,22 @@
 //! Compares compiled code with the reference interpreter, bit for bit, in a process of its own: one provider on the
-//! cases of its interface, or a whole model on some tokens.
+//! cases of its interface, or a whole model on some tokens. Trials add an outside oracle.
 
+mod audit;
 mod encode;
 mod leaf;
 mod random;
 mod recording;
+mod trial;
 mod whole;
 
 use anyhow::Result;
-use kerncast_engine::{Cache, Toolchain};
+pub use audit::{Audit, Passed, Route, Verdict};
+pub use encode::decode;
+use kerncast_engine::{Builder, Cache, Compilation, Sources, Toolchain};
 use kerncast_registry::Target;
 pub use recording::Recording;
-pub use whole::record_tokens;
+pub use trial::Trial;
+pub use whole::{feed, record_tokens};
 
 /// Where compiled code is built and run.
 pub struct Bench {
@@ -26,5 +31,21 @@ impl Bench {
     pub fn new(cache: Cache, target: Target, compiler: &str, runner: &str) -> Result<Self> {
         let runner = runner.split_whitespace().map(String::from).collect();
         Ok(Self { cache, target, toolchain: Toolchain::new(compiler, target)?, runner })
+    }
+
+    /// With the standard cache and compiler.
+    pub fn on_this_cpu(target: Target) -> Result<Self> {
+        Ok(Self { cache: Cache::standard()?, target, toolchain: Toolchain::for_this_cpu(target)?, runner: Vec::new() })
+    }
+
+    fn builder<'a>(&'a self, sources: &'a Sources) -> Builder<'a> {
+        Builder { cache: &self.cache, toolchain: &self.toolchain, sources, progress: &|_, _| {} }
+    }
+
+    /// Fails unless each provider that the model takes from a user's folder passes its leaf test. A pass is cached.
+    pub fn vet(&self, Compilation { sources, program, .. }: &Compilation) -> Result<()> {
+        program.providers.iter().filter(|provider| !sources.is_built_in(provider)).try_for_each(|provider| {
+            self.builder(sources).check_once(provider, || self.check_provider(sources, provider).map(drop))
+        })
     }
 }

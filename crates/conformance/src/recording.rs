@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::cast_slice;
 use kerncast_compiler::{Lowered, Program};
-use kerncast_engine::{Builder, Sources};
+use kerncast_engine::Sources;
 use kerncast_ops::{Data, Interpreter, Sequence};
 
 use crate::{Bench, encode::encode};
@@ -65,7 +65,8 @@ impl Recording {
             self.put_buffer(cast_slice(&sequence.states.concat()));
         }
 
-        let outputs = interpreter.run(graph, lowered.plans[plan].phase, dims, inputs, spans)?;
+        let values = interpreter.run(graph, lowered.plans[plan].phase, dims, inputs, spans)?;
+        let outputs: Vec<Data> = graph.outputs.iter().map(|(_, output)| values[output.0].data.clone()).collect();
         for (data, (port, output)) in outputs.iter().zip(&graph.outputs) {
             let bytes = encode(data, &graph.values[output.0].ty);
             self.expected.push(Expected { what: format!("{port} of {name}"), element_bytes: 4, bytes });
@@ -108,8 +109,7 @@ impl Bench {
         weights: &Path,
     ) -> Result<()> {
         ensure!(recording.steps > 0, "there is no case to test");
-        let builder = Builder { cache: &self.cache, toolchain: &self.toolchain, sources, progress: &|_, _| {} };
-        let executable = builder.executable(lowered, program, include_str!("replay.c"), "pages.c")?;
+        let executable = self.builder(sources).executable(lowered, program, include_str!("replay.c"), "pages.c")?;
         let mut script = tempfile::tempfile()?;
         script.write_all(&(recording.steps as u64).to_le_bytes())?;
         script.write_all(&recording.script)?;

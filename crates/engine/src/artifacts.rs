@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kerncast_compiler::{Lowered, Program, declarations, emit};
+use kerncast_compiler::{Lowered, Program, emit, includes};
+use kerncast_registry::Provider;
 
 use crate::{Cache, Sources, Toolchain, cache::Key};
 
@@ -29,7 +30,19 @@ struct Unit {
     optimisation: &'static str,
 }
 
+/// Makes the compiler's messages name the place that a person would edit.
+fn line_directive(line: usize, origin: &str) -> String {
+    format!("#line {line} \"{}\"\n", origin.replace(|c: char| c.is_control() || "\"\\?".contains(c), "_"))
+}
+
 impl Builder<'_> {
+    /// Runs `check`, unless it has passed for this very provider, these C files and this compiler.
+    pub fn check_once(&self, provider: &Provider, check: impl FnOnce() -> Result<()>) -> Result<()> {
+        let code = &self.sources.trees[self.sources.trees.len() - 1].key;
+        let key = code.with(self.toolchain.identity()).with(format!("{} {provider:?}", env!("CARGO_PKG_VERSION")));
+        self.cache.entry("checks", &key, |_| check()).map(drop)
+    }
+
     /// A shared library of the model.
     pub fn library(&self, lowered: &Lowered, program: &Program) -> Result<PathBuf> {
         self.link(self.units(lowered, program, ""), &["-shared"])
@@ -50,8 +63,13 @@ impl Builder<'_> {
             let tree = trees.iter().position(|tree| tree.files.iter().any(|file| file.path == name));
             // Every map that names the file declares its function first, so the compiler compares the two.
             let providers = self.sources.registry.providers().iter();
-            let declared = declarations(providers.filter(|provider| provider.sources().any(|source| source == name)));
-            let text = format!("{declared}#include <{name}>\n");
+            let providers: Vec<_> =
+                providers.filter(|provider| provider.sources().any(|source| source == name)).cloned().collect();
+            let declared = providers.iter().map(|provider| {
+                let map = &provider.document;
+                format!("{}{}\n", line_directive(map.line_of("impl.symbol"), &map.origin), provider.declaration())
+            });
+            let text = format!("{}{}#include <{name}>\n", includes(&providers), declared.collect::<String>());
             Unit { text, name, trees: tree.expect("the registry checks sources") + 1, optimisation: "-O2" }
         });
         let model =
@@ -106,9 +124,7 @@ impl Builder<'_> {
             tree.files.iter().try_for_each(|file| {
                 let path = folder.join(&file.path);
                 fs::create_dir_all(path.parent().unwrap_or(folder))?;
-                // The directive makes the compiler's messages name the file that a person would edit.
-                let origin = file.origin.replace(|c: char| c.is_control() || "\"\\?".contains(c), "_");
-                fs::write(path, format!("#line 1 \"{origin}\"\n{}", file.text)).context("cannot write to the cache")
+                fs::write(path, line_directive(1, &file.origin) + &file.text).context("cannot write to the cache")
             })
         })
     }

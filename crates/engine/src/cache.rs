@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 const KEY_DIGITS: usize = 32;
-const KINDS: [&str; 4] = ["weights", "programs", "objects", "sources"];
+const KINDS: [&str; 5] = ["weights", "programs", "objects", "sources", "checks"];
 
 #[derive(Clone, Default)]
 pub(crate) struct Key([u8; 32]);

@@ -78,7 +78,12 @@ pub struct Compilation {
 impl Compilation {
     /// Reads no weights and writes nothing.
     pub fn new(path: &Path, options: &Options) -> Result<Self> {
-        let (checkpoint, sources) = (Checkpoint::open(path)?, Sources::load(&options.kernels)?);
+        Self::with_sources(path, options, Sources::load(&options.kernels)?)
+    }
+
+    /// Takes its kernels from `sources`, whatever folders the options name.
+    pub fn with_sources(path: &Path, options: &Options, sources: Sources) -> Result<Self> {
+        let checkpoint = Checkpoint::open(path)?;
         let lowered = lower(hydrate(&checkpoint, options)?, &sources.registry, options.target)?;
         Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered })
     }
@@ -88,9 +93,15 @@ impl Compilation {
         weight_rows(&self.checkpoint, weight, 0..weight.rows())
     }
 
+    pub fn write_weights(&self, out: &mut dyn Write) -> Result<()> {
+        let Lowered { model, weights, .. } = &self.lowered;
+        weights.write(model, |weight, rows| weight_rows(&self.checkpoint, weight, rows), out)?;
+        Ok(out.flush()?)
+    }
+
     /// The packed weight file, with the manifest beside it.
     pub fn weights(&self, cache: &Cache) -> Result<PathBuf> {
-        let Lowered { model, weights, .. } = &self.lowered;
+        let weights = &self.lowered.weights;
         let code = PACKING_SOURCES.iter().chain(kerncast_quant::SOURCES).chain(&[include_str!("compilation.rs")]);
         let key = code
             .fold(Key::default(), |key, code| key.with(code))
@@ -101,12 +112,7 @@ impl Compilation {
             let bar = progress_bar("Packing weights", weights.bytes, "{bytes} of {total_bytes}");
             let mut out =
                 HugePageWriter { file: File::create(folder.join("weights.bin"))?, pending: Vec::new(), cache };
-            weights.write(
-                model,
-                |weight, rows| weight_rows(&self.checkpoint, weight, rows),
-                &mut bar.wrap_write(&mut out),
-            )?;
-            out.flush()?;
+            self.write_weights(&mut bar.wrap_write(&mut out))?;
             let mut manifest = BufWriter::new(File::create(folder.join("manifest.json"))?);
             serde_json::to_writer(&mut manifest, &self.manifest())?;
             manifest.flush()?;

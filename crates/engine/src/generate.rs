@@ -75,6 +75,10 @@ impl Generator<'_> {
             temperature >= 0.0 && [top_p, min_p].iter().all(|p| (0.0..=1.0).contains(p)) && repetition_penalty > 0.0;
         ensure!(sane, "these sampling settings are out of range: {:?}", request.sampling);
         let (model, started) = (self.session.model, Instant::now());
+        ensure!(
+            self.drafter.is_none() || model.compilation.lowered.is_step_invariant(),
+            "under these numerics the logits depend on the rows in a step, so guessing ahead would change the answer"
+        );
         let (capacity, (decode_rows, prefill_rows)) = (self.sequence.capacity(), model.step_rows());
         let mut unfed = self.sequence.rewind_to(prompt)?;
         model.check(&self.sequence, unfed)?;

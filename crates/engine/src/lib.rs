@@ -20,6 +20,6 @@ pub use draft::{DraftModel, Drafter, Lookup};
 pub use generate::{Finish, Generator, Outcome, Request};
 pub use model::Model;
 pub use native::Limits;
-pub use session::{Logits, Sequence, Session};
+pub use session::{Logits, Observer, Sequence, Session};
 pub use sources::Sources;
 pub use toolchain::{Toolchain, missing_feature, native_target};

@@ -1,13 +1,14 @@
 //! A compiled language model, loaded.
 
-use std::{path::Path, sync::OnceLock};
+use std::{
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use kerncast_ir::{DType, Dim, Graph, Type};
 
-use crate::{
-    Builder, Cache, Compilation, Options, Toolchain, compilation::progress_bar, missing_feature, native::Library,
-};
+use crate::{Builder, Cache, Compilation, Options, Toolchain, compilation::progress_bar, native::Library};
 
 /// The sizes that a circuit's `embed` and `forward` entries agree on.
 #[derive(Clone, Copy, Debug)]
@@ -54,14 +55,22 @@ pub struct Model {
 impl Model {
     /// Compiles what the standard cache lacks, with the standard C compiler.
     pub fn load(path: &Path, options: &Options) -> Result<Self> {
-        if let Some(feature) = missing_feature(options.target) {
-            bail!("this CPU cannot run the target {}: it lacks {feature}", options.target);
-        }
-        Self::build(Compilation::new(path, options)?, &Cache::standard()?, Toolchain::standard(options.target)?)
+        let toolchain = Toolchain::for_this_cpu(options.target)?;
+        Self::build(Compilation::new(path, options)?, &Cache::standard()?, toolchain)
     }
 
     /// The toolchain must be for the compilation's target, and this CPU must run that.
     pub fn build(compilation: Compilation, cache: &Cache, toolchain: Toolchain) -> Result<Self> {
+        Self::with_weights(compilation, cache, toolchain, |compilation| compilation.weights(cache))
+    }
+
+    /// Like [`Model::build`], with packed weights from elsewhere than the cache.
+    pub fn with_weights(
+        compilation: Compilation,
+        cache: &Cache,
+        toolchain: Toolchain,
+        weights: impl FnOnce(&Compilation) -> Result<PathBuf>,
+    ) -> Result<Self> {
         let Compilation { sources, lowered, program, .. } = &compilation;
         let interface = Interface::of(&lowered.model)?;
         let bar = OnceLock::new();
@@ -70,7 +79,7 @@ impl Model {
         };
         let code = Builder { cache, toolchain: &toolchain, sources, progress: &progress }.library(lowered, program)?;
         drop(bar);
-        let library = Library::open(&code, &compilation.weights(cache)?, program.providers.len())?;
+        let library = Library::open(&code, &weights(&compilation)?, program.providers.len(), lowered.arena_bytes())?;
         Ok(Self { compilation, toolchain, library, interface })
     }
 

@@ -13,6 +13,18 @@ use kerncast_ir::Graph;
 use kerncast_text::Sampling;
 
 type Handle = *mut c_void;
+type RawObserver = unsafe extern "C" fn(Handle, usize, *const u8);
+
+/// Told the epoch that has just ended, with the arena as it left it.
+pub type Observer<'a> = &'a mut (dyn FnMut(usize, &[u8]) + Send);
+
+unsafe extern "C" fn observe(context: Handle, epoch: usize, arena: *const u8) {
+    // SAFETY: `Session::run` made the context. The arena has that size, and no kernel runs during this call.
+    unsafe {
+        let (observer, arena_bytes) = &mut *context.cast::<(Observer, usize)>();
+        observer(epoch, std::slice::from_raw_parts(arena, *arena_bytes));
+    }
+}
 
 #[repr(C)]
 struct RawSpan {
@@ -71,10 +83,12 @@ api! {
     fn kc_session_open(Handle, usize, *mut Handle) -> c_int;
     fn kc_session_close(Handle);
     fn kc_session_profile(Handle, *mut f64);
+    fn kc_session_observe(Handle, Option<RawObserver>, Handle);
     fn kc_measure_limits(Handle, *mut Limits);
     fn kc_sequence_open(Handle, usize, *mut Handle) -> c_int;
     fn kc_sequence_close(Handle);
     fn kc_sequence_truncate(Handle, usize) -> c_int;
+    fn kc_sequence_state(Handle, *mut usize) -> *const u8;
     fn kc_run(Handle, usize, *const RawStep) -> c_int;
     fn kc_sampler_open(usize, *mut Handle) -> c_int;
     fn kc_sampler_close(Handle);
@@ -117,13 +131,14 @@ pub struct Library {
     weights: Owned,
     api: Api,
     providers: usize,
+    arena_bytes: usize,
     /// Last, so that it is unloaded last.
     _code: libloading::Library,
 }
 
 impl Library {
-    /// `library` is a compiled model that calls this many `providers`.
-    pub fn open(library: &Path, weights: &Path, providers: usize) -> Result<Self> {
+    /// `library` is a compiled model that calls this many `providers`, with an arena of this size.
+    pub fn open(library: &Path, weights: &Path, providers: usize, arena_bytes: usize) -> Result<Self> {
         use libloading::os::unix::{Library as Unix, RTLD_LOCAL, RTLD_NOW};
         let damaged = |path: &Path| format!("cannot load {} (`kerncast cache clear` rebuilds it)", path.display());
         let path = CString::new(weights.as_os_str().as_bytes())?;
@@ -133,7 +148,7 @@ impl Library {
             let api = Api::load(&code)?;
             let opened = api
                 .open(|out| (api.kc_weights_open)((api.kc_compiled_model)(), path.as_ptr(), out), api.kc_weights_close);
-            Ok(Self { weights: opened.with_context(|| damaged(weights))?, api, providers, _code: code })
+            Ok(Self { weights: opened.with_context(|| damaged(weights))?, api, providers, arena_bytes, _code: code })
         }
     }
 
@@ -166,6 +181,12 @@ pub struct Sequence<'a> {
 }
 
 impl Sequence<'_> {
+    pub fn state(&self) -> &[u8] {
+        let mut bytes = 0;
+        // SAFETY: the state is mapped for its whole size, and changes only through `&mut self`.
+        unsafe { std::slice::from_raw_parts((self.api.kc_sequence_state)(self.raw.handle, &raw mut bytes), bytes) }
+    }
+
     pub fn truncate(&mut self, length: usize) -> Result<()> {
         // SAFETY: the runtime checks the length.
         self.api.check(unsafe { (self.api.kc_sequence_truncate)(self.raw.handle, length) })
@@ -187,6 +208,7 @@ impl Session<'_> {
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
         spans: &mut [(&mut Sequence, usize)],
+        observer: Option<Observer>,
     ) -> Result<()> {
         ensure!(dims.len() == graph.dims.len(), "{} has {} dimensions", graph.name, graph.dims.len());
         let ports = graph.inputs.iter().chain(graph.outputs.iter().map(|(_, value)| value));
@@ -204,8 +226,17 @@ impl Session<'_> {
             spans: spans.as_ptr(),
             span_count: spans.len(),
         };
-        // SAFETY: the sizes are checked above; the runtime checks bounds, indices and spans.
-        self.library.api.check(unsafe { (self.library.api.kc_run)(self.raw.handle, plan, &step) })
+        let (api, mut context) = (&self.library.api, observer.map(|observer| (observer, self.library.arena_bytes)));
+        let (observer, context) = context
+            .as_mut()
+            .map_or((None, ptr::null_mut()), |context| (Some(observe as RawObserver), ptr::from_mut(context)));
+        // SAFETY: the sizes are checked above; the runtime checks bounds, indices and spans. The context outlives the run.
+        api.check(unsafe {
+            (api.kc_session_observe)(self.raw.handle, observer, context.cast());
+            let status = (api.kc_run)(self.raw.handle, plan, &step);
+            (api.kc_session_observe)(self.raw.handle, None, ptr::null_mut());
+            status
+        })
     }
 
     /// Gives the seconds counted since the last call, and says whether to count from here on.

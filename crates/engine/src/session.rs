@@ -2,8 +2,14 @@
 
 use anyhow::{Result, bail, ensure};
 use bytemuck::{cast_slice, cast_slice_mut};
+use kerncast_ir::ValueId;
 
 use crate::{Limits, Model, native};
+
+/// Is given an entry's index, one of its values, and that value's bytes in its layout.
+pub type Observer<'a> = dyn FnMut(usize, ValueId, &[u8]) + Send + 'a;
+
+type Span<'s, 'm> = (&'s mut native::Sequence<'m>, usize);
 
 /// A token stream and the state that the model keeps of it.
 pub struct Sequence<'a> {
@@ -19,6 +25,11 @@ impl Sequence<'_> {
 
     pub fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    /// Each of the model's states in turn, in its layout, for the capacity rounded up to whole chunks.
+    pub fn state(&self) -> &[u8] {
+        self.state.state()
     }
 
     pub fn truncate(&mut self, length: usize) -> Result<()> {
@@ -94,8 +105,25 @@ fn room(buffer: &mut Vec<f32>, length: usize) -> &mut [f32] {
 
 impl Session<'_> {
     /// Continues several sequences in one step of at most [`Model::max_step`] tokens. Gives the logits asked for, row
-    /// by row. They have the same bits however tokens are divided among steps.
+    /// by row. Under the `portable` profile they have the same bits however tokens are divided among steps.
     pub fn step(&mut self, batch: &mut [(&mut Sequence, &[u32], Logits)]) -> Result<&[f32]> {
+        let checkpoint = &self.model.compilation.checkpoint.path;
+        let logits = self.observed_step(batch, None)?;
+        ensure!(
+            logits.iter().fold(true, |finite, logit| finite & logit.is_finite()),
+            "{}: the logits are not finite: a weight is damaged, or a key or value overflows FP16",
+            checkpoint.display()
+        );
+        Ok(logits)
+    }
+
+    /// Like [`Session::step`], on the very same code, showing `observer` each result that reaches memory. Logits that
+    /// are not finite pass, so that their source can be found.
+    pub fn observed_step(
+        &mut self,
+        batch: &mut [(&mut Sequence, &[u32], Logits)],
+        mut observer: Option<&mut Observer>,
+    ) -> Result<&[f32]> {
         let (mut tokens, mut positions, mut wanted) = (Vec::<u32>::new(), Vec::<u32>::new(), Vec::<u32>::new());
         for (sequence, new, logits) in batch.iter() {
             self.model.check(sequence, new)?;
@@ -105,20 +133,41 @@ impl Session<'_> {
             wanted.extend((tokens.len() - count) as u32..tokens.len() as u32);
         }
         let (model, dims) = (self.model, [tokens.len(), wanted.len()]);
-        let (embed, forward) = (model.plan("embed", &dims[..1])?, model.plan("forward", &dims)?);
+        let mut run = |entry: &str, dims: &[usize], inputs: &[&[u8]], output: &mut [f32], spans: &mut [Span]| {
+            let (plan, graph) = model.plan(entry, dims)?;
+            let Some(observer) = observer.as_deref_mut() else {
+                return self.native.run((plan, graph), dims, inputs, &mut [cast_slice_mut(output)], spans, None);
+            };
+            let plan_ir = &model.compilation.lowered.plans[plan];
+            let mut at_barrier = |epoch: usize, arena: &[u8]| {
+                for (value, offset) in plan_ir.finished_in(epoch) {
+                    observer(plan_ir.entry, value, &arena[offset..][..graph.values[value.0].ty.bytes(dims)]);
+                }
+            };
+            self.native.run(
+                (plan, graph),
+                dims,
+                inputs,
+                &mut [cast_slice_mut(output)],
+                spans,
+                Some(&mut at_barrier),
+            )?;
+            observer(plan_ir.entry, graph.outputs[0].1, cast_slice(output));
+            Ok(())
+        };
         let embeddings = room(&mut self.embeddings, tokens.len() * model.interface.hidden);
-        self.native.run(embed, &dims[..1], &[cast_slice(&tokens)], &mut [cast_slice_mut(embeddings)], &mut [])?;
+        run("embed", &dims[..1], &[cast_slice(&tokens)], embeddings, &mut [])?;
 
         let logits = room(&mut self.logits, wanted.len() * model.vocabulary());
         let mut spans: Vec<_> = batch.iter_mut().map(|(sequence, new, _)| (&mut sequence.state, new.len())).collect();
-        let inputs = [cast_slice(embeddings), cast_slice(&positions), cast_slice(&wanted)];
-        self.native.run(forward, &dims, &inputs, &mut [cast_slice_mut(logits)], &mut spans)?;
+        run(
+            "forward",
+            &dims,
+            &[cast_slice(embeddings), cast_slice(&positions), cast_slice(&wanted)],
+            logits,
+            &mut spans,
+        )?;
         batch.iter_mut().for_each(|(sequence, new, _)| sequence.tokens.extend(*new));
-        ensure!(
-            logits.iter().fold(true, |finite, logit| finite & logit.is_finite()),
-            "{}: the logits are not finite: a weight is damaged, or a key or value overflows FP16",
-            model.compilation.checkpoint.path.display()
-        );
         Ok(logits)
     }
 

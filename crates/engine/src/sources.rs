@@ -1,15 +1,17 @@
 //! The circuits, kernel maps and C that ship inside the binary, and those that a user adds.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 use kerncast_checkpoint::read_text;
 use kerncast_circuit::Library;
-use kerncast_registry::{Document, Registry};
+use kerncast_registry::{Document, Provider, Registry};
 
 use crate::cache::Key;
 
@@ -52,7 +54,7 @@ fn on_disk(root: &Path, prefix: &str) -> Result<Vec<Document>> {
             continue;
         } else if entry.is_dir() {
             documents.extend(on_disk(root, &format!("{prefix}{name}/"))?);
-        } else if [".toml", ".c", ".h"].iter().any(|ending| name.ends_with(ending)) {
+        } else if [".toml", ".c", ".h", Document::TRIAL_ENDING].iter().any(|ending| name.ends_with(ending)) {
             let text = read_text(&entry)?.into();
             documents.push(Document { path: format!("{prefix}{name}"), origin: entry.display().to_string(), text });
         }
@@ -60,7 +62,12 @@ fn on_disk(root: &Path, prefix: &str) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
+fn is_c(file: &Document) -> bool {
+    file.path.ends_with(".c") || file.path.ends_with(".h")
+}
+
 /// C files that share an include root.
+#[derive(Clone)]
 pub(crate) struct Tree {
     pub files: Vec<Document>,
     /// Covers this tree and those before it, whose headers it may include.
@@ -68,8 +75,10 @@ pub(crate) struct Tree {
 }
 
 /// The runtime, the built-in kernels, and any kernel folders of the user's.
+#[derive(Clone)]
 pub struct Sources {
     pub registry: Registry,
+    built_in: BTreeSet<String>,
     pub(crate) trees: Vec<Tree>,
 }
 
@@ -83,7 +92,7 @@ impl Sources {
                 "{} holds no kernel map",
                 folder.display()
             );
-            for file in documents.iter().filter(|file| !file.path.ends_with(".toml")) {
+            for file in documents.iter().filter(|file| is_c(file)) {
                 let twin = layers.iter().flatten().find(|other| other.path == file.path);
                 ensure!(
                     twin.is_none(),
@@ -95,13 +104,20 @@ impl Sources {
             layers.push(documents);
         }
         let registry = Registry::load(&layers.concat())?;
+        // Ids are unique, so a map of the user's cannot have the text of a built-in one.
+        let is_built_in = |provider: &&Arc<Provider>| layers[0].iter().any(|file| file.text == provider.document.text);
+        let built_in = registry.providers().iter().filter(is_built_in).map(|provider| provider.id().into()).collect();
         let mut key = Key::default();
         let trees = layers.into_iter().map(|mut files| {
-            files.retain(|file| !file.path.ends_with(".toml"));
+            files.retain(is_c);
             key = files.iter().fold(key.clone(), |key, file| key.with(&file.path).with(&file.origin).with(&*file.text));
             Tree { files, key: key.clone() }
         });
-        Ok(Self { registry, trees: trees.collect() })
+        Ok(Self { registry, built_in, trees: trees.collect() })
+    }
+
+    pub fn is_built_in(&self, provider: &Provider) -> bool {
+        self.built_in.contains(provider.id())
     }
 
     /// The runtime's C files.

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::Path, process::Command};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kerncast_registry::Target;
 
 /// After any flags in `CC`, so that these win.
@@ -62,8 +62,11 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    /// The compiler that `CC` names, or `cc`.
-    pub fn standard(target: Target) -> Result<Self> {
+    /// The compiler that `CC` names, or `cc`, for a target that this CPU runs.
+    pub fn for_this_cpu(target: Target) -> Result<Self> {
+        if let Some(feature) = missing_feature(target) {
+            bail!("this CPU cannot run the target {target}: it lacks {feature}");
+        }
         Self::new(&std::env::var("CC").ok().filter(|command| !command.trim().is_empty()).unwrap_or("cc".into()), target)
     }
 

@@ -9,6 +9,8 @@ use crate::{Attributes, Dim, KvLayout, Layout, Signature, Type};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Model {
+    /// The file that it was hydrated from.
+    pub circuit: String,
     pub weights: Vec<Weight>,
     pub states: Vec<State>,
     pub entries: Vec<Graph>,

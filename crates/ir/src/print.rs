@@ -1,6 +1,6 @@
 //! The graph IR as text.
 
-use std::fmt;
+use std::{collections::HashMap, fmt};
 
 use crate::{Dim, Graph, Model, Storage, Type, ValueId};
 
@@ -18,10 +18,23 @@ impl Graph {
         format!("{}[{}]{limit}", ty.dtype, shape.join(", "))
     }
 
+    /// A unique name for each node's result, such as `layer.3.attn_q`. A name that recurs gets `#2`, `#3` and so on.
+    pub fn checkpoint_names(&self) -> Vec<String> {
+        let mut seen = HashMap::<String, usize>::new();
+        let names = self.nodes.iter().map(|node| {
+            let own = if node.signature.writes_state { node.signature.name } else { &self.values[node.output.0].name };
+            let words = node.section.split_whitespace().chain([own]).collect::<Vec<_>>().join(".");
+            let name = words.replace(|c: char| c.is_control() || c == '#', "_");
+            let count = seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+            if *count == 1 { name } else { format!("{name}#{count}") }
+        });
+        names.collect()
+    }
+
     pub fn value_text(&self, id: ValueId) -> String {
         let value = &self.values[id.0];
         match value.storage {
-            Storage::Activation => format!("%{}", id.0),
+            Storage::Activation => format!("%{}_{}", id.0, value.name.escape_debug()),
             Storage::Input(_) => format!("%{}", value.name.escape_debug()),
             Storage::Weight(_) => format!("@{}", value.name.escape_debug()),
             Storage::State(_) => format!("${}", value.name.escape_debug()),

@@ -39,7 +39,7 @@ impl DType {
         match self {
             Self::Index => 4 * width,
             Self::Q8x32 => 320 * width.div_ceil(Self::RECORD_LEN),
-            Self::Q8x256 => 384 * width.div_ceil(Self::RECORD_LEN),
+            Self::Q8x256 => 324 * width.div_ceil(Self::RECORD_LEN),
             Self::Stored(format) => format.bytes(width),
         }
     }

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use half::f16;
 use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Signature};
 
-use crate::{Call, Contract, Data, Operation, Tensor, math};
+use crate::{Call, Contract, Data, Operation, Tensor, ggml, math};
 
 const CACHE: &[&str] = &["kv_heads", "head_size"];
 
@@ -26,7 +26,7 @@ pub static KV_APPEND: Operation = Operation {
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract { name: "kv_append.f16_nearest.v1", compute: f16_nearest }],
+    contracts: &[Contract::new("kv_append.f16_nearest.v1", f16_nearest)],
 };
 
 fn f16_nearest(call: &mut Call) -> Data {
@@ -62,60 +62,93 @@ pub static ATTENTION: Operation = Operation {
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract { name: "attention.chunks_of_128.v1", compute: chunks_of_128 }],
+    contracts: &[
+        Contract::new("attention.chunks_of_128.v1", chunks_of_128),
+        ggml::attention::ONLINE,
+        ggml::attention::TILED,
+        ggml::attention::SPLIT,
+        ggml::attention::ROUTED,
+    ],
 };
 
-/// The softmax of some keys, not yet divided by its total.
-struct Partial {
-    largest: f32,
-    total: f32,
-    weighted: Vec<f32>,
+/// One head of one row, with the cache as it sees it.
+pub(crate) struct Query<'a> {
+    pub q: &'a [f32],
+    pub scale: f32,
+    /// How many tokens it sees, its own being the last.
+    pub visible: usize,
+    /// How many rows its sequence has in this step.
+    pub rows: usize,
+    head: usize,
+    layout: KvLayout,
+    state: &'a [u16],
 }
 
-impl Partial {
-    fn merge(self, next: Self) -> Self {
-        let largest = self.largest.max(next.largest);
-        let (kept, added) = (math::exp(self.largest - largest), math::exp(next.largest - largest));
-        let mix = |old: f32, new: f32| new.mul_add(added, old * kept);
-        let weighted = self.weighted.into_iter().zip(next.weighted).map(|(old, new)| mix(old, new)).collect();
-        Self { largest, total: mix(self.total, next.total), weighted }
+impl Query<'_> {
+    pub fn key(&self, token: usize, at: usize) -> f32 {
+        f16::from_bits(self.state[self.layout.key(token, self.head, at)]).to_f32()
     }
+
+    pub fn value(&self, token: usize, at: usize) -> f32 {
+        f16::from_bits(self.state[self.layout.value(token, self.head, at)]).to_f32()
+    }
+
+    /// One chain of fused multiply-adds along the head, then the scale.
+    pub fn chained_score(&self, token: usize) -> f32 {
+        self.q.iter().enumerate().fold(0.0, |sum, (at, q)| q.mul_add(self.key(token, at), sum)) * self.scale
+    }
+
+    /// Adds a token's value, times `weight`, with one fused multiply-add for each element.
+    pub fn add_value(&self, weighted: &mut [f32], token: usize, weight: f32) {
+        weighted.iter_mut().enumerate().for_each(|(at, sum)| *sum = weight.mul_add(self.value(token, at), *sum));
+    }
+}
+
+pub(crate) fn each_query(call: &Call, attend: fn(&Query) -> Vec<f32>) -> Data {
+    let (q, layout, scale) = (call.inputs[0], layout(call.inputs[1]), call.float("scale"));
+    let group = q.width() / layout.head_size / layout.heads;
+    let mut y = Vec::new();
+    for segment in &call.segments {
+        let (rows, state) = (segment.rows.len(), &*segment.state);
+        for (visible, row) in (segment.start + 1..).zip(segment.rows.clone()) {
+            for (head, q) in q.row(row).chunks(layout.head_size).enumerate() {
+                y.extend(attend(&Query { q, scale, visible, rows, head: head / group, layout, state }));
+            }
+        }
+    }
+    Data::Floats(y)
+}
+
+/// The softmax of some keys, not yet divided by its total.
+pub(crate) struct Partial {
+    pub largest: f32,
+    pub total: f32,
+    pub weighted: Vec<f32>,
+}
+
+fn merge(old: Partial, new: Partial) -> Partial {
+    let largest = old.largest.max(new.largest);
+    let (kept, added) = (math::exp(old.largest - largest), math::exp(new.largest - largest));
+    let mix = |old: f32, new: f32| new.mul_add(added, old * kept);
+    let weighted = old.weighted.into_iter().zip(new.weighted).map(|(old, new)| mix(old, new)).collect();
+    Partial { largest, total: mix(old.total, new.total), weighted }
 }
 
 /// Each 128 keys, counted from the start of the sequence, get a softmax of their own; these merge in order.
 /// Queries, scores and weights stay in FP32.
 fn chunks_of_128(call: &mut Call) -> Data {
     const CHUNK: usize = 128;
-    let (q, layout, scale) = (call.inputs[0], layout(call.inputs[1]), call.float("scale"));
-    let group = q.width() / layout.head_size / layout.heads;
-    let mut y = Vec::new();
-    for segment in &call.segments {
-        let cached = |at: usize| f16::from_bits(segment.state[at]).to_f32();
-        for (own_token, row) in (segment.start..).zip(segment.rows.clone()) {
-            for (query_head, query) in q.row(row).chunks(layout.head_size).enumerate() {
-                let head = query_head / group;
-                let score = |token: usize| {
-                    let products = query.iter().enumerate();
-                    products.fold(0.0, |sum, (at, q)| q.mul_add(cached(layout.key(token, head, at)), sum)) * scale
-                };
-                let partial = |first: usize| {
-                    let scores: Vec<f32> = (first..=own_token.min(first + CHUNK - 1)).map(score).collect();
-                    let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-                    let weights: Vec<f32> = scores.iter().map(|score| math::exp(score - largest)).collect();
-                    let weighted = (0..layout.head_size).map(|at| {
-                        let terms = (first..).zip(&weights);
-                        terms.fold(0.0, |sum, (token, weight)| {
-                            weight.mul_add(cached(layout.value(token, head, at)), sum)
-                        })
-                    });
-                    let total = math::row_sum(&weights, |sum, weight| sum + weight);
-                    Partial { largest, total, weighted: weighted.collect() }
-                };
-                let whole = (0..=own_token).step_by(CHUNK).map(partial).reduce(Partial::merge);
-                let whole = whole.expect("a row sees its own token");
-                y.extend(whole.weighted.iter().map(|value| value / whole.total));
-            }
-        }
-    }
-    Data::Floats(y)
+    each_query(call, |query| {
+        let partial = |first: usize| {
+            let tokens = first..query.visible.min(first + CHUNK);
+            let scores: Vec<f32> = tokens.clone().map(|token| query.chained_score(token)).collect();
+            let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            let weights: Vec<f32> = scores.iter().map(|score| math::exp(score - largest)).collect();
+            let mut weighted = vec![0.0; query.q.len()];
+            tokens.zip(&weights).for_each(|(token, &weight)| query.add_value(&mut weighted, token, weight));
+            Partial { largest, total: math::row_sum(&weights, |sum, weight| sum + weight), weighted }
+        };
+        let whole = (0..query.visible).step_by(CHUNK).map(partial).reduce(merge).expect("a row sees its own token");
+        whole.weighted.iter().map(|value| value / whole.total).collect()
+    })
 }

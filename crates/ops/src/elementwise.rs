@@ -2,7 +2,7 @@
 
 use kerncast_ir::Signature;
 
-use crate::{Call, Contract, Data, Operation, math};
+use crate::{Call, Contract, Data, Operation, ggml, math};
 
 const ROWS: &[&str] = &["rows", "width"];
 const BINARY: Signature = Signature { inputs: &[("left", ROWS), ("right", ROWS)], output: ROWS, ..Signature::PLAIN };
@@ -14,18 +14,22 @@ fn binary(call: &Call, combine: fn(f32, f32) -> f32) -> Data {
 
 pub static ADD: Operation = Operation {
     signature: Signature { name: "add", ..BINARY },
-    contracts: &[Contract { name: "add.f32.v1", compute: |call| binary(call, |left, right| left + right) }],
+    contracts: &[Contract::new("add.f32.v1", |call| binary(call, |left, right| left + right))],
 };
 
 pub static MUL: Operation = Operation {
     signature: Signature { name: "mul", ..BINARY },
-    contracts: &[Contract { name: "mul.f32.v1", compute: |call| binary(call, |left, right| left * right) }],
+    contracts: &[Contract::new("mul.f32.v1", |call| binary(call, |left, right| left * right))],
 };
+
+fn unary(call: &Call, function: fn(f32) -> f32) -> Data {
+    Data::Floats(call.inputs[0].floats().iter().copied().map(function).collect())
+}
 
 pub static SILU: Operation = Operation {
     signature: Signature { name: "silu", inputs: &[("x", ROWS)], output: ROWS, ..Signature::PLAIN },
-    contracts: &[Contract {
-        name: "silu.f32.v1",
-        compute: |call| Data::Floats(call.inputs[0].floats().iter().copied().map(math::silu).collect()),
-    }],
+    contracts: &[
+        Contract::new("silu.f32.v1", |call| unary(call, math::silu)),
+        Contract::new("silu.ggml.v1", |call| unary(call, ggml::math::silu)).only_for(|types| types[0].width() % 8 == 0),
+    ],
 };

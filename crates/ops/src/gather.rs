@@ -20,7 +20,7 @@ pub static EMBEDDING: Operation = Operation {
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract { name: "embedding.exact.v1", compute: |call| gather(call.inputs[1], call.inputs[0]) }],
+    contracts: &[Contract::new("embedding.exact.v1", |call| gather(call.inputs[1], call.inputs[0]))],
 };
 
 pub static SELECT_ROWS: Operation = Operation {
@@ -31,5 +31,5 @@ pub static SELECT_ROWS: Operation = Operation {
         check: |operands| operands.indexes(1, "rows").and(operands.floats(&[0])),
         ..Signature::PLAIN
     },
-    contracts: &[Contract { name: "select_rows.exact.v1", compute: |call| gather(call.inputs[0], call.inputs[1]) }],
+    contracts: &[Contract::new("select_rows.exact.v1", |call| gather(call.inputs[0], call.inputs[1]))],
 };

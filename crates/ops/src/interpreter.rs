@@ -1,6 +1,6 @@
 //! Runs whole graphs on the contracts' definitions. It proves kernels and wiring, never that a circuit is right.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kerncast_ir::{Graph, KvLayout, Model, Storage, Weight};
 
 use crate::{Call, Data, Segment, Tensor, operation};
@@ -36,7 +36,7 @@ impl Interpreter {
         Ok(Self { weights: model.weights.iter().map(load).collect::<Result<_>>()? })
     }
 
-    /// Runs one step of a verified graph and gives its outputs. Each span is a sequence and its number of rows.
+    /// Runs one step of a verified graph and gives all its values. Each span is a sequence and its number of rows.
     pub fn run(
         &self,
         graph: &Graph,
@@ -44,7 +44,7 @@ impl Interpreter {
         dims: &[usize],
         inputs: &[Data],
         spans: &mut [(&mut Sequence, usize)],
-    ) -> Result<Vec<Data>> {
+    ) -> Result<Vec<Tensor>> {
         let mut values: Vec<Tensor> = (graph.values.iter())
             .map(|value| Tensor {
                 shape: value.ty.shape.iter().map(|dim| dim.at(dims)).collect(),
@@ -65,10 +65,13 @@ impl Interpreter {
                 call.segments = segments(spans, state);
             }
             let contract = operation(node.signature.name)?.contract(&node.requires[phase].contract)?;
+            let types: Vec<_> = node.inputs.iter().map(|input| &graph.values[input.0].ty).collect();
+            let listed = || types.iter().map(|ty| graph.type_text(ty)).collect::<Vec<_>>().join(", ");
+            ensure!((contract.admits)(&types), "{}: {} is not defined for {}", node.span, contract.name, listed());
             values[node.output.0].data = (contract.compute)(&mut call);
         }
         spans.iter_mut().for_each(|(sequence, rows)| sequence.length += *rows);
-        Ok(graph.outputs.iter().map(|(_, output)| values[output.0].data.clone()).collect())
+        Ok(values)
     }
 }
 

@@ -4,6 +4,7 @@
 mod attention;
 mod elementwise;
 mod gather;
+mod ggml;
 mod interpreter;
 mod linear;
 pub mod math;
@@ -14,7 +15,7 @@ mod tensor;
 
 use anyhow::{Result, anyhow};
 pub use interpreter::{Interpreter, Sequence};
-use kerncast_ir::{Attribute, Attributes, Signature};
+use kerncast_ir::{Attribute, Attributes, Signature, Type};
 pub use tensor::{Data, Tensor};
 
 pub struct Operation {
@@ -26,6 +27,24 @@ pub struct Operation {
 pub struct Contract {
     pub name: &'static str,
     pub compute: fn(&mut Call) -> Data,
+    /// Whether it is defined for these operands, which the signature has accepted.
+    pub admits: fn(&[&Type]) -> bool,
+    /// Whether a row's bits depend on how many rows share its step.
+    pub depends_on_step: bool,
+}
+
+impl Contract {
+    const fn new(name: &'static str, compute: fn(&mut Call) -> Data) -> Self {
+        Self { name, compute, admits: |_| true, depends_on_step: false }
+    }
+
+    const fn only_for(self, admits: fn(&[&Type]) -> bool) -> Self {
+        Self { admits, ..self }
+    }
+
+    const fn routed_by_rows(self) -> Self {
+        Self { depends_on_step: true, ..self }
+    }
 }
 
 pub static OPERATIONS: &[&Operation] = &[
@@ -41,6 +60,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &rope::ROTATIONS,
     &gather::SELECT_ROWS,
     &elementwise::SILU,
+    &rope::STEPPED_ROTATIONS,
 ];
 
 pub fn operation(name: &str) -> Result<&'static Operation> {

@@ -1,10 +1,12 @@
 //! y = x times the transpose of the weights. Every output is its own chain of operations in depth order.
 
+use std::ops::Range;
+
 use anyhow::ensure;
 use kerncast_ir::{DType, Signature};
 use kerncast_quant::{Block, Scheme};
 
-use crate::{Call, Contract, Data, Operation};
+use crate::{Call, Contract, Data, Operation, ggml};
 
 pub static LINEAR: Operation = Operation {
     signature: Signature {
@@ -21,9 +23,12 @@ pub static LINEAR: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[
-        Contract { name: "linear.float_chain.v1", compute: float_chain },
-        Contract { name: "linear.blocks_of_32.v1", compute: |call| quantized(call, add_small_block) },
-        Contract { name: "linear.blocks_of_256.v1", compute: |call| quantized(call, add_large_block) },
+        Contract::new("linear.float_chain.v1", float_chain).only_for(|types| types[0].dtype == DType::F32),
+        Contract::new("linear.blocks_of_32.v1", |call| quantized(call, add_small_block, |sum| sum))
+            .only_for(|types| types[0].dtype == DType::Q8x32),
+        Contract::new("linear.blocks_of_256.v1", blocks_of_256).only_for(|types| types[0].dtype == DType::Q8x256),
+        ggml::linear::BLOCKS_OF_32,
+        ggml::linear::BLOCKS_OF_256,
     ],
 };
 
@@ -41,54 +46,78 @@ fn float_chain(call: &mut Call) -> Data {
     Data::Floats(y)
 }
 
-/// One block of weights against one of activations. The two integers are exact.
-struct BlockProduct {
-    /// The sum of scale * level * code.
-    scaled: i32,
-    /// The sum of minimum * code, in a format with minimums.
-    lowered: Option<i32>,
-    step: f32,
-    floor: f32,
-    x_step: f32,
+/// One block of weights against one of activations.
+pub(crate) struct Blocks<'a> {
+    pub scheme: Scheme,
+    pub weights: &'a Block,
+    pub codes: &'a [i8],
+    pub x_step: f32,
 }
 
-impl BlockProduct {
-    fn new(scheme: &Scheme, block: &Block, codes: &[i8], x_step: f32) -> Self {
-        let (mut scaled, mut lowered) = (0, 0);
-        for (run, (codes, weights)) in codes.chunks(scheme.run).zip(block.codes.chunks(scheme.run)).enumerate() {
-            let dot: i32 = codes.iter().zip(weights).map(|(&x, &weight)| i32::from(x) * scheme.level(weight)).sum();
-            scaled += block.scale(scheme, run) * dot;
-            lowered += i32::from(block.minimums[run]) * codes.iter().copied().map(i32::from).sum::<i32>();
-        }
-        let lowered = scheme.has_minimum.then_some(lowered);
-        Self { scaled, lowered, step: block.step.to_f32(), floor: block.floor.to_f32(), x_step }
+impl Blocks<'_> {
+    /// The exact sum of scale * level * code over some elements of one run.
+    pub fn scaled(&self, elements: Range<usize>) -> i32 {
+        let pairs = self.codes[elements.clone()].iter().zip(&self.weights.codes[elements.clone()]);
+        let dot: i32 = pairs.map(|(&x, &weight)| i32::from(x) * self.scheme.level(weight)).sum();
+        self.weights.scale(&self.scheme, elements.start / self.scheme.run) * dot
+    }
+
+    pub fn code_sum(&self, elements: Range<usize>) -> i32 {
+        self.codes[elements].iter().copied().map(i32::from).sum()
+    }
+
+    pub fn run(&self, run: usize) -> Range<usize> {
+        run * self.scheme.run..(run + 1) * self.scheme.run
+    }
+
+    /// The exact sum of minimum * code over one run.
+    pub fn lowered(&self, run: usize) -> i32 {
+        i32::from(self.weights.minimums[run]) * self.code_sum(self.run(run))
+    }
+
+    /// Both sums over the whole block; the second only in a format with minimums.
+    fn totals(&self) -> (i32, Option<i32>) {
+        let runs = 0..self.codes.len() / self.scheme.run;
+        let scaled = runs.clone().map(|run| self.scaled(self.run(run))).sum();
+        (scaled, self.scheme.has_minimum.then(|| runs.map(|run| self.lowered(run)).sum()))
     }
 }
 
-fn add_small_block(sum: f32, block: BlockProduct) -> f32 {
-    let sum = (block.scaled as f32).mul_add(block.step * block.x_step, sum);
-    block.lowered.map_or(sum, |lowered| block.floor.mul_add((-lowered) as f32 * block.x_step, sum))
+fn add_small_block(sum: f32, blocks: &Blocks) -> f32 {
+    let ((scaled, lowered), Block { step, floor, .. }) = (blocks.totals(), blocks.weights);
+    let sum = (scaled as f32).mul_add(step.to_f32() * blocks.x_step, sum);
+    lowered.map_or(sum, |lowered| floor.to_f32().mul_add((-lowered) as f32 * blocks.x_step, sum))
 }
 
-fn add_large_block(sum: f32, block: BlockProduct) -> f32 {
-    let scaled = block.scaled as f32 * block.step;
-    block.lowered.map_or(scaled, |lowered| (lowered as f32).mul_add(-block.floor, scaled)).mul_add(block.x_step, sum)
+fn add_large_block(sum: f32, blocks: &Blocks) -> f32 {
+    let ((scaled, lowered), Block { step, floor, .. }) = (blocks.totals(), blocks.weights);
+    let scaled = scaled as f32 * step.to_f32();
+    lowered.map_or(scaled, |lowered| (lowered as f32).mul_add(-floor.to_f32(), scaled)).mul_add(blocks.x_step, sum)
 }
 
-fn quantized(call: &Call, add_block: fn(f32, BlockProduct) -> f32) -> Data {
+pub(crate) fn blocks_of_256(call: &mut Call) -> Data {
+    quantized(call, add_large_block, |sum| sum)
+}
+
+/// Folds each output's blocks in depth order.
+pub(crate) fn quantized<Sum: Copy + Default>(
+    call: &Call,
+    add: fn(Sum, &Blocks) -> Sum,
+    finish: fn(Sum) -> f32,
+) -> Data {
     let (x, weights) = (call.inputs[0], call.inputs[1]);
     let (Data::Codes { block: len, codes, steps }, Data::Stored(format, bytes)) = (&x.data, &weights.data) else {
         panic!("this contract is for quantized operands")
     };
     let scheme = format.scheme().expect("the signature pairs codes with quantized weights");
-    let (columns, blocks) = (weights.shape[0], weights.width() / len);
-    let mut y = vec![0.0; x.shape[0] * columns];
+    let (columns, per_row) = (weights.shape[0], weights.width() / len);
+    let mut y = vec![Sum::default(); x.shape[0] * columns];
     for (index, bytes) in bytes.chunks(format.block_bytes()).enumerate() {
-        let block = Block::read(*format, bytes);
+        let weights = &Block::read(*format, bytes);
         for row in 0..x.shape[0] {
-            let (sum, at) = (&mut y[row * columns + index / blocks], row * blocks + index % blocks);
-            *sum = add_block(*sum, BlockProduct::new(&scheme, &block, &codes[at * len..][..*len], steps[at]));
+            let (sum, at) = (&mut y[row * columns + index / per_row], row * per_row + index % per_row);
+            *sum = add(*sum, &Blocks { scheme, weights, codes: &codes[at * len..][..*len], x_step: steps[at] });
         }
     }
-    Data::Floats(y)
+    Data::Floats(y.into_iter().map(finish).collect())
 }

@@ -3,7 +3,7 @@
 use anyhow::bail;
 use kerncast_ir::{AttributeKind, DType, Signature};
 
-use crate::{Call, Contract, Data, Operation};
+use crate::{Call, Contract, Data, Operation, ggml};
 
 pub static QUANTIZE: Operation = Operation {
     signature: Signature {
@@ -18,12 +18,15 @@ pub static QUANTIZE: Operation = Operation {
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract { name: "quantize.symmetric.v1", compute: symmetric }],
+    contracts: &[
+        Contract::new("quantize.symmetric.v1", |call| symmetric(call, |_, largest| largest / 127.0)),
+        Contract::new("quantize.ggml.v1", |call| symmetric(call, ggml::step)),
+    ],
 };
 
 /// The largest magnitude in a block becomes 127, so no code needs clamping and none is -128. A block below 2^-100 is
 /// zero. One that is not finite has zero codes and a NaN step, which carries the fault on to the logits.
-fn symmetric(call: &mut Call) -> Data {
+fn symmetric(call: &Call, step_of: fn(usize, f32) -> f32) -> Data {
     const NEGLIGIBLE: f32 = f32::from_bits(27 << 23);
     let block = call.size("block");
     let (mut codes, mut steps) = (Vec::new(), Vec::new());
@@ -32,7 +35,7 @@ fn symmetric(call: &mut Call) -> Data {
         let (step, inverse) = match values.iter().all(|value| value.is_finite()) {
             false => (f32::NAN, f32::NAN),
             true if largest < NEGLIGIBLE => (0.0, 0.0),
-            true => (largest / 127.0, 127.0 / largest),
+            true => (step_of(block, largest), 127.0 / largest),
         };
         codes.extend(values.iter().map(|value| (value * inverse).round_ties_even() as i8));
         steps.push(step);

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use kerncast_ir::{AttributeKind, Signature};
 
-use crate::{Call, Contract, Data, Operation, math};
+use crate::{Call, Contract, Data, Operation, ggml, math};
 
 pub static RMS_NORM: Operation = Operation {
     signature: Signature {
@@ -18,14 +18,20 @@ pub static RMS_NORM: Operation = Operation {
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract { name: "rms_norm.lanes_16.v1", compute: lanes_16 }],
+    contracts: &[
+        Contract::new("rms_norm.lanes_16.v1", |call| normalise(call, mean_square_in_lanes)),
+        Contract::new("rms_norm.ggml.v1", |call| normalise(call, ggml::mean_square)),
+    ],
 };
 
-fn lanes_16(call: &mut Call) -> Data {
+fn mean_square_in_lanes(x: &[f32]) -> f32 {
+    math::row_sum(x, |sum, value| value.mul_add(value, sum)) / x.len() as f32
+}
+
+fn normalise(call: &Call, mean_square: fn(&[f32]) -> f32) -> Data {
     let (weight, epsilon) = (call.inputs[1].floats(), call.float("epsilon"));
     let groups = call.inputs[0].floats().chunks(weight.len()).flat_map(|x| {
-        let squares = math::row_sum(x, |sum, value| value.mul_add(value, sum));
-        let factor = 1.0 / (squares / x.len() as f32 + epsilon).sqrt();
+        let factor = 1.0 / (mean_square(x) + epsilon).sqrt();
         x.iter().zip(weight).map(move |(value, weight)| value * factor * weight)
     });
     Data::Floats(groups.collect())

@@ -1,40 +1,69 @@
 //! Rotary position embedding, in two operations so that all layers share the angles.
 
-use anyhow::ensure;
-use kerncast_ir::{AttributeKind, DType, Signature};
+use anyhow::{Result, ensure};
+use kerncast_ir::{AttributeKind, DType, Operands, Signature};
 
-use crate::{Call, Contract, Data, Operation, math};
+use crate::{Call, Contract, Data, Operation, ggml, math};
+
+const TURNS: &[&str] = &["rows", "2", "pairs"];
+
+fn positions_and_floats(operands: &Operands) -> Result<DType> {
+    ensure!(operands.types[0].dtype == DType::Index, "positions must be indices");
+    operands.floats(&[1])
+}
 
 /// For each row, the cosines and then the sines of its position times each frequency.
 pub static ROTATIONS: Operation = Operation {
     signature: Signature {
         name: "rotations",
         inputs: &[("positions", &["rows"]), ("frequencies", &["pairs"])],
-        output: &["rows", "2", "pairs"],
-        check: |operands| {
-            ensure!(operands.types[0].dtype == DType::Index, "positions must be indices");
-            operands.floats(&[1])
-        },
+        output: TURNS,
+        check: positions_and_floats,
         ..Signature::PLAIN
     },
-    contracts: &[Contract { name: "rotations.f32_angle.v1", compute: f32_angle }],
+    contracts: &[Contract::new("rotations.f32_angle.v1", f32_angle)],
 };
 
 /// The angle is rounded to FP32 first, as it was when the models were trained.
 fn f32_angle(call: &mut Call) -> Data {
-    let rows = call.inputs[0].indices().iter().flat_map(|&position| {
-        let angles = call.inputs[1].floats().iter().map(|frequency| position as f32 * frequency);
-        let (cosines, sines): (Vec<f32>, Vec<f32>) = angles.map(math::cos_sin).unzip();
-        [cosines, sines].concat()
-    });
-    Data::Floats(rows.collect())
+    each_position(call, |position| {
+        call.inputs[1].floats().iter().map(|frequency| math::cos_sin(position * frequency)).unzip()
+    })
+}
+
+/// Like `rotations`, where the angle of pair `i` is `scale * position * ratio^i / divisors[i]`.
+pub static STEPPED_ROTATIONS: Operation = Operation {
+    signature: Signature {
+        name: "stepped_rotations",
+        inputs: &[("positions", &["rows"]), ("divisors", &["pairs"])],
+        attributes: &[("ratio", AttributeKind::Float), ("scale", AttributeKind::Float)],
+        output: TURNS,
+        check: positions_and_floats,
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("stepped_rotations.ggml.v1", running_product)],
+};
+
+/// The position is multiplied by the ratio pair after pair, and rounded each time.
+fn running_product(call: &mut Call) -> Data {
+    let (ratio, scale) = (call.float("ratio"), call.float("scale"));
+    each_position(call, |position| {
+        let products = std::iter::successors(Some(position), |product| Some(product * ratio));
+        let angles = products.zip(call.inputs[1].floats()).map(|(product, divisor)| scale * (product / divisor));
+        angles.map(ggml::glibc::cos_sin).unzip()
+    })
+}
+
+fn each_position(call: &Call, turns: impl Fn(f32) -> (Vec<f32>, Vec<f32>)) -> Data {
+    let rows = call.inputs[0].indices().iter().map(|&position| turns(position as f32));
+    Data::Floats(rows.flat_map(|(cosines, sines)| [cosines, sines].concat()).collect())
 }
 
 /// Turns the first `2 * pairs` elements of each head. A pair is two neighbours if `adjacent`, else `pairs` apart.
 pub static ROPE: Operation = Operation {
     signature: Signature {
         name: "rope",
-        inputs: &[("x", &["rows", "width"]), ("rotations", &["rows", "2", "pairs"])],
+        inputs: &[("x", &["rows", "width"]), ("rotations", TURNS)],
         attributes: &[("head_size", AttributeKind::Size), ("adjacent", AttributeKind::Flag)],
         output: &["rows", "width"],
         check: |operands| {
@@ -47,10 +76,17 @@ pub static ROPE: Operation = Operation {
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract { name: "rope.unfused.v1", compute: unfused }],
+    contracts: &[
+        Contract::new("rope.unfused.v1", |call| {
+            each_pair(call, |(a, b), (cosine, sine)| (a * cosine - b * sine, b * cosine + a * sine))
+        }),
+        Contract::new("rope.ggml.v1", |call| each_pair(call, ggml::turn)),
+    ],
 };
 
-fn unfused(call: &mut Call) -> Data {
+pub(crate) type Pair = (f32, f32);
+
+fn each_pair(call: &Call, turn: fn(Pair, Pair) -> Pair) -> Data {
     let (x, rotations) = (call.inputs[0], call.inputs[1]);
     let pairs = rotations.shape[2];
     let mut y = x.floats().to_vec();
@@ -58,8 +94,7 @@ fn unfused(call: &mut Call) -> Data {
         for head in row.chunks_mut(call.size("head_size")) {
             for pair in 0..pairs {
                 let (i, j) = if call.flag("adjacent") { (2 * pair, 2 * pair + 1) } else { (pair, pairs + pair) };
-                let (cosine, sine) = (rotation[pair], rotation[pairs + pair]);
-                (head[i], head[j]) = (head[i] * cosine - head[j] * sine, head[j] * cosine + head[i] * sine);
+                (head[i], head[j]) = turn((head[i], head[j]), (rotation[pair], rotation[pairs + pair]));
             }
         }
     }

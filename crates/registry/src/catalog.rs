@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, bail};
 use kerncast_ir::{DType, Threading};
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
 use crate::{
-    schema::{Interface, Map, Parameter},
+    schema::{Interface, Lifecycle, Map, Parameter},
     validate,
 };
 
@@ -23,6 +23,13 @@ pub struct Document {
 }
 
 impl Document {
+    pub const TRIAL_ENDING: &str = ".trial.json";
+
+    /// What maps call this file, if it is a trial.
+    pub fn trial_name(&self) -> Option<&str> {
+        self.path.rsplit('/').next()?.strip_suffix(Self::TRIAL_ENDING)
+    }
+
     fn line_at(&self, offset: usize) -> usize {
         1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
     }
@@ -35,6 +42,10 @@ impl Document {
 
     /// `file:line` of a dotted TOML key, in which numbers index arrays, or of as much of it as exists.
     pub fn locate(&self, key: &str) -> String {
+        format!("{}:{}", self.origin, self.line_of(key))
+    }
+
+    pub fn line_of(&self, key: &str) -> usize {
         let root = DeValue::Table(DeTable::parse(&self.text).map(|table| table.into_inner()).unwrap_or_default());
         let (mut value, mut offset) = (&root, 0);
         for part in key.split('.') {
@@ -43,7 +54,7 @@ impl Document {
             };
             (value, offset) = (inner.get_ref(), inner.span().start);
         }
-        format!("{}:{}", self.origin, self.line_at(offset))
+        self.line_at(offset)
     }
 
     pub fn error(&self, key: &str, message: impl Display) -> Error {
@@ -52,7 +63,7 @@ impl Document {
 }
 
 /// A validated map with its interface.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Provider {
     pub map: Map,
     pub interface: Arc<Interface>,
@@ -66,6 +77,11 @@ impl Provider {
 
     pub fn is_fusion(&self) -> bool {
         self.interface.computes.len() > 1
+    }
+
+    /// The trials that show it working in a phase.
+    pub fn evidence(&self, phase: &str) -> &[String] {
+        self.map.evidence.get(phase).map_or(&[], Vec::as_slice)
     }
 
     pub fn dtypes(&self, port: &str) -> &[DType] {
@@ -92,9 +108,10 @@ impl Provider {
 }
 
 /// The catalog of providers, in the order of their ids.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Registry {
     providers: Vec<Arc<Provider>>,
+    trials: BTreeMap<String, Document>,
 }
 
 impl Registry {
@@ -126,7 +143,34 @@ impl Registry {
                 return Err(document.error("id", format!("this id is taken by {}", other.document.locate("id"))));
             }
         }
-        Ok(Self { providers: providers.into_values().collect() })
+        let mut trials = BTreeMap::new();
+        for (name, document) in documents.iter().filter_map(|document| Some((document.trial_name()?, document))) {
+            if let Some(other) = trials.insert(name.to_owned(), document.clone()) {
+                bail!("{}: this trial's name is taken by {}", document.origin, other.origin);
+            }
+        }
+        Ok(Self { providers: providers.into_values().collect(), trials })
+    }
+
+    /// The registry as it would be with one provider promoted above all others, and no fusion to hide it. An audit
+    /// tries a provider that way when it is not the one that a model would get.
+    pub fn favouring(&self, favoured: &Provider) -> Self {
+        let computes =
+            |provider: &Provider, name: &String| provider.interface.computes.iter().any(|step| step.operation == *name);
+        let hides = |other: &Provider| {
+            other.is_fusion() && favoured.interface.computes.iter().any(|step| computes(other, &step.operation))
+        };
+        let mut promoted = favoured.clone();
+        (promoted.map.selection.lifecycle, promoted.map.selection.priority) = (Lifecycle::Production, i32::MAX);
+        let providers = self.providers.iter().filter_map(|other| match other.id() == favoured.id() {
+            true => Some(Arc::new(promoted.clone())),
+            false => (!hides(other)).then(|| other.clone()),
+        });
+        Self { providers: providers.collect(), trials: self.trials.clone() }
+    }
+
+    pub fn trials(&self) -> &BTreeMap<String, Document> {
+        &self.trials
     }
 
     pub fn providers(&self) -> &[Arc<Provider>] {

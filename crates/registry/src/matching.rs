@@ -16,6 +16,7 @@ pub struct Choice {
     nodes: Vec<usize>,
     ports: BTreeMap<String, ValueId>,
     symbols: Symbols,
+    selector: Option<String>,
 }
 
 impl Choice {
@@ -40,6 +41,11 @@ impl Choice {
         self.symbols.get(symbol)
     }
 
+    /// The C constant that selects the contract asked for, where the function has several.
+    pub fn selector(&self) -> Option<&str> {
+        self.selector.as_deref()
+    }
+
     pub fn attribute(&self, graph: &Graph, name: &str) -> Option<Attribute> {
         self.nodes.iter().find_map(|&node| graph.nodes[node].attributes.get(name).copied())
     }
@@ -56,8 +62,19 @@ pub(crate) struct Query<'a> {
 }
 
 /// The filters in the order they apply. A provider that fails a later one is nearer to fitting.
-pub(crate) const FILTERS: [&str; 10] =
-    ["contract", "dtype", "layout", "phase", "batching", "shape", "target", "threading", "lifecycle", "priority"];
+pub(crate) const FILTERS: [&str; 11] = [
+    "contract",
+    "dtype",
+    "layout",
+    "phase",
+    "batching",
+    "shape",
+    "target",
+    "threading",
+    "evidence",
+    "lifecycle",
+    "priority",
+];
 
 type Mismatch = (&'static str, String);
 
@@ -82,7 +99,8 @@ impl Query<'_> {
                     .map(|(name, id)| (name.clone(), *id)),
             );
         }
-        let mut choice = Choice { provider: provider.clone(), nodes, ports, symbols: Symbols::default() };
+        let mut choice =
+            Choice { provider: provider.clone(), nodes, ports, symbols: Symbols::default(), selector: None };
         match self.filter(&mut choice) {
             Ok(()) => Ok(choice),
             Err((field, reason)) => Err(Rejection { provider: provider.clone(), field, reason }),
@@ -100,6 +118,7 @@ impl Query<'_> {
                 format!("implements {}, not {}", list(contracts), required.contract)
             })?;
         }
+        choice.selector = requirements().find_map(|required| map.numerics.selectors.get(&required.contract).cloned());
         self.filter_ports(choice)?;
         check(map.provides.phases.contains(phase), "phase", || {
             format!("is for {}, not {phase}", list(&map.provides.phases))
@@ -117,6 +136,7 @@ impl Query<'_> {
             let offered = map.execution.threading;
             check(offered == wanted, "threading", || format!("is {offered:?}, not {wanted:?}").to_lowercase())?;
         }
+        check(!provider.evidence(phase).is_empty(), "evidence", || format!("has no evidence for {phase}"))?;
         // A fusion's name counts once its operations are fused; until then each needs a provider of its own.
         let is_fusion = |id: &&String| self.providers.iter().any(|other| other.id() == *id && other.is_fusion());
         let mut named = false;
@@ -129,7 +149,7 @@ impl Query<'_> {
         }
         let lifecycle = map.selection.lifecycle;
         check(named || lifecycle == Lifecycle::Production, "lifecycle", || {
-            format!("its lifecycle is {lifecycle:?}, so it is chosen only where a circuit names it").to_lowercase()
+            format!("is marked {lifecycle:?}, so it is chosen only where a circuit names it").to_lowercase()
         })
     }
 

@@ -19,6 +19,13 @@ pub struct Rejection {
     pub reason: String,
 }
 
+impl Rejection {
+    /// The file and line where the map says what failed.
+    pub fn place(&self) -> String {
+        self.provider.document.locate(key_of(self.field))
+    }
+}
+
 impl fmt::Display for Rejection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}: {}: {}", self.provider.id(), self.field, self.reason)
@@ -31,7 +38,7 @@ pub struct Decision {
     pub node: usize,
     /// `None` only where no fusion fits, so that the node's own provider stands.
     pub winner: Option<Choice>,
-    /// Nearest first.
+    /// The one that the circuit names first, then the nearest.
     pub losers: Vec<Rejection>,
 }
 
@@ -87,11 +94,7 @@ impl Query<'_> {
         let decision = self.decide(index, offers.map(|provider| self.fit(provider, vec![index])))?;
         if decision.winner.is_none() {
             let types = node.inputs.iter().map(|input| self.graph.type_text(&self.graph.values[input.0].ty));
-            let nearest = decision
-                .losers
-                .iter()
-                .take(3)
-                .map(|loser| format!("\n  {loser} ({})", loser.provider.document.locate(key_of(loser.field))));
+            let nearest = decision.losers.iter().take(3).map(|loser| format!("\n  {loser} ({})", loser.place()));
             bail!(
                 "{}: no provider computes {}({}) under {} for {} on {}\n    {}\nThe nearest:{}",
                 node.span,
@@ -135,7 +138,9 @@ impl Query<'_> {
             let reason = format!("{} is below the {} of {}", theirs.priority, ours.priority, best.id());
             losers.push(Rejection { provider: other.clone(), field: "priority", reason });
         }
-        losers.sort_by_key(|loser| Reverse(FILTERS.iter().position(|field| *field == loser.field)));
+        let named = self.graph.nodes[node].requires[self.phase].provider.as_deref();
+        let nearness = |loser: &Rejection| FILTERS.iter().position(|field| *field == loser.field);
+        losers.sort_by_key(|loser| Reverse((named == Some(loser.provider.id()), nearness(loser))));
         Ok(Decision { node, winner, losers })
     }
 }
@@ -151,6 +156,8 @@ fn key_of(field: &str) -> &'static str {
         "shape" => "provides",
         "target" => "execution.targets",
         "threading" => "execution.threading",
+        "evidence" => "evidence",
+        "priority" => "selection.priority",
         _ => "selection.lifecycle",
     }
 }

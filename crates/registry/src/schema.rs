@@ -74,7 +74,8 @@ pub struct Parameter {
     /// The C type.
     #[serde(rename = "type")]
     pub ty: String,
-    /// `port.NAME`, `dim.SYMBOL`, `attribute.NAME`, `dtype.PORT`, `segments`, `scratch`, `shared_scratch` or `stage`.
+    /// `port.NAME`, `dim.SYMBOL`, `attribute.NAME`, `dtype.PORT`, `selector`, `segments`, `scratch`, `shared_scratch`
+    /// or `stage`.
     #[schemars(with = "String")]
     pub from: Source,
 }
@@ -87,6 +88,8 @@ pub enum Source {
     Attribute(String),
     /// The C constant that names a port's dtype, such as `KC_Q4_K`.
     DType(String),
+    /// The C constant that the map gives for the contract asked for.
+    Selector,
     Segments,
     Scratch,
     SharedScratch,
@@ -102,10 +105,12 @@ impl TryFrom<String> for Source {
             (Some(("dim", name)), _) => Self::Dim(name.to_owned()),
             (Some(("attribute", name)), _) => Self::Attribute(name.to_owned()),
             (Some(("dtype", name)), _) => Self::DType(name.to_owned()),
+            (_, "selector") => Self::Selector,
             (_, "segments") => Self::Segments,
             (_, "scratch") => Self::Scratch,
             (_, "shared_scratch") => Self::SharedScratch,
             (_, "stage") => Self::Stage,
+            (_, "" | "null" | "NULL") => bail!("a parameter is never null: bind it to a port or to scratch"),
             _ => bail!("a parameter cannot come from {text:?}"),
         })
     }
@@ -135,6 +140,9 @@ pub struct Map {
     pub execution: Execution,
     #[serde(rename = "impl")]
     pub implementation: Implementation,
+    /// For each phase, the trials that run this provider in it. It is not eligible in a phase that has none.
+    #[serde(default)]
+    pub evidence: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -159,6 +167,9 @@ pub struct Provides {
 pub struct Numerics {
     /// At least one for each operation of the interface.
     pub contracts: Vec<String>,
+    /// Where one function has several contracts for an operation, the C constant that selects each.
+    #[serde(default)]
+    pub selectors: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -222,7 +233,7 @@ pub struct Implementation {
 }
 
 /// An instruction set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Scalar,
@@ -257,11 +268,10 @@ impl FromStr for Target {
     }
 }
 
-/// The published JSON Schemas, by file name.
-pub fn json_schemas() -> [(&'static str, String); 2] {
-    let text = |schema: schemars::Schema| format!("{:#}\n", schema.to_value());
-    [
-        ("kernel-map.schema.json", text(schemars::schema_for!(Map))),
-        ("kernel-interface.schema.json", text(schemars::schema_for!(Interface))),
-    ]
+pub fn map_schema() -> serde_json::Value {
+    schemars::schema_for!(Map).to_value()
+}
+
+pub fn interface_schema() -> serde_json::Value {
+    schemars::schema_for!(Interface).to_value()
 }

@@ -1,0 +1,21 @@
+"""The arithmetic of the llama.cpp build that docs/numerics.md pins down. As there, bits depend on a step's rows."""
+
+load("lib/requirement.star", "needs")
+
+REQUIRES = {
+    "add": needs("add.f32.v1"),
+    "attention": needs("attention.ggml_routed.v1", "segmented_append"),
+    "embedding": needs("embedding.exact.v1"),
+    "kv_append": needs("kv_append.f16_nearest.v1", "segmented_append"),
+    "mul": needs("mul.f32.v1"),
+    "quantize": needs("quantize.ggml.v1"),
+    "rms_norm": needs("rms_norm.ggml.v1"),
+    "rope": needs("rope.ggml.v1"),
+    "select_rows": needs("select_rows.exact.v1"),
+    "silu": needs("silu.ggml.v1"),
+    "stepped_rotations": needs("stepped_rotations.ggml.v1"),
+}
+
+LINEAR = {32: needs("linear.ggml_32.v1"), 256: needs("linear.ggml_256.v1")}
+
+KV_CACHE = {"dtype": "f16", "layout": "kv_chunks.v1"}

@@ -1,0 +1,136 @@
+//! Runs the evidence that maps cite.
+
+use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kerncast_engine::{Compilation, Model, Options, Sources};
+use kerncast_registry::{Provider, Target, schema::Lifecycle};
+use serde::Serialize;
+use tempfile::TempDir;
+
+use crate::{Bench, Trial, record_tokens};
+
+const THREADS: usize = 2;
+
+/// What was shown of one provider on one target.
+#[derive(Debug, Serialize)]
+pub struct Verdict {
+    pub target: Target,
+    /// Steps on its interface's cases that gave the bits of its contracts.
+    pub leaf_steps: usize,
+    pub trials: Vec<Passed>,
+}
+
+/// A trial that gave a provider the other three kinds of evidence in one phase.
+#[derive(Debug, Serialize)]
+pub struct Passed {
+    pub phase: String,
+    pub trial: String,
+    /// How the resolver came to it, with no provider named. The runtime's counters then saw it run.
+    pub public_route: Route,
+    /// Steps in which the whole compiled model, on poisoned memory, gave the interpreter's bits.
+    pub stitched_steps: usize,
+    /// The outside oracle that the model's logits agreed with.
+    pub end_to_end: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    Selected,
+    /// It passes every filter once in production, and ran with its rivals and any fusion over it set aside.
+    Favoured,
+}
+
+/// One trial, passed on one registry.
+struct Run {
+    /// Phases and providers.
+    ran: Vec<(String, String)>,
+    stitched_steps: usize,
+    oracle: String,
+}
+
+pub struct Audit<'a> {
+    bench: &'a Bench,
+    sources: &'a Sources,
+    folder: TempDir,
+    /// With the registry as it is. Many providers share these.
+    plain_runs: BTreeMap<String, Result<Rc<Run>, String>>,
+}
+
+impl<'a> Audit<'a> {
+    /// This CPU must run the bench's target.
+    pub fn new(bench: &'a Bench, sources: &'a Sources) -> Result<Self> {
+        Ok(Self { bench, sources, folder: tempfile::tempdir()?, plain_runs: BTreeMap::new() })
+    }
+
+    pub fn check(&mut self, provider: &Provider) -> Result<Verdict> {
+        let (id, document) = (provider.id(), &provider.document);
+        for phase in &provider.map.provides.phases {
+            let covered =
+                provider.map.selection.lifecycle != Lifecycle::Production || !provider.evidence(phase).is_empty();
+            ensure!(covered, document.error("evidence", format!("{id} is in production with no evidence for {phase}")));
+        }
+        let leaf_steps = self.bench.check_provider(self.sources, provider)?;
+        let mut trials = Vec::new();
+        for (phase, trial) in provider.map.evidence.iter().flat_map(|(phase, all)| std::iter::repeat(phase).zip(all)) {
+            let place = || format!("{}: {id} fails the trial {trial}", document.locate(&format!("evidence.{phase}")));
+            trials.push(self.try_in(provider, phase, trial).with_context(place)?);
+        }
+        Ok(Verdict { target: self.bench.target, leaf_steps, trials })
+    }
+
+    fn try_in(&mut self, provider: &Provider, phase: &str, trial: &str) -> Result<Passed> {
+        let (plain, wanted) = (self.compile(trial, self.sources.clone()), (phase.to_owned(), provider.id().to_owned()));
+        let (public_route, run) = match plain {
+            Ok(plain) if is_called(&plain.1, provider, phase) => {
+                if !self.plain_runs.contains_key(trial) {
+                    let run = self.run(plain).map(Rc::new).map_err(|error| format!("{error:#}"));
+                    self.plain_runs.insert(trial.to_owned(), run);
+                }
+                (Route::Selected, self.plain_runs[trial].clone().map_err(|error| anyhow!(error))?)
+            }
+            // A conflict among production providers is a fault; a model that only a candidate fits is not.
+            Err(error) if provider.map.selection.lifecycle == Lifecycle::Production => return Err(error),
+            _ => {
+                let mut sources = self.sources.clone();
+                sources.registry = sources.registry.favouring(provider);
+                let favoured = self.compile(trial, sources)?;
+                ensure!(is_called(&favoured.1, provider, phase), "no operation there fits it in {phase}");
+                (Route::Favoured, Rc::new(self.run(favoured)?))
+            }
+        };
+        ensure!(run.ran.contains(&wanted), "no step there runs it in {phase}");
+        let (stitched_steps, end_to_end) = (run.stitched_steps, run.oracle.clone());
+        Ok(Passed { phase: wanted.0, trial: trial.to_owned(), public_route, stitched_steps, end_to_end })
+    }
+
+    fn compile(&self, name: &str, sources: Sources) -> Result<(Trial, Compilation)> {
+        let document = &self.sources.registry.trials()[name];
+        let trial = Trial::parse(&document.text).context(document.origin.clone())?;
+        let path: PathBuf = self.folder.path().join(format!("{name}.gguf"));
+        if !path.exists() {
+            trial.write_gguf(&path).context(document.origin.clone())?;
+        }
+        let options = Options { target: self.bench.target, numerics: trial.numerics.clone(), ..Options::default() };
+        Ok((trial, Compilation::with_sources(&path, &options, sources)?))
+    }
+
+    /// The replay comes first: it has a process of its own, so a kernel that crashes is reported.
+    fn run(&self, (trial, compilation): (Trial, Compilation)) -> Result<Run> {
+        let steps = trial.unbroken_steps();
+        let (recording, _) = record_tokens(&compilation, &steps.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        let Compilation { sources, lowered, program, .. } = &compilation;
+        let weights = self.folder.path().join("weights.bin");
+        compilation.write_weights(&mut std::io::BufWriter::new(std::fs::File::create(&weights)?))?;
+        self.bench.replay(&recording, sources, (lowered, program), &weights).context("stitched")?;
+        let model = Model::with_weights(compilation, &self.bench.cache, self.bench.toolchain.clone(), |_| Ok(weights))?;
+        let ran = trial.run(&model, THREADS).context("end to end")?;
+        Ok(Run { ran, stitched_steps: steps.len(), oracle: trial.oracle })
+    }
+}
+
+fn is_called(Compilation { lowered, .. }: &Compilation, provider: &Provider, phase: &str) -> bool {
+    let plans = lowered.plans.iter().filter(|plan| lowered.graph(plan).phases[plan.phase].name == phase);
+    plans.flat_map(|plan| &plan.steps).any(|step| step.choice.provider().id() == provider.id())
+}

@@ -1,0 +1,155 @@
+//! A trial: a tiny checkpoint with hashed weights, some steps, and what an outside oracle made of them.
+//! `tests/oracle/record_trials.py` writes them.
+
+use std::{collections::BTreeMap, fs::File, io::BufWriter, path::Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use kerncast_checkpoint::gguf::{self, TensorInfo, Value};
+use kerncast_engine::{Logits, Model};
+use kerncast_quant::Format;
+use serde::Deserialize;
+
+const VERSION: u32 = 1;
+const MAX_ELEMENTS: usize = 1 << 28;
+const MAX_TOKENS: usize = 1 << 16;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trial {
+    schema: u32,
+    /// Who computed the expected logits.
+    pub oracle: String,
+    pub numerics: String,
+    /// How far a logit may be from the oracle's.
+    tolerance: f32,
+    /// Tokens are hashed bytes modulo this.
+    vocabulary: u8,
+    /// GGUF metadata.
+    settings: BTreeMap<String, serde_json::Value>,
+    /// What keeps hashed blocks to sensible magnitudes: an offset in each block, the bits kept there, and the bits set.
+    patterns: BTreeMap<String, Vec<(usize, u8, u8)>>,
+    /// Format, pattern and shape.
+    tensors: BTreeMap<String, (String, String, Vec<usize>)>,
+    steps: Vec<Step>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Step {
+    /// The sequence is first cut back to this length.
+    start: usize,
+    rows: usize,
+    /// Asks for no logits but the last row's.
+    #[serde(default)]
+    last_only: bool,
+    last_logits: Vec<f32>,
+    /// Of all the step's logits, where the oracle must be matched in every bit.
+    blake3: Option<String>,
+}
+
+fn hashed_bytes(name: &str, count: usize) -> Vec<u8> {
+    let mut bytes = vec![0; count];
+    blake3::Hasher::new().update(name.as_bytes()).finalize_xof().fill(&mut bytes);
+    bytes
+}
+
+impl Trial {
+    pub fn parse(text: &str) -> Result<Self> {
+        let trial: Self = serde_json::from_str(text)?;
+        ensure!(trial.schema == VERSION, "schema {} is unknown; this kerncast reads {VERSION}", trial.schema);
+        let within = |step: &Step| step.rows > 0 && step.start.saturating_add(step.rows) <= MAX_TOKENS;
+        ensure!(!trial.steps.is_empty() && trial.steps.iter().all(within), "steps must cover 1 to {MAX_TOKENS} tokens");
+        ensure!(trial.vocabulary > 0, "the vocabulary is empty");
+        let sizes =
+            trial.tensors.values().map(|(.., shape)| shape.iter().fold(1, |all, size| size.saturating_mul(all)));
+        ensure!(sizes.fold(0, usize::saturating_add) <= MAX_ELEMENTS, "a trial has at most {MAX_ELEMENTS} weights");
+        Ok(trial)
+    }
+
+    fn tokens(&self) -> Vec<u32> {
+        let length = self.steps.iter().map(|step| step.start + step.rows).max().unwrap_or(0);
+        hashed_bytes("tokens", length).into_iter().map(|byte| u32::from(byte % self.vocabulary)).collect()
+    }
+
+    /// The tokens of each step, for as long as each continues the one before.
+    pub fn unbroken_steps(&self) -> Vec<Vec<u32>> {
+        let (tokens, mut length) = (self.tokens(), 0);
+        let unbroken =
+            self.steps.iter().take_while(|step| step.start == std::mem::replace(&mut length, step.start + step.rows));
+        unbroken.map(|step| tokens[step.start..][..step.rows].to_vec()).collect()
+    }
+
+    fn weights(&self, info: &TensorInfo) -> Result<Vec<u8>> {
+        let pattern = &self.tensors[&info.name].1;
+        let pattern = self.patterns.get(pattern).with_context(|| format!("there is no pattern {pattern:?}"))?;
+        let mut bytes = hashed_bytes(&info.name, info.format.bytes(info.shape.iter().product()));
+        for block in bytes.chunks_mut(info.format.block_bytes()) {
+            for &(offset, kept, set) in pattern {
+                let byte = block.get_mut(offset).context("a pattern reaches past its block")?;
+                *byte = *byte & kept | set;
+            }
+        }
+        Ok(bytes)
+    }
+
+    pub fn write_gguf(&self, path: &Path) -> Result<()> {
+        let metadata = self.settings.iter().map(|(key, setting)| {
+            let value = match (setting.as_str(), setting.as_u64(), setting.as_f64()) {
+                (Some(text), ..) => Value::String(text.into()),
+                (_, Some(count), _) => Value::U32(count.try_into()?),
+                (.., Some(number)) => Value::F32(number as f32),
+                _ => bail!("the setting {key} must be a string or a number"),
+            };
+            Ok((key.clone(), value))
+        });
+        let tensors = self.tensors.iter().map(|(name, (format, _, shape))| {
+            Ok(TensorInfo { name: name.clone(), format: format.parse::<Format>()?, shape: shape.clone() })
+        });
+        let (metadata, tensors) = (metadata.collect::<Result<_>>()?, tensors.collect::<Result<Vec<_>>>()?);
+        let mut out = BufWriter::new(File::create(path)?);
+        gguf::write(&mut out, &metadata, &tensors, |at, out| Ok(out.write_all(&self.weights(&tensors[at])?)?))?;
+        Ok(out.into_inner().map(drop)?)
+    }
+
+    /// Runs the steps through the public interface, and compares their logits with the oracle's. Gives each phase and
+    /// provider that the runtime's own counters saw run.
+    pub fn run(&self, model: &Model, threads: usize) -> Result<Vec<(String, String)>> {
+        let (tokens, lowered) = (self.tokens(), &model.compilation.lowered);
+        let (mut session, mut sequence, mut ran) = (model.session(threads)?, model.sequence(tokens.len())?, Vec::new());
+        for step @ Step { start, rows, .. } in &self.steps {
+            let wanted = if step.last_only { Logits::Last } else { Logits::All };
+            let profile = session.profile(|session| {
+                sequence.truncate(*start)?;
+                self.compare(step, session.step(&mut [(&mut sequence, &tokens[*start..][..*rows], wanted)])?)
+            });
+            let profile = profile.with_context(|| format!("{rows} tokens after {start}"))?;
+            let plan = &lowered.plans[lowered.tightest_plan("forward", &[*rows, *rows])?];
+            let phase = &lowered.graph(plan).phases[plan.phase].name;
+            let used = profile.into_iter().filter(|(_, seconds)| *seconds > 0.0).filter_map(|(provider, _)| provider);
+            ran.extend(used.map(|provider| (phase.clone(), provider)));
+        }
+        Ok(ran)
+    }
+
+    fn compare(&self, step: &Step, logits: &[f32]) -> Result<()> {
+        ensure!(
+            logits.len() == if step.last_only { 1 } else { step.rows } * step.last_logits.len(),
+            "the oracle has another number of logits"
+        );
+        let last = &logits[logits.len() - step.last_logits.len()..];
+        for (token, (ours, theirs)) in last.iter().zip(&step.last_logits).enumerate() {
+            let (oracle, tolerance) = (&self.oracle, self.tolerance);
+            ensure!(
+                (ours - theirs).abs() <= tolerance,
+                "logit {token} is {ours}; {oracle} has {theirs}, within {tolerance}"
+            );
+        }
+        let hash = blake3::hash(bytemuck::cast_slice(logits)).to_hex();
+        ensure!(
+            step.blake3.as_ref().is_none_or(|wanted| *wanted == *hash),
+            "an earlier row differs from {}",
+            self.oracle
+        );
+        Ok(())
+    }
+}

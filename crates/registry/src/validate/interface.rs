@@ -1,0 +1,117 @@
+//! An interface against the operations that it stands for.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kerncast_ir::{DType, Layout};
+
+use super::{identity, parameter::parameter};
+use crate::{
+    Document,
+    schema::{Access, Interface, Parameter, Port, Source, StorageClass},
+};
+
+pub fn interface(interface: &Interface, document: &Document) -> Result<()> {
+    identity(interface.schema, &interface.id, document)?;
+    pattern(interface, document)?;
+    for (at, each) in interface.call.iter().enumerate() {
+        parameter(interface, each, document, &format!("call.{at}"))?;
+    }
+    for (name, port) in &interface.ports {
+        self::port(interface, name, port, document)?;
+        let holds = |parameter: &&Parameter| parameter.from == Source::Port(name.clone());
+        let owners: Vec<usize> = (0..interface.call.len()).filter(|&at| holds(&&interface.call[at])).collect();
+        if port.storage == StorageClass::State && port.access == Access::Write {
+            require!(
+                owners.is_empty(),
+                document,
+                format!("call.{}", owners[0]),
+                "{name} is written in place, so it must not be passed apart from the state it aliases"
+            );
+        } else {
+            require!(!owners.is_empty(), document, format!("ports.{name}"), "port {name} is missing from the call");
+            require!(owners.len() == 1, document, format!("call.{}", owners[1]), "port {name} is passed twice");
+        }
+    }
+    require!(!interface.cases.is_empty(), document, "cases", "an interface needs cases to test its providers on");
+    Ok(())
+}
+
+fn pattern(interface: &Interface, document: &Document) -> Result<()> {
+    let access = |name: &str| interface.ports.get(name).map(|port| port.access);
+    let (mut computed, mut read, mut attributes) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    require!(!interface.computes.is_empty(), document, "computes", "an interface computes at least one operation");
+    for (at, step) in interface.computes.iter().enumerate() {
+        let key = format!("computes.{at}");
+        let signature =
+            &kerncast_ops::operation(&step.operation).map_err(|error| document.error(&key, error))?.signature;
+        let operands = signature.inputs.len();
+        require!(step.inputs.len() == operands, document, key, "{} takes {operands} operands", signature.name);
+        for input in &step.inputs {
+            let known = computed.contains(input) || access(input) == Some(Access::Read);
+            require!(known, document, key, "{input:?} is neither a read port nor an earlier output");
+            read.insert(input);
+        }
+        let output = &step.output;
+        require!(
+            access(output) != Some(Access::Read) && computed.insert(output),
+            document,
+            key,
+            "{output:?} cannot be written here"
+        );
+        let last = at + 1 == interface.computes.len();
+        let used = if last {
+            access(output).is_some()
+        } else {
+            interface.computes[at + 1..].iter().any(|later| later.inputs.contains(output))
+        };
+        require!(used, document, key, "{output:?} must be {}", if last { "a port" } else { "read by a later step" });
+        require!(last || signature.state.is_none(), document, key, "only a fusion's last operation may touch state");
+        for (name, _) in signature.attributes {
+            require!(attributes.insert(name), document, key, "two operations have an attribute {name}");
+        }
+    }
+    for name in interface.ports.keys() {
+        require!(
+            read.contains(name) || computed.contains(name),
+            document,
+            format!("ports.{name}"),
+            "no operation uses port {name}"
+        );
+    }
+    Ok(())
+}
+
+fn fits_layout(port: &Port, dtype: DType) -> bool {
+    match (port.storage, port.layout, dtype) {
+        (StorageClass::Activation, layout, _) => layout == dtype.activation_layout(),
+        (StorageClass::State, layout, _) => layout == Layout::KvChunks && dtype == DType::F16,
+        (StorageClass::Weight, Layout::Rows, DType::Stored(_)) => true,
+        (StorageClass::Weight, Layout::QuantizedPanels, DType::Stored(format)) => format.scheme().is_some(),
+        (StorageClass::Weight, Layout::FloatPanels, DType::Stored(format)) => format.scheme().is_none(),
+        (StorageClass::Weight, ..) => false,
+    }
+}
+
+fn port(interface: &Interface, name: &str, port: &Port, document: &Document) -> Result<()> {
+    let key = format!("ports.{name}");
+    require!(!port.dtypes.is_empty() && !port.shape.is_empty(), document, key, "port {name} needs a dtype and a shape");
+    for &dtype in &port.dtypes {
+        require!(fits_layout(port, dtype), document, key, "{dtype} in {} is not possible for port {name}", port.layout);
+    }
+    let written = port.access == Access::Write;
+    require!(!written || port.storage != StorageClass::Weight, document, key, "weights are read-only");
+    let Some(alias) = &port.alias_of else {
+        require!(!written || port.storage != StorageClass::State, document, key, "written state needs alias_of");
+        return Ok(());
+    };
+    let same = interface.ports.get(alias).is_some_and(|input| {
+        let alike = (&input.dtypes, &input.shape, input.layout, input.storage)
+            == (&port.dtypes, &port.shape, port.layout, port.storage);
+        alike && input.access == Access::Read && port.dtypes.len() == 1
+    });
+    require!(written && same, document, key, "alias_of must go from a written port to a read port of the same type");
+    let sharers = interface.ports.values().filter(|other| other.alias_of == port.alias_of).count();
+    require!(sharers == 1, document, key, "two ports alias {alias}");
+    Ok(())
+}

@@ -1,0 +1,131 @@
+"""Tiny checkpoints with hashed weights, as crates/conformance/src/trial.rs builds them, and their trial files."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import gguf
+import numpy as np
+from blake3 import blake3
+
+ROOT = Path(__file__).resolve().parents[2]
+VOCABULARY = 48
+WIDTH = 256
+Pattern = list[tuple[int, int, int]]
+
+# Where a block's FP16 step and minimum lie, and how many times the step a minimum is, so that weights centre on zero.
+HALVES = {
+    "q4_0": {0: 1}, "q5_0": {0: 1}, "q8_0": {0: 1}, "iq4_nl": {0: 1}, "iq4_xs": {0: 1}, "q3_k": {108: 1},
+    "q6_k": {208: 1}, "q4_1": {0: 1, 2: -8}, "q5_1": {0: 1, 2: -16}, "q2_k": {80: 1, 82: 2}, "q4_k": {0: 1, 2: 8},
+    "q5_k": {0: 1, 2: 16},
+}  # fmt: skip
+# FP32 from 0.5 to 2, and floats of either sign near 1/16.
+FLOAT_PATTERNS = {
+    "norm": [(3, 0, 0x3F)],
+    "f32": [(3, 0x80, 0x3D)],
+    "bf16": [(1, 0x80, 0x3D)],
+    "f16": [(1, 0x87, 0x28)],
+}
+
+
+def hashed(name: str, count: int) -> np.ndarray:
+    return np.frombuffer(blake3(name.encode()).digest(count), np.uint8).copy()
+
+
+def blocks(name: str, form: str, pattern: Pattern, shape: list[int]) -> np.ndarray:
+    length, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[form.upper()]]
+    data = hashed(name, int(np.prod(shape)) // length * size).reshape(-1, size)
+    for offset, kept, fixed in pattern:
+        data[:, offset] = data[:, offset] & kept | fixed
+    return data.reshape(*shape[:-1], -1)
+
+
+def decode(form: str, data: np.ndarray) -> np.ndarray:
+    return gguf.dequantize(data, gguf.GGMLQuantizationType[form.upper()])
+
+
+def pattern_of(form: str) -> Pattern:
+    """Fixes the high byte of each step, at the power of two that brings the weights nearest to 1/16."""
+    if form in FLOAT_PATTERNS:
+        return FLOAT_PATTERNS[form]
+
+    def at_scale(step: float) -> Pattern:
+        halves = {offset: int(np.float16(step * times).view(np.uint16)) for offset, times in HALVES[form].items()}
+        return [(offset + 1, 0, bits >> 8) for offset, bits in halves.items()]
+
+    def misfit(pattern: Pattern) -> float:
+        return abs(np.log(16 * decode(form, blocks(form, form, pattern, [16, WIDTH])).std()))
+
+    return min((at_scale(2.0**-power) for power in range(4, 17)), key=misfit)
+
+
+@dataclass
+class Tiny:
+    architecture: str
+    format_of: Callable[[str], str]
+    layers: int = 1
+    heads: int = 4
+    kv_heads: int = 2
+    head_size: int = 64
+    more_settings: dict[str, object] = field(default_factory=dict)
+    rope_divisors: bool = False
+
+    def settings(self) -> dict[str, object]:
+        own = {
+            "embedding_length": WIDTH,
+            "feed_forward_length": WIDTH,
+            "block_count": self.layers,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+            "context_length": 2048,
+            "vocab_size": VOCABULARY,
+            "rope.freq_base": 10000.0,
+        } | self.more_settings
+        general = {"general.architecture": self.architecture, "tokenizer.ggml.model": "no_vocab"}
+        return general | {f"{self.architecture}.{key}": value for key, value in own.items()}
+
+    def tensors(self) -> dict[str, tuple[str, str, list[int]]]:
+        """Format, pattern and shape, by name."""
+        queries, keys, square = self.heads * self.head_size, self.kv_heads * self.head_size, [WIDTH, WIDTH]
+        layer = {"attn_norm": [WIDTH], "attn_q": [queries, WIDTH], "attn_k": [keys, WIDTH], "attn_v": [keys, WIDTH]}
+        layer |= {"attn_output": [WIDTH, queries], "ffn_norm": [WIDTH]}
+        layer |= {"ffn_gate": square, "ffn_up": square, "ffn_down": square}
+        if self.architecture == "qwen3":
+            layer |= {"attn_q_norm": [self.head_size], "attn_k_norm": [self.head_size]}
+        shapes = {"token_embd": [VOCABULARY, WIDTH], "output_norm": [WIDTH], "output": [VOCABULARY, WIDTH]}
+        shapes |= {"rope_freqs": [self.head_size // 2]} if self.rope_divisors else {}
+        shapes |= {f"blk.{index}.{name}": shape for index in range(self.layers) for name, shape in layer.items()}
+        kinds = {name: ("f32", "norm") if len(shapes[name]) == 1 else (self.format_of(name),) * 2 for name in shapes}
+        return {f"{name}.weight": (*kinds[name], shape) for name, shape in shapes.items()}
+
+    def patterns(self) -> dict[str, Pattern]:
+        return {name: pattern_of(name) for name in sorted({pattern for _, pattern, _ in self.tensors().values()})}
+
+    def data(self) -> dict[str, tuple[str, np.ndarray]]:
+        patterns, tensors = self.patterns(), self.tensors().items()
+        return {name: (form, blocks(name, form, patterns[pattern], shape)) for name, (form, pattern, shape) in tensors}
+
+    def write_trial(self, path: Path, oracle: str, numerics: str, tolerance: float, steps: list[dict]) -> None:
+        fields = {"schema": 1, "oracle": oracle, "numerics": numerics, "tolerance": tolerance, "vocabulary": VOCABULARY}
+        fields |= {"settings": self.settings(), "patterns": self.patterns(), "tensors": self.tensors()}
+        lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items()]
+        lines.append('"steps": [\n' + ",\n".join(json.dumps(step) for step in steps) + "\n]")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def tokens(start: int, rows: int) -> list[int]:
+    return (hashed("tokens", start + rows)[start:] % VOCABULARY).tolist()
+
+
+def one_after_another(sizes: list[int]) -> list[tuple[int, int]]:
+    return [(sum(sizes[:index]), rows) for index, rows in enumerate(sizes)]
+
+
+def shortest(row: np.ndarray) -> list[float]:
+    """The fewest digits that still give each FP32 value."""
+    return [float(str(value)) for value in row.astype(np.float32)]
