@@ -37,7 +37,8 @@ fn settings_that_are_wrong_or_not_implemented_are_named() {
         let tiny = Tiny::new("llama_odd").with(|tiny| tiny.config[key] = value);
         run(&tiny).fails(&[said, &[tiny.path().to_str().unwrap()]].concat());
     }
-    run(&Tiny::new("qwen3").with(|tiny| tiny.config["use_sliding_window"] = json!(true))).fails(&["use_sliding_window"]);
+    run(&Tiny::new("qwen3").with(|tiny| tiny.config["use_sliding_window"] = json!(true)))
+        .fails(&["use_sliding_window"]);
     run(&Tiny::new("qwen3")).words("--quant q7").fails(&["q7", "q4_k_m"]);
     run(&Tiny::new("qwen3")).words("--numerics fast").fails(&["fast", "portable"]);
 }
@@ -47,7 +48,11 @@ fn gguf_settings_that_are_not_implemented_are_named() {
     let tiny = Tiny::new("llama_linear");
     let (source, changed) = (tiny.gguf("f16"), tiny.folder.path().join("changed.gguf"));
     let checkpoint = Checkpoint::open(&source).unwrap();
-    let tensors = checkpoint.tensors.iter().map(|(name, tensor)| gguf::TensorInfo { name: name.clone(), format: tensor.format.unwrap(), shape: tensor.shape.clone() });
+    let tensors = checkpoint.tensors.iter().map(|(name, tensor)| gguf::TensorInfo {
+        name: name.clone(),
+        format: tensor.format.unwrap(),
+        shape: tensor.shape.clone(),
+    });
     let tensors: Vec<_> = tensors.collect();
     for (key, value) in [
         ("rope.scaling.type", gguf::Value::String("yarn".into())),
@@ -68,19 +73,30 @@ fn gguf_settings_that_are_not_implemented_are_named() {
 
 #[test]
 fn a_tensor_is_used_ignored_or_refused() {
-    let extra = |name: &str| Tiny::new("llama_odd").with(|tiny| drop(tiny.tensors.insert(name.into(), (vec![10], vec![1.0; 10]))));
+    let extra = |name: &str| {
+        Tiny::new("llama_odd").with(|tiny| drop(tiny.tensors.insert(name.into(), (vec![10], vec![1.0; 10]))))
+    };
     run(&extra("model.layers.0.self_attn.q_proj.bias")).fails(&["q_proj.bias", "no effect"]);
-    assert_eq!(run(&extra("model.layers.0.self_attn.rotary_emb.inv_freq")).stdout(), run(&Tiny::new("llama_odd")).stdout());
+    assert_eq!(
+        run(&extra("model.layers.0.self_attn.rotary_emb.inv_freq")).stdout(),
+        run(&Tiny::new("llama_odd")).stdout()
+    );
 }
 
 #[test]
 fn logits_that_are_not_finite_are_an_error_on_every_route() {
-    let poisoned = |tensor: &str, value: f32| Tiny::new("llama_wide").with(|tiny| tiny.tensors.get_mut(tensor).unwrap().1[5] = value);
-    for tiny in [poisoned("model.layers.0.input_layernorm.weight", f32::NAN), poisoned("model.layers.1.input_layernorm.weight", 1e9)] {
+    let poisoned = |tensor: &str, value: f32| {
+        Tiny::new("llama_wide").with(|tiny| tiny.tensors.get_mut(tensor).unwrap().1[5] = value)
+    };
+    for tiny in [
+        poisoned("model.layers.0.post_attention_layernorm.weight", 3e38),
+        poisoned("model.layers.1.input_layernorm.weight", 1e9),
+    ] {
         for options in ["", "--quant q4_k_m", "--quant q8_0 --target scalar"] {
             run(&tiny).words(options).fails(&["not finite"]);
         }
     }
+    run(&poisoned("model.layers.0.mlp.up_proj.weight", f32::NAN)).fails(&["not finite"]);
     run(&poisoned("lm_head.weight", f32::INFINITY)).words("--quant q8_0").fails(&["lm_head.weight"]);
 }
 
@@ -114,7 +130,8 @@ fn convert_never_writes_over_its_input() {
 fn a_missing_compiler_or_cpu_feature_is_named() {
     let tiny = Tiny::new("llama_odd");
     run(&tiny).env("CC", "no-such-compiler").fails(&["Install gcc or clang", "no-such-compiler"]);
-    let (target, feature) = Target::ALL.into_iter().find_map(|target| Some((target, missing_feature(target)?))).unwrap();
+    let (target, feature) =
+        Target::ALL.into_iter().find_map(|target| Some((target, missing_feature(target)?))).unwrap();
     run(&tiny).arg("--target").arg(target.name()).fails(&["lacks", feature]);
 }
 
@@ -130,8 +147,16 @@ fn names_and_paths_stay_text() {
     let folder = tiny.folder.path().join(NASTY.replace('/', ""));
     fs::rename(tiny.path(), &folder).unwrap();
     let renamed = format!("dict(common_tensors(cfg), output_norm = ({NASTY:?}, [cfg.hidden]))");
-    let circuit = fs::read_to_string(repository().join("circuits/llama.star")).unwrap().replace("common_tensors(cfg)", &renamed);
-    fs::write(folder.join("mine.star"), circuit.replace("    q, k, v =", &format!("    section({NASTY:?})\n    q, k, v ="))).unwrap();
-    let odd = kerncast("logits --target scalar --circuit").arg(folder.join("mine.star")).arg(&folder).env("KERNCAST_CACHE", folder.join("cache"));
+    let circuit =
+        fs::read_to_string(repository().join("circuits/llama.star")).unwrap().replace("common_tensors(cfg)", &renamed);
+    fs::write(
+        folder.join("mine.star"),
+        circuit.replace("    q, k, v =", &format!("    section({NASTY:?})\n    q, k, v =")),
+    )
+    .unwrap();
+    let odd = kerncast("logits --target scalar --circuit")
+        .arg(folder.join("mine.star"))
+        .arg(&folder)
+        .env("KERNCAST_CACHE", folder.join("cache"));
     assert!(same_bits(&odd.logits(&tokens), &kerncast("logits").arg(plain.path()).logits(&tokens)));
 }

@@ -50,7 +50,8 @@ fn a_checkpoint_replaced_in_place_is_packed_again() {
     let tiny = Tiny::new("llama_odd");
     let (before, file) = (logits(&tiny).logits(&TOKENS), tiny.path().join("model.safetensors"));
     let modified = fs::metadata(&file).unwrap().modified().unwrap();
-    let tiny = tiny.with(|tiny| tiny.tensors.get_mut("model.norm.weight").unwrap().1.iter_mut().for_each(|value| *value *= 2.0));
+    let tiny = tiny
+        .with(|tiny| tiny.tensors.get_mut("model.norm.weight").unwrap().1.iter_mut().for_each(|value| *value *= 2.0));
     fs::File::options().write(true).open(&file).unwrap().set_modified(modified).unwrap();
     assert!(same_bits(&logits(&tiny).logits(&TOKENS), &before.iter().map(|logit| logit * 2.0).collect::<Vec<_>>()));
 }
@@ -61,9 +62,12 @@ fn a_killed_build_and_a_full_disk_leave_nothing_that_is_used() {
     let (folder, expected) = (tiny.folder.path(), logits(&tiny).logits(&TOKENS));
     let (compiler, marker) = (folder.join("cc"), folder.join("cc.armed"));
     // While armed, it writes half a library and kills kerncast.
-    script(&compiler, r#"for last; do :; done
+    script(
+        &compiler,
+        r#"for last; do :; done
 case "$*" in *-shared*) if rm "$0.armed" 2>/dev/null; then echo half >"$last"; kill -9 $PPID; exit 1; fi; esac
-exec cc "$@""#);
+exec cc "$@""#,
+    );
     fs::write(&marker, "").unwrap();
     let attempt = || in_own_cache(logits(&tiny), &tiny).env("CC", &compiler);
     assert_eq!(attempt().with_tokens("[1]", folder).0.status().unwrap().code(), None);
@@ -71,12 +75,18 @@ exec cc "$@""#);
 
     let plain = attempt().with_tokens("[1]", folder).0;
     let mut limited = Command::new("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 1024; exec \"$@\"", "sh"]).arg(plain.get_program()).args(plain.get_args());
+    limited
+        .args(["-c", "trap '' XFSZ; ulimit -f 1024; exec \"$@\"", "sh"])
+        .arg(plain.get_program())
+        .args(plain.get_args());
     limited.envs(plain.get_envs().map(|(name, value)| (name, value.unwrap())));
     Run(limited).fails(&["cannot write the packed weights", "KERNCAST_CACHE"]);
 
     assert!(same_bits(&attempt().logits(&TOKENS), &expected));
-    let weights = fs::read_dir(folder.join("cache/weights")).unwrap().map(|entry| entry.unwrap().path()).find(|path| path.is_dir());
+    let weights = fs::read_dir(folder.join("cache/weights"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .find(|path| path.is_dir());
     fs::File::options().write(true).open(weights.unwrap().join("weights.bin")).unwrap().set_len(4096).unwrap();
     attempt().with_tokens("[1]", folder).fails(&["cut short", "kerncast cache clear"]);
 }

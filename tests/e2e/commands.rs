@@ -21,12 +21,23 @@ fn a_seed_fixes_the_answer_and_a_stop_string_cuts_it() {
     let whole = run("--seed 1").stdout();
     assert_eq!(whole, run("--seed 1 --target scalar --threads 3 --no-lookup").stdout());
     assert_eq!(whole, run("--seed 1 --draft").arg(tiny.gguf("f16")).stdout());
-    for other in ["--seed 2", "--seed 1 --raw", "--seed 1 --system brief", "--seed 1 --top-k 2", "--seed 1 --top-p 0.1", "--seed 1 --min-p 0.9", "--seed 1 --repetition-penalty 9"] {
+    for other in [
+        "--seed 2",
+        "--seed 1 --raw",
+        "--seed 1 --system brief",
+        "--seed 1 --top-k 2",
+        "--seed 1 --top-p 0.1",
+        "--seed 1 --min-p 0.9",
+        "--seed 1 --repetition-penalty 9",
+    ] {
         assert_ne!(whole, run(other).stdout(), "{other}");
     }
     let characters: Vec<char> = whole.chars().collect();
     let stop: String = characters[10..].windows(4).find(|four| !four.contains(&'\0')).unwrap().iter().collect();
-    assert_eq!(run("--seed 1 --stop never --stop").arg(&stop).stdout(), format!("{}\n", &whole[..whole.find(&stop).unwrap()]));
+    assert_eq!(
+        run("--seed 1 --stop never --stop").arg(&stop).stdout(),
+        format!("{}\n", &whole[..whole.find(&stop).unwrap()])
+    );
 }
 
 #[test]
@@ -34,7 +45,8 @@ fn the_models_own_sampling_defaults_apply() {
     let tiny = Tiny::new("llama_odd");
     let run = |options: &str| kerncast("run -p hello -n 30 --seed 3").arg(tiny.path()).words(options).stdout();
     let (greedy, sampled) = (run(""), run("--temp 2 --top-k 40"));
-    fs::write(tiny.path().join("generation_config.json"), r#"{"do_sample": true, "temperature": 2, "top_k": 40}"#).unwrap();
+    fs::write(tiny.path().join("generation_config.json"), r#"{"do_sample": true, "temperature": 2, "top_k": 40}"#)
+        .unwrap();
     assert_ne!(greedy, sampled);
     assert_eq!((run(""), run("--temp 0")), (sampled, greedy));
 }
@@ -44,7 +56,8 @@ fn a_chat_keeps_its_cache_until_it_is_cleared() {
     let tiny = Tiny::new("llama_odd");
     let chat = |turns: &str| kerncast("run -n 5 --stats").arg(tiny.path()).stdin(turns).both();
     let (answers, stats) = chat("hello there\n\nand again\n/clear\nhello there\n");
-    let counts: Vec<Vec<usize>> = stats.lines().map(|line| line.split(' ').filter_map(|word| word.parse().ok()).collect()).collect();
+    let counts: Vec<Vec<usize>> =
+        stats.lines().map(|line| line.split(' ').filter_map(|word| word.parse().ok()).collect()).collect();
     assert_eq!(counts.len(), 3);
     assert!(counts[1][0] - counts[1][1] >= counts[0][0], "the second turn reads the first from the cache: {stats}");
     let single = kerncast("run -n 5 -p").arg("hello there").arg(tiny.path()).stdout();
@@ -72,7 +85,8 @@ fn tokenize_needs_no_weights_and_agrees_between_containers() {
     let tiny = Tiny::new("llama_wide");
     let gguf = tiny.gguf("q8_0");
     fs::remove_file(tiny.path().join("model.safetensors")).unwrap();
-    let ids = [tiny.path(), gguf].map(|model| kerncast("tokenize").arg(model).arg("--file").arg(data("prose.txt")).json());
+    let ids =
+        [tiny.path(), gguf].map(|model| kerncast("tokenize").arg(model).arg("--file").arg(data("prose.txt")).json());
     assert!(ids[0].as_array().unwrap().len() > 600 && ids[0] == ids[1]);
 }
 
@@ -98,7 +112,16 @@ fn bench_reports_both_phases_and_needs_no_vocabulary() {
     fs::remove_file(tiny.path().join("tokenizer_config.json")).unwrap();
     let gguf = tiny.gguf("q4_k_m");
     let report = kerncast("bench -p 40 -n 4 -d 130 -r 2 --threads 2 --profile --json").arg(&gguf).json();
-    for pointer in ["/prefill", "/decode", "/time_to_first_token", "/peak_memory", "/limits/bytes_read", "/details/decode/bytes_per_second", "/details/prefill/profile/linear.q4_k.gemm", "/details/decode/profile/attention.split"] {
+    for pointer in [
+        "/prefill",
+        "/decode",
+        "/time_to_first_token",
+        "/peak_memory",
+        "/limits/bytes_read",
+        "/details/decode/bytes_per_second",
+        "/details/prefill/profile/linear.q4_k.gemm",
+        "/details/decode/profile/attention.split",
+    ] {
         assert!(report.pointer(pointer).and_then(|value| value.as_f64()) > Some(0.0), "{pointer} in {report}");
     }
     assert_eq!(report["details"]["decode"]["rates"].as_array().unwrap().len(), 2);
@@ -123,7 +146,17 @@ fn a_recipe_gives_each_tensor_its_format() {
 
 #[test]
 fn wrong_usage_exits_2() {
-    for words in ["", "run", "run m --raw", "run m --temp -1", "run m --top-p 2", "run m --threads 0", "run m --target sse", "logits m", "bench m -r 0"] {
-        kerncast(words).is_wrong_usage();
+    for words in [
+        "",
+        "run",
+        "run m --raw",
+        "run m --temp -1",
+        "run m --top-p 2",
+        "run m --threads 0",
+        "run m --target sse",
+        "logits m",
+        "bench m -r 0",
+    ] {
+        kerncast(words).exits_with_usage();
     }
 }

@@ -1,6 +1,10 @@
 //! The sampler, the decoding loop, and guessing ahead.
 
-use std::{ops::ControlFlow, sync::atomic::{AtomicBool, Ordering}, time::Duration};
+use std::{
+    ops::ControlFlow,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use kerncast_engine::{DraftModel, Drafter, Finish, Generator, Lookup, Options, Outcome, Request};
 use kerncast_text::Sampling;
@@ -64,10 +68,15 @@ fn draws_follow_the_probabilities_that_the_settings_define() {
         Sampling { top_k: 30, top_p: 0.7, min_p: 0.2, repetition_penalty: 1.5, ..cool },
     ] {
         let mut counts = vec![0.0; logits.len()];
-        (0..DRAWS).for_each(|seed| counts[generate(&mut generator, &prompt, &request(sampling, seed, 1)).0[0] as usize] += 1.0);
+        (0..DRAWS).for_each(|seed| {
+            counts[generate(&mut generator, &prompt, &request(sampling, seed, 1)).0[0] as usize] += 1.0
+        });
         for (token, (count, p)) in counts.iter().zip(probabilities(&logits, &prompt, sampling)).enumerate() {
             let (mean, slack) = (p * DRAWS as f64, if p > 0.0 { 4.0 } else { 0.0 });
-            assert!((count - mean).abs() <= 4.5 * mean.sqrt() + slack, "{sampling:?}: token {token}, {count} for {mean}");
+            assert!(
+                (count - mean).abs() <= 4.5 * mean.sqrt() + slack,
+                "{sampling:?}: token {token}, {count} for {mean}"
+            );
         }
     }
     let best = (0..logits.len()).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap() as u32;
@@ -89,7 +98,14 @@ struct Unreliable(Vec<u32>);
 
 impl Drafter for Unreliable {
     fn guess(&mut self, history: &[u32], room: usize, _: &Request) -> anyhow::Result<Vec<u32>> {
-        Ok(self.0.iter().enumerate().skip(history.len()).take(room).map(|(at, token)| token ^ u32::from(at % 5 == 0)).collect())
+        Ok(self
+            .0
+            .iter()
+            .enumerate()
+            .skip(history.len())
+            .take(room)
+            .map(|(at, token)| token ^ u32::from(at % 5 == 0))
+            .collect())
     }
 
     fn observe(&mut self, _: usize, _: usize, _: Duration) {}
@@ -101,7 +117,12 @@ fn guessing_ahead_never_changes_the_output() {
     let (model, small) = (load(&tiny.path(), &Options::default()), load(&tiny.gguf("q8_0"), &Options::default()));
     let narrow = Sampling { top_k: 2, temperature: 0.05, ..WARM };
     let mut right = [0; 3];
-    for (seed, sampling) in (0..).zip([Sampling::GREEDY, narrow, WARM, Sampling { top_p: 0.8, repetition_penalty: 1.3, temperature: 1.5, ..WARM }]) {
+    for (seed, sampling) in (0..).zip([
+        Sampling::GREEDY,
+        narrow,
+        WARM,
+        Sampling { top_p: 0.8, repetition_penalty: 1.3, temperature: 1.5, ..WARM },
+    ]) {
         let request = request(sampling, seed, usize::MAX);
         let (plain, outcome) = generate(&mut model.generator(2, 400).unwrap(), &prompt, &request);
         assert_eq!((plain.len(), outcome.finish), (301, Finish::ContextFull));
@@ -127,9 +148,16 @@ fn a_kept_cache_saves_work_and_changes_nothing() {
     let model = load(&tiny.path(), &Options::default());
     let (mut kept, request) = (model.generator(2, 1000).unwrap(), request(WARM, 5, 10));
     let first = generate(&mut kept, &tokens[..600], &request).0;
-    for (prompt, new) in [([&tokens[..600], &first, &tokens[600..]].concat(), 101), ([&tokens[..130], &[1, 2]].concat(), 2), (tokens[..50].to_vec(), 1)] {
+    for (prompt, new) in [
+        ([&tokens[..600], &first, &tokens[600..]].concat(), 101),
+        ([&tokens[..130], &[1, 2]].concat(), 2),
+        (tokens[..50].to_vec(), 1),
+    ] {
         let (answer, outcome) = generate(&mut kept, &prompt, &request);
-        assert_eq!((answer, outcome.prefilled), (generate(&mut model.generator(1, 800).unwrap(), &prompt, &request).0, new));
+        assert_eq!(
+            (answer, outcome.prefilled),
+            (generate(&mut model.generator(1, 800).unwrap(), &prompt, &request).0, new)
+        );
     }
 }
 

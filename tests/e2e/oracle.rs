@@ -8,13 +8,15 @@ use crate::{
 };
 
 /// Twice the error of an FP16 cache: ours rounds the same values, but a tie may fall the other way.
-const TOLERANCE: f32 = 2.0;
+pub const TOLERANCE: f32 = 2.0;
 
 #[test]
 fn every_family_matches_transformers_in_prefill_and_decode_from_both_containers() {
     for name in tiny::NAMES {
         let tiny = Tiny::new(name);
-        for (model, options) in [(tiny.path(), ""), (tiny.path(), "--batch 1"), (tiny.gguf("f16"), ""), (tiny.gguf("f32"), "--batch 1")] {
+        for (model, options) in
+            [(tiny.path(), ""), (tiny.path(), "--batch 1"), (tiny.gguf("f16"), ""), (tiny.gguf("f32"), "--batch 1")]
+        {
             let error = tiny.relative_error(&model, options);
             assert!(error < TOLERANCE, "{name} as {model:?} {options}: {error}");
         }
@@ -33,7 +35,8 @@ fn the_comparison_notices_each_setting() {
         let tiny = Tiny::new(name).with(|tiny| tiny.config[key] = value);
         assert!(tiny.relative_error(&tiny.path(), "") > 5.0 * TOLERANCE, "{name}: {key}");
     }
-    let tiny = Tiny::new("qwen3").with(|tiny| tiny.tensors.get_mut("model.layers.1.self_attn.k_norm.weight").unwrap().1.fill(1.0));
+    let tiny = Tiny::new("qwen3")
+        .with(|tiny| tiny.tensors.get_mut("model.layers.1.self_attn.k_norm.weight").unwrap().1.fill(1.0));
     assert!(tiny.relative_error(&tiny.path(), "") > 5.0 * TOLERANCE);
 }
 

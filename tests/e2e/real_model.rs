@@ -21,12 +21,14 @@ fn answers_a_question() {
 #[ignore = "downloads a model"]
 fn tokenizes_and_predicts_like_transformers() {
     assert_eq!(kerncast("tokenize").arg(MODEL).arg("--file").arg(data("prose.txt")).json(), serde_json::json!(prose()));
-    let (logits, recorded) = (kerncast("logits").arg(MODEL).logits(&prose()[..600]), fs::read(data("prose.top.bin")).unwrap());
+    let (logits, recorded) =
+        (kerncast("logits").arg(MODEL).logits(&prose()[..600]), fs::read(data("prose.top.bin")).unwrap());
     // The 16 likeliest tokens of each position were recorded; the rest count as one outcome.
     let divergences = logits.chunks(VOCABULARY).zip(recorded.chunks(128)).map(|(row, top)| {
         let ours = log_softmax(row);
         let ids = top[..64].as_chunks().0.iter().map(|id| u32::from_le_bytes(*id) as usize);
-        let mut pairs: Vec<(f64, f64)> = floats(&top[64..]).into_iter().zip(ids).map(|(p, id)| (f64::from(p).exp(), ours[id].exp())).collect();
+        let mut pairs: Vec<(f64, f64)> =
+            floats(&top[64..]).into_iter().zip(ids).map(|(p, id)| (f64::from(p).exp(), ours[id].exp())).collect();
         pairs.push(pairs.iter().fold((1.0, 1.0), |rest, (p, q)| (rest.0 - p, rest.1 - q)));
         pairs.iter().map(|(p, q)| p * (p / q).ln()).sum::<f64>()
     });

@@ -5,13 +5,15 @@ use kerncast_engine::{Compilation, Logits, Options};
 use kerncast_registry::Target;
 
 use crate::{
-    support::{kerncast, load, runnable_targets, same_bits, shared_cache},
+    support::{CC, CLANG, NEON_CC, NEON_RUNNER, kerncast, load, runnable_targets, same_bits, shared_cache},
     tiny::{self, Tiny},
 };
 
 /// Between them, these use every weight format.
-const RECIPES: [&str; 14] =
-    ["f32", "f16", "bf16", "q8_0", "q5_0", "q5_1", "q4_0", "q4_1", "iq4_nl", "iq4_xs", "q5_k_m", "q4_k_m", "q3_k_m", "q2_k"];
+const RECIPES: [&str; 14] = [
+    "f32", "f16", "bf16", "q8_0", "q5_0", "q5_1", "q4_0", "q4_1", "iq4_nl", "iq4_xs", "q5_k_m", "q4_k_m", "q3_k_m",
+    "q2_k",
+];
 
 fn options(target: Target, quant: &str) -> Options {
     Options { target, quant: Some(quant.into()), ..Options::default() }
@@ -27,7 +29,10 @@ fn sweep(compiler: &str) {
         for target in runnable_targets() {
             for (threads, batch) in [(1, 1), (2, 7), (3, 64), (1, 512), (3, 1), (2, 9), (2, 600)] {
                 let options = format!("--target {target} --threads {threads} --batch {batch}");
-                assert!(same_bits(&logits(&options).env("CC", compiler).logits(&tokens), &expected), "{name} {options}");
+                assert!(
+                    same_bits(&logits(&options).env("CC", compiler).logits(&tokens), &expected),
+                    "{name} {options}"
+                );
             }
         }
     }
@@ -35,38 +40,46 @@ fn sweep(compiler: &str) {
 
 #[test]
 fn targets_threads_and_batches_give_the_same_bits() {
-    sweep("cc");
+    sweep(CC);
 }
 
 #[test]
 #[ignore = "needs clang"]
 fn clang_gives_the_same_bits() {
-    sweep("clang");
+    sweep(CLANG);
 }
 
 /// Replays whole models, with poisoned memory, against the interpreter; and the interpreter against this CPU.
 fn replay(bench: &Bench) {
     let (tiny, tokens) = (Tiny::new("qwen3"), tiny::tokens(133));
     for quant in RECIPES {
-        let steps = if quant == "q4_k_m" { vec![&tokens[..126], &tokens[126..127], &tokens[127..]] } else { vec![&tokens[..11], &tokens[11..12]] };
+        let steps = if quant == "q4_k_m" {
+            vec![&tokens[..126], &tokens[126..127], &tokens[127..]]
+        } else {
+            vec![&tokens[..11], &tokens[11..12]]
+        };
         let compilation = Compilation::new(&tiny.path(), &options(bench.target, quant)).unwrap();
         let (recording, logits) = record_tokens(&compilation, &steps).unwrap();
         let weights = compilation.weights(&bench.cache).unwrap();
-        bench.replay(&recording, &compilation.sources, (&compilation.lowered, &compilation.program), &weights).expect(quant);
-        assert!(same_bits(&kerncast("logits --quant").arg(quant).arg(tiny.path()).logits(&steps.concat()), &logits), "{quant}");
+        bench
+            .replay(&recording, &compilation.sources, (&compilation.lowered, &compilation.program), &weights)
+            .expect(quant);
+        assert!(
+            same_bits(&kerncast("logits --quant").arg(quant).arg(tiny.path()).logits(&steps.concat()), &logits),
+            "{quant}"
+        );
     }
 }
 
 #[test]
 fn compiled_models_equal_the_interpreter_in_every_format() {
-    replay(&Bench::new(shared_cache(), kerncast_engine::native_target(), "cc -Wall -Wextra -Werror", "").unwrap());
+    replay(&Bench::new(shared_cache(), kerncast_engine::native_target(), CC, "").unwrap());
 }
 
 #[test]
 #[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
 fn emulated_neon_equals_this_cpu_in_every_format() {
-    let compiler = "aarch64-linux-gnu-gcc -static -Wall -Wextra -Werror";
-    replay(&Bench::new(shared_cache(), Target::Neon, compiler, "qemu-aarch64 -cpu neoverse-n1").unwrap());
+    replay(&Bench::new(shared_cache(), Target::Neon, NEON_CC, NEON_RUNNER).unwrap());
 }
 
 #[test]
@@ -80,9 +93,17 @@ fn sequences_that_share_steps_keep_their_own_bits() {
     let mut sequences = [1200, 129, 300].map(|capacity| model.sequence(capacity).unwrap());
     session.feed(&mut sequences[2], &tokens[..290]).unwrap();
     sequences[2].truncate(0).unwrap();
-    let mut prefill: Vec<_> = sequences.iter_mut().zip(texts).map(|(sequence, text)| (sequence, &text[..text.len() - 2], Logits::None)).collect();
+    let mut prefill: Vec<_> = sequences
+        .iter_mut()
+        .zip(texts)
+        .map(|(sequence, text)| (sequence, &text[..text.len() - 2], Logits::None))
+        .collect();
     assert!(session.step(&mut prefill).unwrap().is_empty());
-    let mut decode: Vec<_> = sequences.iter_mut().zip(texts).map(|(sequence, text)| (sequence, &text[text.len() - 2..], Logits::Last)).collect();
+    let mut decode: Vec<_> = sequences
+        .iter_mut()
+        .zip(texts)
+        .map(|(sequence, text)| (sequence, &text[text.len() - 2..], Logits::Last))
+        .collect();
     assert!(same_bits(session.step(&mut decode).unwrap(), &alone.concat()));
 }
 

@@ -11,6 +11,12 @@ use std::{
 use kerncast_engine::{Cache, Compilation, Model, Options, Toolchain, missing_feature};
 use kerncast_registry::Target;
 
+/// Every test builds with warnings as errors, and with the same words, so that they share their objects.
+pub const CC: &str = "cc -Wall -Wextra -Werror";
+pub const CLANG: &str = "clang -Wall -Wextra -Werror";
+pub const NEON_CC: &str = "aarch64-linux-gnu-gcc -static -Wall -Wextra -Werror";
+pub const NEON_RUNNER: &str = "qemu-aarch64 -cpu neoverse-n1";
+
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
@@ -32,7 +38,7 @@ pub fn runnable_targets() -> Vec<Target> {
 }
 
 pub fn load(path: &Path, options: &Options) -> Model {
-    let toolchain = Toolchain::standard(options.target).unwrap();
+    let toolchain = Toolchain::new(CC, options.target).unwrap();
     Model::build(Compilation::new(path, options).unwrap(), &shared_cache(), toolchain).unwrap()
 }
 
@@ -41,7 +47,7 @@ pub struct Run(pub Command);
 /// `words` are split at spaces; add paths and free text with [`Run::arg`].
 pub fn kerncast(words: &str) -> Run {
     let mut command = Command::new(env!("CARGO_BIN_EXE_kerncast"));
-    command.env("KERNCAST_CACHE", shared_cache().root()).stdin(Stdio::null());
+    command.env("KERNCAST_CACHE", shared_cache().root()).env("CC", CC).stdin(Stdio::null());
     Run(command).words(words)
 }
 
@@ -69,7 +75,7 @@ impl Run {
         self
     }
 
-    fn exits(mut self, code: i32) -> (String, String) {
+    pub fn exits(mut self, code: i32) -> (String, String) {
         let Output { status, stdout, stderr } = self.0.output().unwrap();
         let (stdout, stderr) = (String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap());
         assert_eq!(status.code(), Some(code), "{:?}\n{stderr}", self.0);
@@ -95,7 +101,7 @@ impl Run {
         assert!(stdout.is_empty() && parts.iter().all(|part| stderr.contains(part)), "wanted {parts:?} in: {stderr}");
     }
 
-    pub fn is_wrong_usage(self) {
+    pub fn exits_with_usage(self) {
         self.exits(2);
     }
 

@@ -40,13 +40,20 @@ pub struct Tiny {
 impl Tiny {
     /// Saved as a folder with BF16 safetensors and a ChatML tokenizer.
     pub fn new(name: &'static str) -> Self {
-        let shapes: BTreeMap<String, Vec<usize>> = serde_json::from_value(read("tiny.recorded.json", name)["tensors"].take()).unwrap();
+        let shapes: BTreeMap<String, Vec<usize>> =
+            serde_json::from_value(read("tiny.recorded.json", name)["tensors"].take()).unwrap();
         let tensors = shapes.into_iter().map(|(name, shape)| {
-            let value = |noise: i32| if shape.len() == 1 { 1.0 + (noise >> 1) as f32 / 128.0 } else { noise as f32 / 1024.0 };
+            let value =
+                |noise: i32| if shape.len() == 1 { 1.0 + (noise >> 1) as f32 / 128.0 } else { noise as f32 / 1024.0 };
             let values = noise(&name, shape.iter().product()).map(value).collect();
             (name, (shape, values))
         });
-        let tiny = Self { name, config: read("tiny.json", name), tensors: tensors.collect(), folder: tempfile::tempdir().unwrap() };
+        let tiny = Self {
+            name,
+            config: read("tiny.json", name),
+            tensors: tensors.collect(),
+            folder: tempfile::tempdir().unwrap(),
+        };
         fs::create_dir(tiny.path()).unwrap();
         for file in ["tokenizer.json", "tokenizer_config.json"] {
             fs::copy(repository().join("crates/text/tests/data/chatml").join(file), tiny.path().join(file)).unwrap();
@@ -68,7 +75,11 @@ impl Tiny {
             header[name] = json!({"dtype": "BF16", "shape": shape, "data_offsets": [start, bytes.len()]});
         }
         let header = header.to_string().into_bytes();
-        fs::write(self.path().join("model.safetensors"), [(header.len() as u64).to_le_bytes().to_vec(), header, bytes].concat()).unwrap();
+        fs::write(
+            self.path().join("model.safetensors"),
+            [(header.len() as u64).to_le_bytes().to_vec(), header, bytes].concat(),
+        )
+        .unwrap();
         fs::write(self.path().join("config.json"), self.config.to_string()).unwrap();
         self
     }
@@ -85,7 +96,8 @@ impl Tiny {
         let recorded = read("tiny.recorded.json", self.name);
         let expected = floats(&fs::read(data(&format!("{}.f32", self.name))).unwrap());
         let rows: Vec<usize> = serde_json::from_value(recorded["rows"].clone()).unwrap();
-        let (logits, vocabulary) = (kerncast("logits").arg(model).words(options).logits(&tokens(300)), expected.len() / rows.len());
+        let (logits, vocabulary) =
+            (kerncast("logits").arg(model).words(options).logits(&tokens(300)), expected.len() / rows.len());
         assert_eq!(logits.len(), 300 * vocabulary);
         let ours = rows.iter().flat_map(|row| &logits[row * vocabulary..][..vocabulary]);
         let error = ours.zip(&expected).map(|(ours, theirs)| (ours - theirs).abs()).fold(0.0, f32::max);

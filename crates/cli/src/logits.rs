@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use kerncast_checkpoint::read_text;
 use kerncast_engine::Logits;
 
 use crate::{
-    model_args::{ModelArgs, positive},
+    feeding::{Feeding, read_tokens},
+    model_args::ModelArgs,
     output::write_file,
 };
 
@@ -19,9 +19,8 @@ pub struct Args {
     /// The .npy file to write, with a row for each token
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Tokens fed at a time; up to 8 take the decode plan
-    #[arg(long, value_name = "N", default_value = "512", value_parser = positive())]
-    batch: usize,
+    #[command(flatten)]
+    feeding: Feeding,
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -34,8 +33,7 @@ fn npy_header(rows: usize, columns: usize) -> Vec<u8> {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let tokens: Vec<u32> = serde_json::from_str(&read_text(&self.tokens)?)
-            .with_context(|| format!("{} must be a JSON array of token ids", self.tokens.display()))?;
+        let tokens = read_tokens(&self.tokens)?;
         let model = self.model.load(&self.model.locate()?)?;
         let (mut session, mut sequence) =
             (model.session(self.model.threads())?, model.sequence(self.model.context(&model))?);
@@ -43,7 +41,7 @@ impl Args {
         let inputs = [model.compilation.checkpoint.files(), vec![&self.tokens]].concat();
         write_file(&self.output, &inputs, |out| {
             out.write_all(&npy_header(tokens.len(), model.vocabulary()))?;
-            for batch in tokens.chunks(self.batch.min(model.max_step())) {
+            for batch in self.feeding.steps(&model, &tokens) {
                 let logits = session.step(&mut [(&mut sequence, batch, Logits::All)])?;
                 out.write_all(bytemuck::cast_slice(logits))
                     .with_context(|| format!("cannot write {}", self.output.display()))?;

@@ -3,12 +3,17 @@
 mod bench;
 mod cache;
 mod convert;
+mod explain;
+mod feeding;
 mod logits;
 mod model_args;
 mod output;
 mod perplexity;
+mod registry;
+mod report;
 mod run;
 mod tokenize;
+mod xray;
 
 use std::{io, process::ExitCode};
 
@@ -30,6 +35,15 @@ enum Command {
     Convert(convert::Args),
     /// Scores a text
     Perplexity(perplexity::Args),
+    /// Says which provider computes each operation and why, and shows the IRs and the memory plan
+    Explain(explain::Args),
+    /// Finds where a model first differs from the interpreter, another target or a dump
+    Xray(xray::Args),
+    /// Writes one HTML page with the circuit, providers, memory, profile and C of a model
+    Report(report::Args),
+    /// Lists the kernel maps, or checks them and their evidence
+    #[command(subcommand)]
+    Registry(registry::Command),
     /// Shows or clears the compiled models
     Cache(cache::Args),
 }
@@ -42,6 +56,10 @@ fn main() -> ExitCode {
         Command::Bench(args) => args.run(),
         Command::Convert(args) => args.run(),
         Command::Perplexity(args) => args.run(),
+        Command::Explain(args) => args.run(),
+        Command::Xray(args) => args.run(),
+        Command::Report(args) => args.run(),
+        Command::Registry(command) => command.run(),
         Command::Cache(args) => args.run(),
     };
     match result {

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use kerncast_engine::{Model, Options, native_target};
+use kerncast_conformance::Bench;
+use kerncast_engine::{Compilation, Model, Options, native_target};
 use kerncast_hub::{Need, locate};
 use kerncast_registry::Target;
 
@@ -24,7 +25,7 @@ pub struct ModelArgs {
     /// Converts the weights: q8_0, q4_k_m, f16 and others
     #[arg(long, value_name = "RECIPE", help_heading = SHARED)]
     quant: Option<String>,
-    /// The profile of arithmetic contracts
+    /// The profile of arithmetic contracts: portable or ggml
     #[arg(long, value_name = "PROFILE", default_value = "portable", help_heading = SHARED)]
     numerics: String,
     /// A circuit to use instead of the built-in ones
@@ -43,6 +44,13 @@ pub fn positive() -> RangedU64ValueParser<usize> {
 
 pub fn target(name: &str) -> Result<Target> {
     if name == "native" { Ok(native_target()) } else { name.parse() }
+}
+
+/// Refuses a user's kernel that does not match its contract.
+pub fn load(path: &Path, options: &Options) -> Result<Model> {
+    let (bench, compilation) = (Bench::on_this_cpu(options.target)?, Compilation::new(path, options)?);
+    bench.vet(&compilation)?;
+    Model::build(compilation, &bench.cache, bench.toolchain)
 }
 
 impl ModelArgs {
@@ -66,7 +74,7 @@ impl ModelArgs {
     }
 
     pub fn load(&self, path: &Path) -> Result<Model> {
-        Model::load(path, &self.options())
+        load(path, &self.options())
     }
 
     pub fn context(&self, model: &Model) -> usize {

@@ -18,8 +18,10 @@ use crate::{
 
 const WARM_UP_TOKENS: usize = 16;
 
+/// What is measured.
 #[derive(clap::Args)]
-pub struct Args {
+#[command(about = None, long_about = None)]
+pub struct Workout {
     /// Tokens of prefill, with logits for the last
     #[arg(short = 'p', long, value_name = "N", default_value = "512")]
     prefill: u32,
@@ -32,6 +34,12 @@ pub struct Args {
     /// Repetitions; rates are medians
     #[arg(short, long, value_name = "N", default_value = "3", value_parser = positive())]
     repeat: usize,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    workout: Workout,
     /// Also gives the time in each provider
     #[arg(long)]
     profile: bool,
@@ -61,30 +69,30 @@ impl Feeder<'_> {
     }
 }
 
-impl Args {
+impl Workout {
     fn measure(
         &self,
         model: &Model,
         session: &mut Session,
         feeder: &mut Feeder,
-        steps: usize,
-        rows: usize,
+        (steps, rows): (usize, usize),
+        profile: bool,
     ) -> Result<Option<Measured>> {
         if steps * rows == 0 {
             return Ok(None);
         }
         let seconds = (0..self.repeat).map(|_| feeder.time(session, steps, rows)).collect::<Result<Vec<f64>>>()?;
         let profile =
-            self.profile.then(|| session.profile(|session| feeder.time(session, steps, rows).map(drop))).transpose()?;
+            profile.then(|| session.profile(|session| feeder.time(session, steps, rows).map(drop))).transpose()?;
         let work = workload::of(model, feeder.depth, steps, rows)?;
         Ok(Some(Measured::new(steps * rows, &seconds, work, profile)))
     }
 
-    pub fn run(self) -> Result<()> {
-        let (path, started) = (self.model.locate()?, Instant::now());
-        let model = self.model.load(&path)?;
+    pub fn run(&self, args: &ModelArgs, profile: bool) -> Result<(Model, Report)> {
+        let (path, started) = (args.locate()?, Instant::now());
+        let model = args.load(&path)?;
         let load_seconds = started.elapsed().as_secs_f64();
-        let (threads, context) = (self.model.threads(), self.model.context(&model));
+        let (threads, context) = (args.threads(), args.context(&model));
         let (depth, prefill, decode) = (self.depth as usize, self.prefill as usize, self.decode as usize);
         let needed = depth + prefill.max(decode).max(1);
         anyhow::ensure!(needed <= context, "the benchmark needs {needed} tokens, and the context holds {context}");
@@ -96,8 +104,8 @@ impl Args {
             depth,
         };
         feeder.time(&mut session, 1, context.min(depth + WARM_UP_TOKENS))?;
-        let prefill = self.measure(&model, &mut session, &mut feeder, 1, prefill)?;
-        let decode = self.measure(&model, &mut session, &mut feeder, decode, 1)?;
+        let prefill = self.measure(&model, &mut session, &mut feeder, (1, prefill), profile)?;
+        let decode = self.measure(&model, &mut session, &mut feeder, (decode, 1), profile)?;
         let report = Report {
             prefill,
             decode,
@@ -107,6 +115,14 @@ impl Args {
             limits: session.measure_limits(),
             provenance: Provenance::of(&model, threads)?,
         };
+        drop((session, feeder));
+        Ok((model, report))
+    }
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let (_, report) = self.workout.run(&self.model, self.profile)?;
         if self.json { say(report.json()) } else { say(report) }
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use indicatif::DecimalBytes;
 use kerncast_engine::{Limits, Model};
+use kerncast_inspect::report::{PhaseSpeed, Speed};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -100,6 +101,23 @@ impl Report {
         [("prefill", &self.prefill), ("decode", &self.decode)]
             .into_iter()
             .filter_map(|(name, phase)| Some((name, phase.as_ref()?)))
+    }
+
+    pub fn speed(&self) -> Speed {
+        let Provenance { cpu, threads, compiler, .. } = &self.provenance;
+        let phases = self.phases().map(|(name, phase)| PhaseSpeed {
+            name,
+            tokens: phase.tokens,
+            tokens_a_second: phase.median(),
+            share_of_read_limit: phase.bytes_a_second() / self.limits.bytes_read,
+            share_of_arithmetic_limit: phase.share_of_arithmetic(&self.limits),
+            profile: phase.profile.clone().unwrap_or_default(),
+        });
+        Speed {
+            machine: format!("{cpu}, {threads} threads, {compiler}"),
+            limits: self.limits,
+            phases: phases.collect(),
+        }
     }
 
     pub fn json(&self) -> Value {

@@ -15,7 +15,7 @@ use kerncast_hub::{Need, locate};
 use kerncast_text::{ChatOptions, Message, Sampling, Text};
 
 use self::speaker::Speaker;
-use crate::model_args::ModelArgs;
+use crate::model_args::{ModelArgs, load};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input"))]
@@ -113,7 +113,7 @@ impl Args {
             "{} has another vocabulary, so it cannot draft for this model",
             draft.display()
         );
-        Model::load(&path, &Options { circuit: None, ..self.model.options() }).map(Some)
+        load(&path, &Options { circuit: None, ..self.model.options() }).map(Some)
     }
 
     pub fn run(self) -> Result<()> {
@@ -126,7 +126,7 @@ impl Args {
         if let Some(draft) = &draft {
             generator.drafter =
                 Some(Box::new(DraftModel::new(draft.generator(threads, context.min(draft.max_context()))?)));
-        } else if !self.no_lookup {
+        } else if !self.no_lookup && model.compilation.lowered.is_step_invariant() {
             generator.drafter = Some(Box::<Lookup>::default());
         }
         let mut speaker = Speaker {

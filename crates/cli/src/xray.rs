@@ -1,0 +1,120 @@
+//! `kerncast xray`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish};
+use kerncast_engine::{Model, Options};
+use kerncast_inspect::xray::{Comparison, Compiled, Dump, Interpreted, Side};
+use kerncast_text::Text;
+
+use crate::{
+    feeding::{Feeding, read_tokens},
+    model_args::{ModelArgs, target},
+    output::{say, write_file},
+};
+
+const INTERPRETER: &str = "interpreter";
+/// One step of prefill, then decode, when no tokens are given.
+const SAMPLE_STEPS: [usize; 3] = [9, 1, 1];
+
+/// With no tokens, it reads a few arbitrary ones in both phases. A difference exits 1.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("input"))]
+pub struct Args {
+    /// `interpreter`, a target, or a dump file, which brings its own tokens [default: interpreter, unless --save]
+    #[arg(long, value_name = "WHAT")]
+    against: Option<String>,
+    /// A JSON array of token ids
+    #[arg(long, value_name = "FILE", group = "input")]
+    tokens: Option<PathBuf>,
+    /// Text to read, with no chat template
+    #[arg(short, long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    #[command(flatten)]
+    feeding: Feeding,
+    /// Captures only the checkpoints with this in their name; can be repeated
+    #[arg(long, value_name = "TEXT")]
+    only: Vec<String>,
+    /// How far an element may be off, as a share of its row's largest magnitude
+    #[arg(long, value_name = "SHARE", default_value = "0")]
+    tolerance: f32,
+    /// Writes the checkpoints as a dump
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Also lists every checkpoint with its distance
+    #[arg(long)]
+    table: bool,
+    /// Prints JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+impl Args {
+    fn steps(&self, model: &Model, path: &Path, dump: Option<&Dump>) -> Result<Vec<Vec<u32>>> {
+        let tokens = match (&self.tokens, &self.prompt) {
+            (Some(file), _) => Some(read_tokens(file)?),
+            (_, Some(prompt)) => Some(Text::load(path)?.encode_prompt(prompt)?),
+            _ => None,
+        };
+        ensure!(tokens.is_none() || dump.is_none(), "a dump brings its own tokens; leave out --tokens and --prompt");
+        let mut arbitrary = (1..).map(|count: usize| (count * 7919 % model.vocabulary()) as u32);
+        Ok(match (tokens, dump) {
+            (Some(tokens), _) => self.feeding.steps(model, &tokens).map(<[u32]>::to_vec).collect(),
+            (_, Some(dump)) => dump.steps.clone(),
+            _ => SAMPLE_STEPS.map(|rows| arbitrary.by_ref().take(rows).collect()).into(),
+        })
+    }
+
+    pub fn run(self) -> Result<()> {
+        ensure!(self.tolerance >= 0.0, "a tolerance cannot be {}", self.tolerance);
+        let against = self.against.as_deref().or(self.save.is_none().then_some(INTERPRETER));
+        let other_target = against.and_then(|name| target(name).ok());
+        let dump_path = against.filter(|name| *name != INTERPRETER && other_target.is_none()).map(Path::new);
+        let dump = dump_path.map(Dump::read).transpose()?;
+
+        // A user's kernels are not vetted here: a wrong one is what this command is for.
+        let (path, options) = (self.model.locate()?, self.model.options());
+        let model = Model::load(&path, &options)?;
+        let twin = other_target.map(|target| Model::load(&path, &Options { target, ..options })).transpose()?;
+        let steps = self.steps(&model, &path, dump.as_ref())?;
+        let (tokens, threads) = (steps.concat(), self.model.threads());
+        model.check(&model.sequence(self.model.context(&model))?, &tokens)?;
+
+        let wanted = |name: &str| self.only.is_empty() || self.only.iter().any(|part| name.contains(part));
+        let mut ours = Compiled::new(&model, threads, tokens.len(), &wanted)?;
+        let mut theirs: Option<Box<dyn Side>> = match (against, &twin, dump) {
+            (None, ..) => None,
+            (_, Some(twin), _) => Some(Box::new(Compiled::new(twin, threads, tokens.len(), &wanted)?)),
+            (.., Some(dump)) => Some(Box::new(dump)),
+            _ => Some(Box::new(Interpreted::new(&model.compilation, tokens.len(), &wanted)?)),
+        };
+        let title = against.map_or("", |name| if name == INTERPRETER { "the interpreter" } else { name });
+        let (mut comparison, mut saved) = (Comparison::new(title.to_owned(), self.tolerance), Dump::default());
+        let bar = ProgressBar::new(tokens.len() as u64).with_finish(ProgressFinish::AndClear);
+        for step in &steps {
+            let snapshot = ours.step(step)?;
+            ensure!(!snapshot.is_empty(), "no checkpoint that reaches memory has {:?} in its name", self.only);
+            if let Some(theirs) = &mut theirs {
+                comparison.add(&model.compilation.lowered, step.len(), &snapshot, &theirs.step(step)?)?;
+            }
+            self.save.iter().for_each(|_| saved.push(step, &snapshot));
+            bar.inc(step.len() as u64);
+        }
+        drop(bar);
+
+        let mut inputs = model.compilation.checkpoint.files();
+        inputs.extend(self.tokens.as_deref().into_iter().chain(dump_path));
+        self.save.iter().try_for_each(|file| write_file(file, &inputs, |out| saved.write(out)))?;
+        match (against, self.json, self.table) {
+            (None, ..) => {}
+            (_, true, _) => say(serde_json::to_string(&comparison)?)?,
+            (.., true) => say(format_args!("{comparison:#}"))?,
+            _ => say(&comparison)?,
+        }
+        ensure!(comparison.first_difference.is_none(), "the model differs from {title}");
+        Ok(())
+    }
+}

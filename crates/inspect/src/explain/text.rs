@@ -1,0 +1,100 @@
+//! An explanation for a person to read.
+
+use std::fmt;
+
+use indicatif::DecimalBytes;
+
+use super::{Decision, ExplainedPlan, Explanation, Loser, Operation};
+
+/// Each requirement, its winner, and why the others lost. A decision that recurs, as in every layer, is shown once.
+pub struct Decisions<'a>(pub &'a Explanation);
+
+/// The state, and every buffer of the arena.
+pub struct Memory<'a>(pub &'a Explanation);
+
+fn size(bytes: usize) -> DecimalBytes {
+    DecimalBytes(bytes as u64)
+}
+
+fn heading(out: &mut fmt::Formatter<'_>, plan: &ExplainedPlan) -> fmt::Result {
+    let bounds: Vec<String> = plan.bounds.iter().map(|(dim, bound)| format!("{dim} <= {bound}")).collect();
+    let (calls, arena) = (plan.calls.len(), size(plan.arena_bytes));
+    writeln!(out, "\n== {} {} ({}): {calls} calls, {arena} of arena", plan.entry, plan.phase, bounds.join(", "))
+}
+
+fn summary(out: &mut fmt::Formatter<'_>, explanation: &Explanation) -> fmt::Result {
+    let Explanation { circuit, target, weight_bytes, arena_bytes, thread_scratch_bytes, states, .. } = explanation;
+    let per_token = states.iter().map(|state| state.bytes_per_token).sum();
+    writeln!(out, "circuit  {circuit}, for {target}")?;
+    writeln!(out, "weights  {}, mapped read-only", size(*weight_bytes))?;
+    writeln!(out, "state    {} a token in {} buffers, kept by each sequence", size(per_token), states.len())?;
+    writeln!(out, "scratch  {} of arena, and {} for each thread", size(*arena_bytes), size(*thread_scratch_bytes))
+}
+
+/// Providers that lost for the same reason share a line.
+fn losers(out: &mut fmt::Formatter<'_>, losers: &[Loser]) -> fmt::Result {
+    let same = |a: &Loser, b: &Loser| (a.field, &a.reason) == (b.field, &b.reason);
+    for (at, loser) in losers.iter().enumerate().filter(|(at, one)| !losers[..*at].iter().any(|other| same(one, other)))
+    {
+        let ids: Vec<&str> =
+            losers[at..].iter().filter(|other| same(loser, other)).map(|other| &*other.provider).collect();
+        writeln!(out, "  lost on {}: {}: {}", loser.field, ids.join(", "), loser.reason)?;
+    }
+    Ok(())
+}
+
+fn decision(out: &mut fmt::Formatter<'_>, Operation { checkpoint, decision }: &Operation, count: usize) -> fmt::Result {
+    let Decision { operation, operands, line, requires, winner, map, .. } = decision;
+    let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+    writeln!(out, "\n{checkpoint}{others} = {operation}({})  {line}", operands.join(", "))?;
+    let threading = requires.threading.map(|threading| format!(", {threading:?}").to_lowercase()).unwrap_or_default();
+    let named = requires.provider.as_ref().map(|id| format!(", from {id}")).unwrap_or_default();
+    writeln!(out, "  requires {}, batched by {}{threading}{named}", requires.contract, requires.batching)?;
+    writeln!(out, "  won by {winner} ({map})")?;
+    decision.fused_into.iter().try_for_each(|fusion| writeln!(out, "  fused into {fusion}"))?;
+    losers(out, &decision.losers)?;
+    losers(out, &decision.losing_fusions)
+}
+
+impl fmt::Display for Decisions<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        summary(out, self.0)?;
+        for plan in &self.0.plans {
+            heading(out, plan)?;
+            let mut distinct: Vec<(&Operation, usize)> = Vec::new();
+            for operation in &plan.operations {
+                match distinct.iter_mut().find(|(first, _)| first.decision == operation.decision) {
+                    Some((_, count)) => *count += 1,
+                    None => distinct.push((operation, 1)),
+                }
+            }
+            distinct.into_iter().try_for_each(|(operation, count)| decision(out, operation, count))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Memory<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        summary(out, self.0)?;
+        writeln!(out, "\n== state")?;
+        for state in &self.0.states {
+            writeln!(
+                out,
+                "{:>12} bytes a token  {}  {}",
+                state.bytes_per_token,
+                state.layout,
+                state.name.escape_debug()
+            )?;
+        }
+        for plan in &self.0.plans {
+            heading(out, plan)?;
+            writeln!(out, "      offset       bytes       epochs  holds")?;
+            for buffer in &plan.buffers {
+                let epochs = format!("{}-{}", buffer.first_epoch, buffer.last_epoch);
+                writeln!(out, "{:12}{:12}{epochs:>13}  {}", buffer.offset, buffer.bytes, buffer.contents())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! One self-contained HTML page about a compiled model. Text from checkpoints and circuits enters only as [`Text`].
+
+mod arena;
+mod circuit;
+mod layout;
+mod providers;
+mod speed;
+
+use std::fmt::{self, Display};
+
+use indicatif::DecimalBytes;
+use kerncast_compiler::emit;
+use kerncast_engine::Compilation;
+pub use speed::{PhaseSpeed, Speed};
+
+use crate::explain::Explanation;
+
+/// Prints as HTML that shows exactly the text.
+struct Text<T>(T);
+
+impl<T: Display> Display for Text<T> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.to_string().chars().try_for_each(|c| match c {
+            '&' | '<' | '>' | '"' | '\'' => write!(out, "&#{};", u32::from(c)),
+            _ => write!(out, "{c}"),
+        })
+    }
+}
+
+fn size(bytes: usize) -> DecimalBytes {
+    DecimalBytes(bytes as u64)
+}
+
+pub struct Report<'a> {
+    /// What the model is called.
+    pub title: &'a str,
+    pub numerics: &'a str,
+    pub compilation: &'a Compilation,
+    pub speed: &'a Speed,
+}
+
+const SECTIONS: [(&str, &str); 5] = [
+    ("circuit", "Circuit"),
+    ("speed", "Speed"),
+    ("providers", "Providers"),
+    ("arena", "Arena"),
+    ("code", "Generated C"),
+];
+
+impl Report<'_> {
+    fn header(&self, out: &mut fmt::Formatter<'_>, explanation: &Explanation) -> fmt::Result {
+        write!(out, "<header><h1>{}</h1><nav>", Text(self.title))?;
+        SECTIONS.iter().try_for_each(|(id, title)| write!(out, "<a href=\"#{id}\">{title}</a>"))?;
+        write!(out, "</nav><dl>")?;
+        let state = explanation.states.iter().map(|state| state.bytes_per_token).sum();
+        let facts: [(&str, &dyn Display); 6] = [
+            ("Circuit", &explanation.circuit),
+            ("Numerics", &self.numerics),
+            ("Target", &explanation.target),
+            ("Weights", &size(explanation.weight_bytes)),
+            ("State a token", &size(state)),
+            ("Arena", &size(explanation.arena_bytes)),
+        ];
+        facts.iter().try_for_each(|(name, fact)| write!(out, "<div><dt>{name}</dt><dd>{}</dd></div>", Text(fact)))?;
+        writeln!(out, "</dl></header>")
+    }
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Compilation { lowered, program, .. } = self.compilation;
+        let explanation = Explanation::of(lowered);
+        writeln!(out, "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">")?;
+        writeln!(out, "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">")?;
+        writeln!(out, "<title>{} - kerncast</title>\n<style>{}</style>", Text(self.title), include_str!("page.css"))?;
+        self.header(out, &explanation)?;
+        write!(out, "<main>")?;
+        let code =
+            |out: &mut fmt::Formatter<'_>| write!(out, "<pre tabindex=\"0\">{}</pre>", Text(emit(lowered, program)));
+        let bodies: [&dyn Fn(&mut fmt::Formatter<'_>) -> fmt::Result; 5] = [
+            &|out| circuit::draw(out, lowered),
+            &|out| speed::draw(out, self.speed),
+            &|out| providers::draw(out, &explanation),
+            &|out| arena::draw(out, &explanation),
+            &code,
+        ];
+        for ((id, title), body) in SECTIONS.iter().zip(bodies) {
+            write!(out, "<section id=\"{id}\"><h2>{title}</h2>")?;
+            body(out)?;
+            writeln!(out, "</section>")?;
+        }
+        writeln!(out, "</main></html>")
+    }
+}
