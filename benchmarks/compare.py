@@ -4,11 +4,12 @@
 
 Run it with a Python that has llama-cpp-python compiled for this CPU, on an idle machine. MODELS is a folder for the
 GGUF files; those that it lacks are made with llama.cpp's quantizer. The AVX2 row needs a second Python, whose
-llama-cpp-python was built for AVX2 alone.
+llama-cpp-python was built for AVX2 alone. The rows of families.json need the files that families.py makes.
 """
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,7 @@ import models
 ROOT = Path(__file__).resolve().parent.parent
 KERNCAST = ROOT / "target/release/kerncast"
 PHASES = ("prefill", "decode")
+FAMILIES = json.loads(Path(__file__).with_name("families.json").read_text())
 OTHER_FORMATS = "Q2_K Q3_K_M Q4_0 Q4_1 IQ4_NL IQ4_XS Q5_0 Q5_1 Q5_K_M Q6_K F16 BF16".split()
 
 
@@ -43,6 +45,7 @@ ROWS = [
     Row(models.SMALL, "Q8_0"),
     Row(models.LARGE, "Q4_K_M", target="avx2"),
     *(Row(models.SHAPE, quant) for quant in OTHER_FORMATS),
+    *(Row(family, "Q4_K_M") for family in FAMILIES),
 ]
 
 
@@ -72,14 +75,16 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=1, help="repetitions in each run")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--avx2-python", type=Path)
-    parser.add_argument("--only", default="", help="runs the rows whose title has this text")
+    parser.add_argument("--only", default="", help="runs the rows whose title matches this pattern")
     args = parser.parse_args()
     subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
     print("| Model | Prefill | llama.cpp | Ratio | Decode | llama.cpp | Ratio | Of read limit |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    for row in (row for row in ROWS if args.only in row.title()):
+    for row in (row for row in ROWS if re.search(args.only, row.title())):
         if row.target == "avx2" and not args.avx2_python:
             print(f"{row.title()}: not run, as there is no --avx2-python", file=sys.stderr)
+        elif row.model in FAMILIES and not (args.models / f"{row.model}-{row.quant}.gguf").exists():
+            print(f"{row.title()}: not run, as families.py has not made its file", file=sys.stderr)
         else:
             print(compare(row, args), flush=True)
 

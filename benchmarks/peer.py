@@ -49,7 +49,8 @@ class Peer:
         return np.ctypeslib.as_array(llama_cpp.llama_get_logits(self.context), shape)
 
     def truncate(self, length: int) -> None:
-        llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self.context), 0, length, -1)
+        if not llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self.context), 0, length, -1):
+            raise SystemExit(f"llama.cpp cannot take this model back to {length} tokens")
         self.length = length
 
 

@@ -1,28 +1,50 @@
-"""Llama, and the models that share its layout, such as SmolLM2."""
+"""Llama, and the models that share its layout: SmolLM2, Mistral with its window, and Nanbeige with its loops."""
 
+load("lib/blocks.star", "gated_ffn")
 load("lib/decoder.star", "decoder")
-load("lib/ops.star", "add", "attention", "kv_append", "linear", "mul", "rms_norm", "rope", "silu")
+load("lib/ops.star", "add", "attention", "kv_append", "linear", "rms_norm", "rope", "silu")
 load("lib/rope.star", "rope_angles")
-load("lib/settings.star", "decoder_settings")
-load("lib/weights.star", "common_tensors", "weight_finder")
+load("lib/settings.star", "count", "decoder_settings", "extended", "flag", "write")
+load("lib/weights.star", "common_tensors", "held", "weight_finder")
 
-ARCHITECTURES = ["llama"]
+ARCHITECTURES = ["llama", "mistral", "nanbeige"]
+
+_MAX_LOOPS = 16
 
 def layer(x, w, step, cfg):
+    if cfg.norm_between_loops and step.index > 0 and step.index % cfg.layers == 0:
+        x = rms_norm(x, w("output_norm"), cfg.epsilon)
     h = rms_norm(x, w("attn_norm"), cfg.epsilon)
     q, k, v = [linear(h, w(name)) for name in ["attn_q", "attn_k", "attn_v"]]
 
     # GGUF reorders the rows of Q and K, so that RoPE pairs neighbours instead of halves.
     q = named("rope_q", rope(q, step.rotations, cfg.head_size, adjacent = cfg.gguf))
     k = named("rope_k", rope(k, step.rotations, cfg.head_size, adjacent = cfg.gguf))
-    mixed = attention(q, kv_append(step.cache, k, v), cfg.scale)
+    mixed = attention(q, kv_append(step.cache(cfg.window), k, v), cfg.scale)
     x = step.keep(named("attended", add(x, linear(mixed, w("attn_output")))))
+    return add(x, gated_ffn(rms_norm(x, w("ffn_norm"), cfg.epsilon), w, silu))
 
-    h = rms_norm(x, w("ffn_norm"), cfg.epsilon)
-    gate, up = [linear(h, w(name)) for name in ["ffn_gate", "ffn_up"]]
-    return add(x, linear(mul(silu(gate), up), w("ffn_down")))
+def _interleaved_in_gguf(name, shape, head_size):
+    half = head_size // 2
+    return held(name, shape, gguf_rows = lambda: [row - row % head_size + row % head_size // 2 + row % 2 * half for row in range(shape[0])])
 
 def build(checkpoint):
-    cfg = decoder_settings(checkpoint, "llama", {"context": 2048, "epsilon": 1e-6})
-    w = weight_finder(checkpoint, cfg, common_tensors(cfg), interleaved_in_gguf = ["attn_q", "attn_k"])
-    decoder(cfg, w, rope_angles(checkpoint, cfg), layer)
+    kind = checkpoint.settings.get("model_type") or checkpoint.settings["general.architecture"]
+    defaults = {"context": 131072, "kv_heads": 8} if kind == "mistral" else {"context": 2048}
+    cfg = decoder_settings(checkpoint, "nanbeige" if kind == "nanbeige" else "llama", defaults | {"epsilon": 1e-6})
+
+    window, loops, norm_between_loops = None, 1, False
+    if kind == "mistral" and cfg.raw.get("sliding_window", 4096) != None:
+        window = count(cfg, "sliding_window", None, 4096)
+        write(cfg, "context_length", min(window, cfg.context))  # GGUF has no window, and is right only within it
+    if kind == "nanbeige":
+        loops = count(cfg, "num_loops", "num_loops", 1)
+        norm_between_loops = not flag(cfg, "skip_loop_final_norm", "skip_loop_final_norm", False)
+    if loops > _MAX_LOOPS:
+        fail("num_loops is %d; the limit is %d" % (loops, _MAX_LOOPS))
+    cfg = extended(cfg, window = window, norm_between_loops = norm_between_loops)
+
+    tensors = common_tensors(cfg)
+    for name in ["attn_q", "attn_k"]:
+        tensors[name] = _interleaved_in_gguf(tensors[name][0], tensors[name][1], cfg.head_size)
+    decoder(cfg, weight_finder(checkpoint, cfg, tensors), rope_angles(checkpoint, cfg), layer, cfg.layers * loops)

@@ -1,31 +1,29 @@
 """Qwen3: Llama with a norm on each head of Q and K."""
 
+load("lib/blocks.star", "gated_ffn")
 load("lib/decoder.star", "decoder")
-load("lib/ops.star", "add", "attention", "kv_append", "linear", "mul", "rms_norm", "rope", "silu")
+load("lib/ops.star", "add", "attention", "kv_append", "linear", "rms_norm", "rope", "silu")
 load("lib/rope.star", "rope_angles")
-load("lib/settings.star", "decoder_settings", "require")
+load("lib/settings.star", "decoder_settings", "extended")
 load("lib/weights.star", "common_tensors", "weight_finder")
+load("lib/windows.star", "windows_on_request")
 
 ARCHITECTURES = ["qwen3"]
 
-def layer(x, w, step, cfg):
+def attend(x, w, step, cfg):
     h = rms_norm(x, w("attn_norm"), cfg.epsilon)
     q, k, v = [linear(h, w(name)) for name in ["attn_q", "attn_k", "attn_v"]]
     q, k = rms_norm(q, w("attn_q_norm"), cfg.epsilon), rms_norm(k, w("attn_k_norm"), cfg.epsilon)
     q = named("rope_q", rope(q, step.rotations, cfg.head_size, adjacent = False))
     k = named("rope_k", rope(k, step.rotations, cfg.head_size, adjacent = False))
-    mixed = attention(q, kv_append(step.cache, k, v), cfg.scale)
-    x = step.keep(named("attended", add(x, linear(mixed, w("attn_output")))))
+    mixed = attention(q, kv_append(step.cache(cfg.windows[step.index]), k, v), cfg.scale)
+    return step.keep(named("attended", add(x, linear(mixed, w("attn_output")))))
 
-    h = rms_norm(x, w("ffn_norm"), cfg.epsilon)
-    gate, up = [linear(h, w(name)) for name in ["ffn_gate", "ffn_up"]]
-    return add(x, linear(mul(silu(gate), up), w("ffn_down")))
+def layer(x, w, step, cfg):
+    x = attend(x, w, step, cfg)
+    return add(x, gated_ffn(rms_norm(x, w("ffn_norm"), cfg.epsilon), w, silu))
 
 def build(checkpoint):
     cfg = decoder_settings(checkpoint, "qwen3", {"context": 32768, "epsilon": 1e-6, "head_size": 128})
-    require(cfg.raw, "use_sliding_window", False)
-    require(cfg.raw, "layer_types", ["full_attention"] * min(cfg.layers, len(checkpoint.tensors)))
-    tensors = common_tensors(cfg)
-    tensors["attn_q_norm"] = ("self_attn.q_norm", [cfg.head_size])
-    tensors["attn_k_norm"] = ("self_attn.k_norm", [cfg.head_size])
-    decoder(cfg, weight_finder(checkpoint, cfg, tensors), rope_angles(checkpoint, cfg), layer)
+    cfg = extended(cfg, windows = windows_on_request(cfg))
+    decoder(cfg, weight_finder(checkpoint, cfg, common_tensors(cfg)), rope_angles(checkpoint, cfg), layer)

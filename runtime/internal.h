@@ -31,7 +31,14 @@ struct kc_sequence {
     size_t length, capacity;
     size_t reserved; /* tokens that the state has room for */
     uint8_t *state;
+    size_t longest;       /* how far the state has been written */
+    size_t mark;          /* 0 for none */
+    size_t saved_longest; /* that of the copy, or 0 while there is none */
+    uint8_t *saved;       /* a copy of the fixed state from which the mark can be reached */
 };
+
+/* Call it before a step writes `rows` more tokens. */
+void kc_sequence_extend(kc_sequence *sequence, size_t rows);
 
 /* Memory aligned to 128 bytes, committed when touched; NULL on failure. */
 void *kc_reserve(size_t bytes);

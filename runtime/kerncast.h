@@ -43,8 +43,11 @@ KC_API void kc_session_close(kc_session *session);
 KC_API kc_status kc_sequence_open(const kc_model *model, size_t capacity, kc_sequence **sequence);
 KC_API void kc_sequence_close(kc_sequence *sequence);
 KC_API size_t kc_sequence_length(const kc_sequence *sequence);
-/* Forgets every token from `length` on. */
-KC_API kc_status kc_sequence_truncate(kc_sequence *sequence, size_t length);
+/* Forgets every token from `length` on, and gives the length that is left. A recurrent state cannot go back, nor a
+ * sliding window far: such a sequence returns to its mark if that is early enough, and else to its start. */
+KC_API size_t kc_sequence_rewind(kc_sequence *sequence, size_t length);
+/* Makes the present length one that the sequence can return to, in place of any earlier mark. */
+KC_API void kc_sequence_mark(kc_sequence *sequence);
 /* The sequence's whole state, and its size. */
 KC_API const void *kc_sequence_state(const kc_sequence *sequence, size_t *bytes);
 /* Replaces the state with one taken from a sequence of the same model and capacity. */

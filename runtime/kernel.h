@@ -14,6 +14,9 @@
 #define KC_UNROLL _Pragma("GCC unroll 16")
 
 KC_INLINE size_t kc_min(size_t a, size_t b) { return a < b ? a : b; }
+KC_INLINE size_t kc_max(size_t a, size_t b) { return a > b ? a : b; }
+/* a - b, or 0 if that is negative */
+KC_INLINE size_t kc_excess(size_t a, size_t b) { return a > b ? a - b : 0; }
 KC_INLINE size_t kc_ceil_div(size_t n, size_t unit) { return (n + unit - 1) / unit; }
 KC_INLINE size_t kc_round_up(size_t n, size_t unit) { return kc_ceil_div(n, unit) * unit; }
 
@@ -44,11 +47,14 @@ typedef struct {
 
 /* Where one named state lies in every sequence. */
 typedef struct {
-    size_t offset_per_token;
+    size_t offset, offset_per_token;
+    size_t window; /* of a cache: how many of the latest tokens a query sees, or 0 for all */
+    size_t ring;   /* of a cache: after how many tokens it wraps, or 0 for never */
 } kc_state;
 
+/* A recurrent state holds anything at all while its segment starts at 0, and then counts as zeros. */
 KC_INLINE void *kc_state_of(const kc_segment *segment, kc_state state) {
-    return segment->state + state.offset_per_token * segment->capacity;
+    return segment->state + state.offset + state.offset_per_token * segment->capacity;
 }
 
 #endif

@@ -46,7 +46,9 @@ struct kc_model {
     size_t max_segments;
     size_t max_length;
     size_t capacity_unit; /* capacities round up to this many tokens */
+    size_t fixed_state_bytes; /* recurrent states and rings, which come first and are written over */
     size_t state_bytes_per_token;
+    size_t rewind_reach, intact_length; /* a sequence can go back this far, or anywhere until it has been this long */
     size_t weight_bytes;
     uint8_t layout_id[KC_LAYOUT_ID_BYTES]; /* the weight file must carry the same */
 };

@@ -5,7 +5,7 @@
 #include "internal.h"
 
 static size_t state_bytes(const kc_sequence *sequence) {
-    return sequence->reserved * sequence->model->state_bytes_per_token;
+    return sequence->model->fixed_state_bytes + sequence->reserved * sequence->model->state_bytes_per_token;
 }
 
 kc_status kc_sequence_open(const kc_model *model, size_t capacity, kc_sequence **out) {
@@ -14,8 +14,10 @@ kc_status kc_sequence_open(const kc_model *model, size_t capacity, kc_sequence *
     if (!sequence) return KC_OUT_OF_MEMORY;
     *sequence = (kc_sequence){.model = model, .capacity = capacity};
     sequence->reserved = kc_round_up(capacity, model->capacity_unit);
-    if (!(sequence->state = kc_reserve(state_bytes(sequence)))) {
-        free(sequence);
+    sequence->state = kc_reserve(state_bytes(sequence));
+    sequence->saved = kc_reserve(model->fixed_state_bytes);
+    if (!sequence->state || !sequence->saved) {
+        kc_sequence_close(sequence);
         return KC_OUT_OF_MEMORY;
     }
     *out = sequence;
@@ -23,16 +25,49 @@ kc_status kc_sequence_open(const kc_model *model, size_t capacity, kc_sequence *
 }
 
 void kc_sequence_close(kc_sequence *sequence) {
-    if (sequence) kc_release(sequence->state, state_bytes(sequence));
+    if (!sequence) return;
+    kc_release(sequence->state, state_bytes(sequence));
+    kc_release(sequence->saved, sequence->model->fixed_state_bytes);
     free(sequence);
 }
 
 size_t kc_sequence_length(const kc_sequence *sequence) { return sequence->length; }
 
-kc_status kc_sequence_truncate(kc_sequence *sequence, size_t length) {
-    if (length > sequence->length) return KC_BAD_ARGUMENT;
-    sequence->length = length;
-    return KC_OK;
+/* Whether state that was written up to `longest` still holds all that the tokens after `length` need. */
+static bool reaches(const kc_model *model, size_t longest, size_t length) {
+    return longest <= model->intact_length || longest - length <= model->rewind_reach;
+}
+
+void kc_sequence_mark(kc_sequence *sequence) {
+    sequence->mark = sequence->length;
+    sequence->saved_longest = 0;
+}
+
+/* The copy is put off until a step is about to write over what the mark needs. */
+void kc_sequence_extend(kc_sequence *sequence, size_t rows) {
+    size_t longest = kc_max(sequence->longest, sequence->length + rows);
+    if (sequence->mark && !sequence->saved_longest && !reaches(sequence->model, longest, sequence->mark)) {
+        memcpy(sequence->saved, sequence->state, sequence->model->fixed_state_bytes);
+        sequence->saved_longest = sequence->longest;
+    }
+    sequence->longest = longest;
+    sequence->length += rows;
+}
+
+size_t kc_sequence_rewind(kc_sequence *sequence, size_t length) {
+    length = kc_min(length, sequence->length);
+    if (!reaches(sequence->model, sequence->longest, length)) {
+        length = kc_min(length, sequence->mark);
+        if (sequence->saved_longest && reaches(sequence->model, sequence->saved_longest, length)) {
+            memcpy(sequence->state, sequence->saved, sequence->model->fixed_state_bytes);
+            sequence->longest = sequence->saved_longest;
+        } else {
+            length = 0;
+        }
+    }
+    if (length < sequence->mark) sequence->mark = sequence->saved_longest = 0;
+    if (!length) sequence->longest = 0;
+    return sequence->length = length;
 }
 
 const void *kc_sequence_state(const kc_sequence *sequence, size_t *bytes) {
@@ -43,6 +78,9 @@ const void *kc_sequence_state(const kc_sequence *sequence, size_t *bytes) {
 kc_status kc_sequence_restore(kc_sequence *sequence, const void *state, size_t bytes, size_t length) {
     if (bytes != state_bytes(sequence) || length > sequence->capacity) return KC_BAD_ARGUMENT;
     memmove(sequence->state, state, bytes);
+    /* How far the state was written is unknown, so it is taken to reach nothing but its own length. */
     sequence->length = length;
+    sequence->longest = length ? length + sequence->model->rewind_reach : 0;
+    sequence->mark = sequence->saved_longest = 0;
     return KC_OK;
 }

@@ -96,7 +96,7 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
         .outputs = step->outputs,
         .segments = {session->segments, step->span_count},
     };
+    for (size_t i = 0; i < step->span_count; i++) kc_sequence_extend(step->spans[i].sequence, step->spans[i].rows);
     kc_pool_run(session->pool, plan, &frame, session->onlookers);
-    for (size_t i = 0; i < step->span_count; i++) step->spans[i].sequence->length += step->spans[i].rows;
     return KC_OK;
 }

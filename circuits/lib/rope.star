@@ -2,67 +2,123 @@
 
 load("@numerics", "REQUIRES")
 load("lib/ops.star", "rotations", "stepped_rotations")
-load("lib/settings.star", "count", "number", "require")
+load("lib/settings.star", "given", "positive", "require", "write")
 
 _TURN = 6.283185307179586
+_ORIGINAL = "original_max_position_embeddings"
+_DIVISORS = "rope_freqs.weight"
 
-def _band_divisor(frequency, scaling):
+# What GGUF divides a frequency by to stop it.
+_STILL = 1e30
+
+# The keys of config.json for what GGUF keeps under rope.scaling.
+_SCALING = {
+    "type": "rope_type",
+    "factor": "factor",
+    "original_context_length": _ORIGINAL,
+    "yarn_beta_fast": "beta_fast",
+    "yarn_beta_slow": "beta_slow",
+    "yarn_truncate": "truncate",
+}
+
+def _number(parameters, key, default = None):
+    return positive(key, default if parameters.get(key) == None else parameters[key], "float")
+
+def _plain(base, size):
+    """With the roundings of transformers."""
+    return [f32(1 / f32(power(f32(base), f32(2 * pair / size)))) for pair in range(size // 2)]
+
+def _band_divisor(frequency, parameters):
     """Llama 3 slows long waves by a factor, keeps short ones, and blends between."""
-    factor, low, high = [number(scaling, key) for key in ["factor", "low_freq_factor", "high_freq_factor"]]
-    turns = count(scaling, "original_max_position_embeddings") * frequency / _TURN
+    factor, low, high = [_number(parameters, key) for key in ["factor", "low_freq_factor", "high_freq_factor"]]
+    turns = _number(parameters, _ORIGINAL) * frequency / _TURN
     if turns <= low or turns >= high:
         return factor if turns <= low else 1.0
     blend = (turns - low) / (high - low)
     return f32(1 / ((1 - blend) / factor + blend))
 
-def _plain(base, head_size):
-    return [f32(1 / f32(power(f32(base), f32(2 * pair / head_size)))) for pair in range(head_size // 2)]
+def _yarn(cfg, parameters, base, size, factor):
+    """Gives the frequencies and the magnitude. Like Llama 3, but it blends by the pair's index."""
+    original, defaults = _number(parameters, _ORIGINAL, cfg.context), {"beta_fast": 32, "beta_slow": 1}
+    low, high = [size * log(original / (_number(parameters, key, turns) * _TURN)) / (2 * log(base)) for key, turns in defaults.items()]
+    if parameters.get("truncate") != False:
+        low, high = low // 1, -(-high // 1)
+    low, high = max(low, 0), min(high, size - 1)
+    slowed = [min(max((pair - low) / (high - low or 0.001), 0), 1) for pair in range(size // 2)]
+    if parameters.get("mscale") and parameters.get("mscale_all_dim"):
+        fail("YaRN with mscale and mscale_all_dim is not implemented")
+    for key, default in (defaults | {"truncate": True, "attention_factor": None}).items():
+        if parameters.get(key) not in [None, default]:
+            gguf_obstacle("llama.cpp would ignore YaRN's " + key)
+    write(cfg, "rope.scaling.original_context_length", int(original))
+    frequencies = [plain * (1 - share + share / factor) for plain, share in zip(_plain(base, size), slowed)]
+    return frequencies, _number(parameters, "attention_factor", 1 + 0.1 * log(max(factor, 1)))
 
-def _from_config(cfg):
-    scaling = cfg.raw.get("rope_scaling") or cfg.raw.get("rope_parameters") or {}
-    if type(scaling) != "dict" or [value for value in scaling.values() if type(value) == "dict"]:
-        fail("the RoPE settings %r are not implemented" % scaling)
-    for settings in [cfg.raw, scaling]:
-        require(settings, "partial_rotary_factor", 1)
-    base = number(scaling, "rope_theta", cfg.raw.get("rope_theta") or 10000)
-    kind = scaling.get("rope_type") or scaling.get("type") or "default"
-    require({"rope_type": kind}, "rope_type", "default", "linear", "llama3")
+def rope_parameters(cfg, **defaults):
+    """The RoPE settings of config.json, in either of their spellings."""
+    parameters = given(cfg, "rope_scaling") or given(cfg, "rope_parameters") or {}
+    if type(parameters) != "dict" or [value for value in parameters.values() if type(value) == "dict"]:
+        fail("the RoPE settings %r are not implemented" % parameters)
+    outside = {key: given(cfg, key) for key in ["rope_theta", "partial_rotary_factor"] if given(cfg, key) != None}
+    return defaults | outside | {key: value for key, value in parameters.items() if value != None}
+
+def _gguf_parameters(cfg, suffix):
+    parameters = {"rope_theta": given(cfg, "rope.freq_base" + suffix)}
+    if not suffix:
+        parameters |= {ours: given(cfg, "rope.scaling." + key) for key, ours in _SCALING.items()}
+        parameters["factor"] = parameters["factor"] or given(cfg, "rope.scale_linear") or 1
+        require(cfg, "rope.scaling.type", "none", "linear", "yarn")
+        parameters["rope_type"] = {None: "linear", "none": "default"}.get(parameters["rope_type"], parameters["rope_type"])
+    return parameters
+
+def _by_steps(positions, size, base, factor, divisors):
+    """With the roundings of llama.cpp, whose powf is certain to round to the nearest only away from a tie."""
+    ratio = power(f32(base), f32(-2 / size))
+    if f32(ratio * (1 - 3e-10)) != f32(ratio * (1 + 3e-10)):
+        fail("cannot tell how llama.cpp rounds the RoPE ratio for a base of %r and heads of %d" % (base, size))
+    return stepped_rotations(positions, constant("RoPE angle divisors", divisors), ratio, 1 / f32(factor))
+
+def rope_angles(checkpoint, cfg, parameters = None, head_size = None, sliding = False, partial = False):
+    """Gives the function from positions to their rotations.
+
+    `parameters` are as in config.json. GGUF keeps those of `sliding` layers apart, and never scales them. Only a
+    `partial` family may turn less than a whole head.
+    """
+    suffix, head_size = "_swa" if sliding else "", head_size or cfg.head_size
+    parameters = _gguf_parameters(cfg, suffix) if cfg.gguf else parameters or rope_parameters(cfg)
+    kind = parameters.get("rope_type") or parameters.get("type") or "default"
+    if kind not in ["default", "linear", "llama3", "yarn", "proportional"]:
+        fail("rope_type = %r is not implemented" % kind)
+    base, share = _number(parameters, "rope_theta", 10000), _number(parameters, "partial_rotary_factor", 1)
+    size = given(cfg, "rope.dimension_count" + suffix, head_size if kind == "proportional" else int(head_size * share))
+    if positive("rope.dimension_count", size) % 2 or size > head_size or (size < head_size and not partial):
+        fail("a partial_rotary_factor or rope.dimension_count that turns %d of %d elements is not implemented" % (size, head_size))
+    factor = _number(parameters, "factor", 1 if kind == "proportional" else None) if kind in ["linear", "yarn", "proportional"] else 1.0
+
     divisors = None
     if kind == "llama3":
-        divisors = [_band_divisor(frequency, scaling) for frequency in _plain(base, cfg.head_size)]
-        constant("RoPE divisors", divisors, gguf_name = "rope_freqs.weight")
-    return base, number(scaling, "factor") if kind == "linear" else 1.0, divisors
+        divisors = [_band_divisor(frequency, parameters) for frequency in _plain(base, size)]
+    elif kind == "proportional":
+        divisors = [1.0 if pair < int(share * size) // 2 else _STILL for pair in range(size // 2)]
+    elif _DIVISORS in checkpoint.tensors and not sliding:
+        divisors = read(tensor(_DIVISORS, [size // 2]))
 
-def _from_gguf(checkpoint, cfg):
-    require(cfg.raw, "rope.dimension_count", cfg.head_size)
-    require(cfg.raw, "rope.scaling.type", "none", "linear")
-    factor = number(cfg.raw, "rope.scaling.factor", cfg.raw.get("rope.scale_linear") or 1)
-    name = "rope_freqs.weight"
-    divisors = read(weight(name, [cfg.head_size // 2], gguf_name = name)) if name in checkpoint.tensors else None
-    return number(cfg.raw, "rope.freq_base", 10000), 1.0 if cfg.raw.get("rope.scaling.type") == "none" else factor, divisors
-
-def _by_frequencies(positions, head_size, base, factor, divisors):
-    """With the roundings of transformers."""
-    frequencies = [f32(frequency / f32(factor)) for frequency in _plain(base, head_size)]
-    if divisors:
-        frequencies = [frequency / divisor for frequency, divisor in zip(frequencies, divisors)]
-    return rotations(positions, constant("RoPE frequencies", frequencies))
-
-def _by_steps(positions, head_size, base, factor, divisors):
-    """With the roundings of llama.cpp, whose powf is certain to round to the nearest only away from a tie."""
-    ratio = power(f32(base), f32(-2 / head_size))
-    if f32(ratio * (1 - 3e-10)) != f32(ratio * (1 + 3e-10)):
-        fail("cannot tell how llama.cpp rounds the RoPE ratio for a base of %r and heads of %d" % (base, head_size))
-    divisors = constant("RoPE angle divisors", divisors or [1.0] * (head_size // 2))
-    return stepped_rotations(positions, divisors, ratio, 1 / f32(factor))
-
-def rope_angles(checkpoint, cfg):
-    """Gives the function from positions to their rotations."""
-    base, factor, divisors = _from_gguf(checkpoint, cfg) if cfg.gguf else _from_config(cfg)
-    gguf_setting(cfg.architecture + ".rope.dimension_count", cfg.head_size)
-    gguf_setting(cfg.architecture + ".rope.freq_base", base)
+    write(cfg, "rope.dimension_count" + suffix, size)
+    write(cfg, "rope.freq_base" + suffix, base)
+    if sliding and (divisors or factor != 1):
+        gguf_obstacle("it scales RoPE in its sliding layers")
+    elif divisors:
+        gguf_tensor(constant(_DIVISORS, divisors))
     if factor != 1:
-        gguf_setting(cfg.architecture + ".rope.scaling.type", "linear")
-        gguf_setting(cfg.architecture + ".rope.scaling.factor", factor)
-    angles = _by_frequencies if "rotations" in REQUIRES else _by_steps
-    return lambda positions: angles(positions, cfg.head_size, base, factor, divisors)
+        write(cfg, "rope.scaling.type", "yarn" if kind == "yarn" else "linear")
+        write(cfg, "rope.scaling.factor", factor)
+
+    divisors = divisors or [1.0] * (size // 2)
+    if kind == "yarn":
+        frequencies, magnitude = _yarn(cfg, parameters, base, size, factor)
+    elif "rotations" not in REQUIRES:
+        return lambda positions: _by_steps(positions, size, base, factor, divisors)
+    else:
+        frequencies, magnitude = [f32(plain / f32(factor)) for plain in _plain(base, size)], 1
+    frequencies = [frequency / divisor if divisor < _STILL / 2 else 0 for frequency, divisor in zip(frequencies, divisors)]
+    return lambda positions: rotations(positions, constant("RoPE frequencies", frequencies), magnitude)

@@ -1,29 +1,83 @@
-"""Reads a decoder's settings from config.json or GGUF metadata, and refuses those it cannot honour."""
+"""Reads a decoder's settings from config.json or GGUF metadata, and refuses those it cannot honour.
+
+A GGUF key is given without the architecture's name. What is read under one is also what `convert` writes there.
+"""
 
 load("lib/quant.star", "recipe")
 
-def _checked(key, value, types):
+def positive(key, value, kind = "int", zero_too = False):
     if value == None:
         fail("the setting %s is missing" % key)
-    if type(value) not in types or not (0 < value and value < 1e30):
-        fail("the setting %s must be a positive %s, not %r" % (key, types[0], value))
+    if type(value) not in [kind, "int"] or not ((0 <= value if zero_too else 0 < value) and value < 1e30):
+        fail("the setting %s must be a positive %s, not %r" % (key, kind, value))
+    return float(value) if kind == "float" else value
+
+def given(cfg, key, default = None):
+    """A setting of the checkpoint's own container, unchecked."""
+    cfg.asked[key] = True
+    return default if cfg.raw.get(key) == None else cfg.raw[key]
+
+def write(cfg, gguf_key, value):
+    gguf_setting(cfg.architecture + "." + gguf_key, value)
     return value
 
-def _given(settings, key, default):
-    return default if settings.get(key) == None else settings[key]
+def _read(cfg, config_key, gguf_key, default, check):
+    key = gguf_key if cfg.gguf else config_key
+    value = check(key, given(cfg, key, default))
+    return write(cfg, gguf_key, value) if gguf_key else value
 
-def count(settings, key, default = None):
-    return _checked(key, _given(settings, key, default), ["int"])
+def count(cfg, config_key, gguf_key, default = None):
+    """A default of 0 makes 0 a valid value too."""
+    return _read(cfg, config_key, gguf_key, default, lambda key, value: positive(key, value, "int", default == 0))
 
-def number(settings, key, default = None):
-    return float(_checked(key, _given(settings, key, default), ["float", "int"]))
+def number(cfg, config_key, gguf_key, default = None):
+    return _read(cfg, config_key, gguf_key, default, lambda key, value: positive(key, value, "float", default == 0))
 
-def require(settings, key, *implemented):
+def flag(cfg, config_key, gguf_key, default):
+    def check(key, value):
+        return value if type(value) == "bool" else fail("the setting %s must be true or false, not %r" % (key, value))
+
+    return _read(cfg, config_key, gguf_key, default, check)
+
+def each_layer(cfg, key, default, meanings = None):
+    """A value for each layer, from a list or from one for all. `meanings` translates them; else they are counts."""
+    values = given(cfg, key, default)
+    values = values if type(values) == "list" else [values] * cfg.layers
+    if len(values) < cfg.layers:
+        fail("the setting %s has %d entries for %d layers" % (key, len(values), cfg.layers))
+    for value in values:
+        if meanings and value not in meanings.keys():
+            fail("%r in %s is not implemented" % (value, key))
+    return [meanings[value] if meanings else positive(key, value, zero_too = True) for value in values[:cfg.layers]]
+
+def require(cfg, key, *implemented):
     """Refuses a setting that is present with any other value."""
-    if settings.get(key) != None and settings[key] not in implemented:
-        fail("%s = %r is not implemented" % (key, settings[key]))
+    if given(cfg, key) != None and given(cfg, key) not in implemented:
+        fail("%s = %r is not implemented" % (key, given(cfg, key)))
 
-# Field: its key in config.json, and in GGUF after the architecture's name.
+def extended(cfg, **more):
+    return struct(**({field: getattr(cfg, field) for field in dir(cfg)} | more))
+
+_WITHOUT_EFFECT = ["tensor_data_layout", "rope.scaling.finetuned", "rope.scaling.original_context_length"]
+
+def refuse_unread(cfg):
+    """Every key under a GGUF's architecture describes the computation, so one that nobody read is a missing feature."""
+    for key, value in cfg.raw.items() if cfg.gguf else []:
+        if key not in cfg.asked and key not in _WITHOUT_EFFECT and value != 0:
+            fail("the setting %s.%s is not implemented" % (cfg.architecture, key))
+
+def _source(checkpoint, architecture):
+    gguf, raw = checkpoint.container == "gguf", checkpoint.settings
+    if gguf:
+        prefix = raw["general.architecture"] + "."
+        raw = {key[len(prefix):]: value for key, value in raw.items() if key.startswith(prefix)}
+        if "token_embd.weight" in checkpoint.tensors:
+            raw["vocab_size"] = checkpoint.tensors["token_embd.weight"]["shape"][0]
+    elif type(raw.get("text_config")) == "dict":
+        raw = raw | raw["text_config"] | {key: raw[key] for key in ["tie_word_embeddings"] if key in raw}
+    return struct(architecture = architecture, gguf = gguf, raw = raw, asked = {})
+
+# Field: its key in config.json, and in GGUF.
 _KEYS = {
     "hidden": ("hidden_size", "embedding_length"),
     "ffn": ("intermediate_size", "feed_forward_length"),
@@ -36,60 +90,46 @@ _KEYS = {
     "epsilon": ("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
 }
 
-# GGUF keys under the architecture's name that are read elsewhere, or change nothing.
-_OTHER_GGUF_KEYS = [
-    "attention.value_length",
-    "attention.causal",
-    "expert_count",
-    "expert_used_count",
-    "rope.dimension_count",
-    "rope.freq_base",
-    "rope.scale_linear",
-    "rope.scaling.type",
-    "rope.scaling.factor",
-    "rope.scaling.original_context_length",
-    "rope.scaling.finetuned",
-    "tensor_data_layout",
-]
+def head_size(key, value):
+    if positive(key, value) % 2 or value > 4096:
+        fail("%s must be even and at most 4096, not %d" % (key, value))
+    return value
 
-def _gguf_settings(checkpoint):
-    prefix = checkpoint.settings["general.architecture"] + "."
-    settings = {key[len(prefix):]: value for key, value in checkpoint.settings.items() if key.startswith(prefix)}
-    for key in settings:
-        if key not in _OTHER_GGUF_KEYS and key not in [names[1] for names in _KEYS.values()]:
-            fail("the setting %s%s is not implemented" % (prefix, key))
-    if "token_embd.weight" in checkpoint.tensors:
-        settings["vocab_size"] = checkpoint.tensors["token_embd.weight"]["shape"][0]
-    return settings
+def decoder_settings(checkpoint, architecture, defaults, keys = {}, by_layer = []):
+    """`defaults` are those of the family's class in transformers, by field, and `keys` its own names for fields.
 
-def decoder_settings(checkpoint, architecture, defaults):
-    """`defaults` are those of the family's class in transformers, by field. `raw` holds every setting."""
-    gguf = checkpoint.container == "gguf"
-    raw = _gguf_settings(checkpoint) if gguf else checkpoint.settings
-    key = {field: names[int(gguf)] for field, names in _KEYS.items()}
-    defaults = {} if gguf else defaults
-    cfg = {field: count(raw, key[field], defaults.get(field)) for field in ["hidden", "ffn", "layers", "heads", "vocabulary", "context"]}
-    cfg["kv_heads"] = count(raw, key["kv_heads"], cfg["heads"])
-    cfg["head_size"] = count(raw, key["head_size"], defaults.get("head_size", cfg["hidden"] // cfg["heads"]))
-    cfg["epsilon"] = number(raw, key["epsilon"], defaults.get("epsilon"))
-    if cfg["head_size"] % 2 or cfg["head_size"] > 4096:
-        fail("%s must be even and at most 4096, not %d" % (key["head_size"], cfg["head_size"]))
+    Of a field that GGUF may list `by_layer`, this gives the largest.
+    """
+    cfg, keys = _source(checkpoint, architecture), _KEYS | keys
+    defaults = {} if cfg.gguf else defaults
 
-    if gguf:
-        require(raw, "attention.value_length", cfg["head_size"])
-        require(raw, "attention.causal", True)
-        require(raw, "expert_count", 0)
-    else:
-        require(raw, "hidden_act", "silu", "swish")
-        require(raw, "quantization_config")
-        require(raw, "is_causal", True)
-        for flag in ["attention_bias", "mlp_bias"]:
-            require(raw, flag, False)
+    def field(name, default = None):
+        key = keys[name][int(cfg.gguf)]
+        if name in by_layer and type(given(cfg, key)) == "list":
+            return max([1] + [positive(key, size, zero_too = True) for size in given(cfg, key)])
+        return count(cfg, default = defaults.get(name, default), *keys[name])
+
+    fields = {name: field(name) for name in ["hidden", "ffn", "layers", "heads", "vocabulary", "context"]}
+    if fields["layers"] > len(checkpoint.tensors):
+        fail("%s is %d, but there are only %d tensors" % (keys["layers"][int(cfg.gguf)], fields["layers"], len(checkpoint.tensors)))
+    fields["kv_heads"] = field("kv_heads", fields["heads"])
+    size = head_size(keys["head_size"][int(cfg.gguf)], field("head_size", fields["hidden"] // fields["heads"]))
+    require(cfg, "attention.value_length", write(cfg, "attention.value_length", size))
+    for key in ["attention.causal", "is_causal"]:
+        require(cfg, key, True)
+    for key in ["attention_bias", "mlp_bias"]:
+        require(cfg, key, False)
+    require(cfg, "quantization_config")
+    require(cfg, "hidden_act", *defaults.get("activations", ["silu", "swish"]))
 
     gguf_setting("general.architecture", architecture)
-    gguf_setting(architecture + ".attention.value_length", cfg["head_size"])
-    for field, names in _KEYS.items():
-        gguf_setting(architecture + "." + names[1], cfg[field])
     if checkpoint.quant != None:
         gguf_setting("general.file_type", recipe(checkpoint.quant).file_type)
-    return struct(architecture = architecture, gguf = gguf, raw = raw, scale = power(cfg["head_size"], -0.5), **cfg)
+    return extended(
+        cfg,
+        head_size = size,
+        scale = power(size, -0.5),
+        epsilon = number(cfg, default = defaults.get("epsilon"), *keys["epsilon"]),
+        tied = cfg.gguf or given(cfg, "tie_word_embeddings", defaults.get("tied")) == True,
+        **fields
+    )

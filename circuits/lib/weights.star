@@ -2,17 +2,53 @@
 
 load("lib/quant.star", "recipe", "stored_format")
 
-def common_tensors(cfg):
+def held(
+        names,
+        shape,
+        once = False,
+        exact = False,
+        plus = 0,
+        transpose = False,
+        compute = None,
+        gguf_suffix = ".weight",
+        gguf_shape = None,
+        gguf_rows = None,
+        gguf_columns = None):
+    """How a weight is held, where a pair of its name in safetensors and its shape is not enough.
+
+    names: one, or alternatives. One with %d stands for a tensor at each index of the first dimension.
+    once: it belongs to the model, not to a layer.
+    exact: it is FP32 whatever the recipe, as vectors are.
+    plus, transpose, compute: what safetensors' values still need, and GGUF's have had.
+    gguf_rows, gguf_columns: functions that give the order in which GGUF holds those of safetensors.
+    """
+    return struct(
+        names = names if type(names) == "list" else [names],
+        shape = shape,
+        once = once,
+        exact = exact or len(shape) == 1,
+        plus = plus,
+        transpose = transpose,
+        compute = compute,
+        gguf_suffix = gguf_suffix,
+        gguf_shape = gguf_shape or shape,
+        gguf_rows = gguf_rows,
+        gguf_columns = gguf_columns,
+    )
+
+def common_tensors(cfg, norms_plus = 0):
     """For each GGUF name, the name in safetensors and the shape."""
     queries, keys = cfg.heads * cfg.head_size, cfg.kv_heads * cfg.head_size
     return {
-        "token_embd": ("model.embed_tokens", [cfg.vocabulary, cfg.hidden]),
-        "output_norm": ("model.norm", [cfg.hidden]),
-        "output": ("lm_head", [cfg.vocabulary, cfg.hidden]),
-        "attn_norm": ("input_layernorm", [cfg.hidden]),
+        "token_embd": held("embed_tokens", [cfg.vocabulary, cfg.hidden], once = True),
+        "output_norm": held("norm", [cfg.hidden], once = True, plus = norms_plus),
+        "output": held("lm_head", [cfg.vocabulary, cfg.hidden], once = True),
+        "attn_norm": held("input_layernorm", [cfg.hidden], plus = norms_plus),
         "attn_q": ("self_attn.q_proj", [queries, cfg.hidden]),
         "attn_k": ("self_attn.k_proj", [keys, cfg.hidden]),
         "attn_v": ("self_attn.v_proj", [keys, cfg.hidden]),
+        "attn_q_norm": held("self_attn.q_norm", [cfg.head_size], plus = norms_plus),
+        "attn_k_norm": held("self_attn.k_norm", [cfg.head_size], plus = norms_plus),
         "attn_output": ("self_attn.o_proj", [cfg.hidden, queries]),
         "ffn_norm": ("post_attention_layernorm", [cfg.hidden]),
         "ffn_gate": ("mlp.gate_proj", [cfg.ffn, cfg.hidden]),
@@ -20,34 +56,125 @@ def common_tensors(cfg):
         "ffn_down": ("mlp.down_proj", [cfg.hidden, cfg.ffn]),
     }
 
-def _halves_interleaved(rows, head_size):
-    return [row - row % head_size + row % head_size // 2 + row % 2 * (head_size // 2) for row in range(rows)]
+def _product(sizes):
+    return sizes[0] * _product(sizes[1:]) if sizes else 1
 
-def weight_finder(checkpoint, cfg, tensors, interleaved_in_gguf = []):
-    """Gives w(name, layer = None). GGUF stores the two halves of each head of `interleaved_in_gguf` row by row."""
+def reshaped(view, shape):
+    return view if view.shape == shape else rows_of(view, [(0, _product(view.shape[:-1]))], shape)
 
-    def names(name, layer):
-        if layer == None:
-            return tensors[name][0] + ".weight", name + ".weight"
-        return "model.layers.%d.%s.weight" % (layer, tensors[name][0]), "blk.%d.%s.weight" % (layer, name)
+def part(name, whole, runs):
+    """Runs of a matrix's rows, or of a vector's elements, as a weight called `name` beside the whole."""
+    size = 0
+    for start, end in runs:
+        size += end - start
+    rows = reshaped(whole, [whole.shape[0], _product(whole.shape[1:])])
+    return weight(".".join(whole.name.split(".")[:-2] + [name, whole.name.split(".")[-1]]), rows_of(rows, runs, [size] + whole.shape[1:]))
 
-    has_head = names("output", None)[int(cfg.gguf)] in checkpoint.tensors
-    tied = not has_head and (cfg.gguf or cfg.raw.get("tie_word_embeddings") == True)
+def split(whole, sizes, start = 0):
+    """Consecutive parts. `sizes` gives the size of each by its name."""
+    parts = []
+    for name, size in sizes.items():
+        parts.append(part(name, whole, [(start, start + size)]))
+        start += size
+    return parts
 
-    def w(name, layer = None):
-        role = name
+# A tensor that may hold several weights, row after row: its GGUF name, its name in safetensors, and those weights.
+_MERGED = [
+    ("attn_qkv", None, ["attn_q", "attn_k", "attn_v"]),
+    ("attn_qkv_gate", None, ["attn_qkv", "attn_gate"]),
+    ("ssm_beta_alpha", None, ["ssm_beta", "ssm_alpha"]),
+    ("ffn_gate_up_exps", ["mlp.experts.gate_up_proj", "experts.gate_up_proj"], ["ffn_gate_exps", "ffn_up_exps"]),
+]
+
+_ROOTS = ["model.", "model.language_model.", "language_model.model.", "backbone.", "transformer.", ""]
+
+# Parts of a checkpoint for other inputs than text, or for guessing further tokens.
+_OTHER_MODELS = ["vision_tower", "visual", "multi_modal_projector", "embed_vision", "audio_tower", "embed_audio", "mtp"]
+
+def _entry(table, name):
+    if name in table:
+        return held(*table[name]) if type(table[name]) == "tuple" else table[name]
+    owner = _entry(table, name.removesuffix(".bias")) if name.endswith(".bias") else fail("no weight is called " + name)
+    return held([stem + ".bias" for stem in owner.names], owner.shape[:1], once = owner.once)
+
+def weight_finder(checkpoint, cfg, tensors, layers = "layers"):
+    """Gives w(name, layer = None). `tensors` is as from common_tensors, or a function from the layer to that.
+
+    A name followed by .bias is that weight's bias. `optional` gives None for a missing weight, and `unused` lets a
+    checkpoint hold one to no effect.
+    """
+    table_of, orders = tensors if type(tensors) == "function" else lambda _: tensors, {}
+    stems = _entry(table_of(0), "token_embd").names
+    root = ([root for root in _ROOTS for stem in stems if root + stem + ".weight" in checkpoint.tensors] or _ROOTS)[0]
+
+    def gguf_name(name, entry, layer):
+        return ("" if entry.once else "blk.%d." % layer) + name + ("" if "." in name else entry.gguf_suffix)
+
+    def candidates(name, entry, layer):
+        if cfg.gguf:
+            return [gguf_name(name, entry, layer)]
+        places = ["", "language_model."] if name == "output" else [root if entry.once else "%s%s.%d." % (root, layers, layer)]
+        suffixes = [""] if name.endswith(".bias") else [".weight", ""]
+        return [place + stem + suffix for place in places for stem in entry.names for suffix in suffixes]
+
+    def present(name, entry, layer):
+        return ([each for each in candidates(name, entry, layer) if each.replace("%d", "0") in checkpoint.tensors] + [None])[0]
+
+    def load_tensor(stored, entry):
+        if cfg.gguf:
+            return reshaped(tensor(stored, entry.gguf_shape), entry.shape)
+        if "%d" in stored:
+            return tensor([stored % index for index in range(min(entry.shape[0], len(checkpoint.tensors)))], entry.shape)
+        view = transposed(tensor(stored, reversed(entry.shape))) if entry.transpose else tensor(stored, entry.shape)
+        return constant(stored, [entry.compute(value) for value in read(view)]) if entry.compute else view
+
+    def from_merged(table, name, layer):
+        stem, dot, suffix = name.partition(".")
+        for merged, stems, names in _MERGED:
+            merged += dot + suffix
+            stored = stem in names and (cfg.gguf or stems) and present(merged, held(stems, []), layer)
+            if stored:
+                shapes = [_entry(table, each + dot + suffix).shape for each in names]
+                shapes = [shape + [1] if suffix else shape for shape in shapes]
+                total, first = [_sum([shape[-2] for shape in some]) for some in [shapes, shapes[:names.index(stem)]]]
+                shape = shapes[names.index(stem)]
+                whole = tensor(stored, shape[:-2] + [total, shape[-1]])
+                starts = [index * total + first for index in range(_product(shape[:-2]))]
+                return rows_of(whole, [(start, start + shape[-2]) for start in starts], _entry(table, name).shape)
+        return None
+
+    def order(name, make):
+        if make and not cfg.gguf and name not in orders:
+            orders[name] = make()
+        return orders.get(name)
+
+    tied = cfg.tied and not present("output", _entry(table_of(0), "output"), None)
+
+    def w(name, layer = None, optional = False, unused = False):
+        role, table = name.removesuffix("_exps"), table_of(layer or 0)
         if tied and name in ["token_embd", "output"]:
             name, role = "token_embd", "output"
-        both, shape = names(name, layer), tensors[name][1]
-        stored = both[int(cfg.gguf)]
-        store = "f32" if len(shape) == 1 else None
+        entry = _entry(table, name)
+        stored = present(name, entry, layer)
+        if unused:
+            return ignore(stored or "")
+        view = load_tensor(stored, entry) if stored else from_merged(table, name, layer)
+        if not view and optional:
+            return None
+        view = view or fail("the tensor %r is missing" % candidates(name, entry, layer)[0].replace("%d", "0"))
+        store = "f32" if entry.exact else None
         if checkpoint.quant != None and not store:
-            store = stored_format(recipe(checkpoint.quant), role, shape[-1], layer, cfg.layers)
-        reordered = name in interleaved_in_gguf and not cfg.gguf and checkpoint.tensors.get(stored, {}).get("shape") == shape
-        rows = _halves_interleaved(shape[0], cfg.head_size) if reordered else None
-        return weight(stored, shape, store = store, gguf_name = both[1], gguf_rows = rows)
+            store = stored_format(recipe(checkpoint.quant), role, entry.shape[-1], None if entry.once else layer, cfg.layers)
+        view = weight(gguf_name(name, entry, layer), view, store = store, plus = 0 if cfg.gguf else entry.plus)
+        rows, columns = order(name + " rows", entry.gguf_rows), order(name + " columns", entry.gguf_columns)
+        gguf_tensor(reshaped(view, entry.gguf_shape), gguf_rows = rows, gguf_columns = columns)
+        return view
 
     for name in checkpoint.tensors:
-        if name.endswith(".rotary_emb.inv_freq"):  # older checkpoints saved what the settings already say
+        # Older checkpoints saved frequencies that the settings already give.
+        if name.endswith(".rotary_emb.inv_freq") or name.removeprefix("model.").split(".")[0] in _OTHER_MODELS:
             ignore(name)
     return w
+
+def _sum(sizes):
+    return sizes[0] + _sum(sizes[1:]) if sizes else 0

@@ -16,6 +16,6 @@ REQUIRES = {
     "stepped_rotations": needs("stepped_rotations.ggml.v1"),
 }
 
-LINEAR = {32: needs("linear.ggml_32.v1"), 256: needs("linear.ggml_256.v1")}
+LINEAR = {"linear": {32: needs("linear.ggml_32.v1"), 256: needs("linear.ggml_256.v1")}}
 
 KV_CACHE = {"dtype": "f16", "layout": "kv_chunks.v1"}

@@ -23,12 +23,10 @@ KC_INLINE partial *partial_at(void *partials, size_t index, size_t head_size) {
 /* The queries of one segment that share a KV head are numbered row by row, `group` to a row. */
 typedef struct {
     const kc_segment *segment;
+    kc_state cache;
     size_t kv_head, kv_heads, group, head_size;
+    float scale;
 } query_set;
-
-KC_INLINE query_set queries_of(const kc_segment *segment, size_t kv_head, size_t kv_heads, size_t width, size_t head_size) {
-    return (query_set){segment, kv_head, kv_heads, width / head_size / kv_heads, head_size};
-}
 
 /* Where a query, and its result, lie in a [rows][width] array. */
 KC_INLINE size_t query_offset(query_set set, size_t query) {
@@ -36,19 +34,36 @@ KC_INLINE size_t query_offset(query_set set, size_t query) {
     return ((row * set.kv_heads + set.kv_head) * set.group + query % set.group) * set.head_size;
 }
 
-/* The first query that sees any key of a chunk. */
-KC_INLINE size_t first_query_seeing(query_set set, size_t chunk) {
-    size_t first_key = chunk * KC_KV_CHUNK, start = set.segment->start;
-    return first_key > start ? (first_key - start) * set.group : 0;
+KC_INLINE size_t token_of(query_set set, size_t query) { return set.segment->start + query / set.group; }
+
+KC_INLINE size_t first_chunk_of(query_set set, size_t query) {
+    return kc_first_visible(set.cache, token_of(set, query)) / KC_KV_CHUNK;
+}
+
+typedef struct {
+    size_t first, end;
+} query_range;
+
+/* The queries among `within` whose view starts by the key `early` and reaches the key `late`. */
+KC_INLINE query_range queries_seeing(query_set set, size_t early, size_t late, query_range within) {
+    size_t start = set.segment->start, first = kc_max(within.first, kc_excess(late, start) * set.group);
+    size_t end = set.cache.window ? kc_min(within.end, kc_excess(early + set.cache.window, start) * set.group) : within.end;
+    return (query_range){first, kc_max(first, end)};
+}
+
+KC_INLINE query_range queries_reaching(query_set set, size_t chunk, query_range within) {
+    return queries_seeing(set, (chunk + 1) * KC_KV_CHUNK - 1, chunk * KC_KV_CHUNK, within);
 }
 
 KC_INLINE void gather_queries(float *to, const float *q, query_set set, size_t first, size_t count) {
-    for (size_t i = 0; i < count; i++) memcpy(to + i * set.head_size, q + query_offset(set, first + i), set.head_size * sizeof *q);
+    for (size_t i = 0; i < count; i++)
+        memcpy(to + i * set.head_size, q + query_offset(set, first + i), set.head_size * sizeof *q);
 }
 
-/* Turns the first `count` scores into weights. */
-KC_INLINE void weigh(float *scores, size_t count, float scale, partial *result) {
+/* Turns the scores from `hidden` up to `count` into weights. */
+KC_INLINE void weigh(float *scores, size_t hidden, size_t count, float scale, partial *result) {
     size_t padded = kc_round_up(count, KC_SUM_LANES);
+    for (size_t at = 0; at < hidden; at++) scores[at] = -__builtin_inff();
     for (size_t at = count; at < padded; at++) scores[at] = -__builtin_inff();
     vf most = f_load(scores);
     for (size_t at = KC_LANES; at < padded; at += KC_LANES) most = f_max(most, f_load(scores + at));
@@ -65,8 +80,8 @@ KC_INLINE void weigh(float *scores, size_t count, float scale, partial *result) 
     result->total = kc_row_sum_finish(total);
 }
 
-KC_INLINE const uint16_t *keys_of(query_set set, kc_state cache, size_t chunk) {
-    return kc_chunk_keys(kc_state_of(set.segment, cache), chunk, set.kv_head, set.kv_heads, set.head_size);
+KC_INLINE const uint16_t *keys_of(query_set set, size_t chunk) {
+    return kc_chunk_keys(set.segment, set.cache, chunk, set.kv_head, set.kv_heads, set.head_size);
 }
 
 /* The product of gathered queries and a chunk's first `visible` keys. A query's scores take a whole chunk's room. */
@@ -92,30 +107,38 @@ KC_INLINE kc_product weighting(partial *results, const float *weights, const uin
 static void multiply(const kc_product *product);
 
 /* Attends up to QUERIES gathered queries, from number `first` on, to a chunk that they all reach. */
-static void attend_chunk(void *results, const float *gathered, query_set set, size_t first, size_t count,
-                         kc_state cache, size_t chunk, float scale, kc_stream *stream) {
-    size_t head_size = set.head_size, visible[QUERIES] = {0};
-    const uint16_t *keys = keys_of(set, cache, chunk), *values = keys + kc_values_offset(head_size);
+static void attend_chunk(void *results, const float *gathered, query_set set, size_t first, size_t count, size_t chunk,
+                         kc_stream *stream) {
+    size_t head_size = set.head_size, first_key = chunk * KC_KV_CHUNK;
+    size_t hidden[QUERIES] = {0}, visible[QUERIES] = {0}; /* each query sees the keys from the one up to the other */
+    const uint16_t *keys = keys_of(set, chunk), *values = keys + kc_values_offset(head_size);
     if (stream) kc_stream_seek(stream, keys);
-    size_t past = set.segment->start + 1 - chunk * KC_KV_CHUNK; /* may wrap, until a row is added */
-    bool whole = past + first / set.group >= KC_KV_CHUNK;
-    for (size_t i = 0; i < count; i++)
-        visible[i] = whole ? KC_KV_CHUNK : kc_min(KC_KV_CHUNK, past + (first + i) / set.group);
+    for (size_t i = 0, token = token_of(set, first), head = first % set.group; i < count; i++) {
+        hidden[i] = kc_excess(kc_first_visible(set.cache, token), first_key);
+        visible[i] = kc_min(KC_KV_CHUNK, token + 1 - first_key);
+        if (++head == set.group) head = 0, token++;
+    }
 
     _Alignas(64) float scores[QUERIES][KC_KV_CHUNK];
     kc_product product = scoring(scores[0], gathered, keys, count, visible[count - 1], head_size);
     product.stream = stream;
     multiply(&product);
-    for (size_t i = 0; i < count; i++)
-        if (whole) weigh(scores[i], KC_KV_CHUNK, scale, partial_at(results, i, head_size));
-        else weigh(scores[i], visible[i], scale, partial_at(results, i, head_size));
+    for (size_t i = 0; i < count; i++) {
+        partial *result = partial_at(results, i, head_size);
+        if (!hidden[i] && visible[i] == KC_KV_CHUNK) weigh(scores[i], 0, KC_KV_CHUNK, set.scale, result);
+        else weigh(scores[i], hidden[i], visible[i], set.scale, result);
+        if (hidden[i]) memset(result->weighted, 0, kc_padded_head(head_size) * sizeof(float));
+    }
 
-    /* A value that a query may not see is never multiplied: each pass drops the queries that have seen their last. */
-    for (size_t i = 0, done = 0; i < count; done = visible[i++]) {
-        if (visible[i] == done) continue;
-        product = weighting(partial_at(results, i, head_size), scores[i], values, count - i, done, visible[i], head_size);
+    /* A value that a query may not see is never multiplied: each pass has the queries that see all of its values. */
+    for (size_t at = hidden[0], from = 0, to = 0; at < visible[count - 1];) {
+        while (visible[from] <= at) from++;
+        while (to < count && hidden[to] <= at) to++;
+        size_t end = to < count ? kc_min(visible[from], hidden[to]) : visible[from];
+        product = weighting(partial_at(results, from, head_size), scores[from], values, to - from, at, end, head_size);
         product.stream = stream;
         multiply(&product);
+        at = end;
     }
 }
 

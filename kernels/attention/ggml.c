@@ -10,7 +10,8 @@ enum { SCORE_LANES = 32, TILE = 64, PADDING = 256, PARTS = 2 };
 
 typedef struct {
     const float *q;
-    uint16_t *cache;
+    const kc_segment *segment;
+    kc_state cache;
     size_t kv_head, kv_heads, head_size, visible;
     float scale;
 } query;
@@ -20,7 +21,7 @@ typedef struct {
 } partial;
 
 static const uint16_t *chunk_of(const query *query, size_t token) {
-    return kc_chunk_keys(query->cache, token / KC_KV_CHUNK, query->kv_head, query->kv_heads, query->head_size);
+    return kc_chunk_keys(query->segment, query->cache, token / KC_KV_CHUNK, query->kv_head, query->kv_heads, query->head_size);
 }
 
 static const uint16_t *keys_at(const query *query, size_t token) { return chunk_of(query, token) + token % KC_KV_CHUNK; }
@@ -124,7 +125,7 @@ void kc_attention_ggml(float *y, const float *q, kc_state cache, kc_segments seg
         KC_FOR_TILES(tile, work, heads * segment->rows) {
             size_t head = tile / segment->rows, row = tile % segment->rows;
             size_t offset = (segment->first_row + row) * width + head * head_size;
-            query query = {q + offset, kc_state_of(segment, cache), head / (heads / kv_heads), kv_heads, head_size,
+            query query = {q + offset, segment, cache, head / (heads / kv_heads), kv_heads, head_size,
                            segment->start + row + 1, scale};
             partial result = empty(y + offset, head_size);
             if (reduction == KC_GGML_TILED) tiled(&result, &query);

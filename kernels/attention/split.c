@@ -3,22 +3,23 @@
 
 static void multiply(const kc_product *product) { kc_multiply(KC_F16, KC_FETCH_B, product); }
 
-static void attend_queries(void *results, const float *q, kc_state cache, query_set set, size_t chunk, float scale,
-                           float *gathered, kc_stream *stream) {
-    size_t queries = set.segment->rows * set.group;
-    for (size_t first = first_query_seeing(set, chunk); first < queries; first += QUERIES) {
-        size_t count = kc_min(QUERIES, queries - first);
+static void attend_queries(void *results, const float *q, query_set set, size_t chunk, float *gathered,
+                           kc_stream *stream) {
+    query_range reaching = queries_reaching(set, chunk, (query_range){0, set.segment->rows * set.group});
+    for (size_t first = reaching.first; first < reaching.end; first += QUERIES) {
+        size_t count = kc_min(QUERIES, reaching.end - first);
         gather_queries(gathered, q, set, first, count);
-        attend_chunk(partial_at(results, first, set.head_size), gathered, set, first, count, cache, chunk, scale, stream);
+        attend_chunk(partial_at(results, first, set.head_size), gathered, set, first, count, chunk, stream);
     }
 }
 
-/* `results` are those of the first chunk; each later chunk's lie `stride` partials further. */
+/* `results` are those of the earliest chunk that any query sees; each later chunk's lie `stride` partials further. */
 static void merge_queries(float *y, void *results, size_t stride, query_set set) {
+    size_t earliest = first_chunk_of(set, 0);
     for (size_t query = 0; query < set.segment->rows * set.group; query++) {
-        partial *merged = partial_at(results, query, set.head_size);
-        for (size_t chunk = 1; chunk <= (set.segment->start + query / set.group) / KC_KV_CHUNK; chunk++)
-            merge(merged, partial_at(results, chunk * stride + query, set.head_size), set.head_size);
+        size_t chunk = first_chunk_of(set, query) - earliest, last = token_of(set, query) / KC_KV_CHUNK - earliest;
+        partial *merged = partial_at(results, chunk * stride + query, set.head_size);
+        while (++chunk <= last) merge(merged, partial_at(results, chunk * stride + query, set.head_size), set.head_size);
         finish(y + query_offset(set, query), merged, set.head_size);
     }
 }
@@ -28,12 +29,13 @@ void kc_attention_split(float *y, const float *q, kc_state cache, kc_segments se
                         size_t head_size, float scale, void *partials, void *scratch, int stage, kc_work *work) {
     kc_stream stream = {0};
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++) {
-        size_t chunks = kc_ceil_div(segment->start + segment->rows, KC_KV_CHUNK);
-        size_t queries = segment->rows * (width / head_size / kv_heads);
+        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale};
+        size_t earliest = first_chunk_of(set, 0), queries = segment->rows * set.group;
+        size_t chunks = kc_ceil_div(segment->start + segment->rows, KC_KV_CHUNK) - earliest;
         KC_FOR_TILES(tile, work, stage == 0 ? chunks * kv_heads : kv_heads) {
-            query_set set = queries_of(segment, tile % kv_heads, kv_heads, width, head_size);
             void *results = partial_at(partials, tile * queries, head_size);
-            if (stage == 0) attend_queries(results, q, cache, set, tile / kv_heads, scale, scratch, &stream);
+            set.kv_head = tile % kv_heads;
+            if (stage == 0) attend_queries(results, q, set, earliest + tile / kv_heads, scratch, &stream);
             else merge_queries(y, results, kv_heads * queries, set);
         }
         partials = partial_at(partials, chunks * kv_heads * queries, head_size);

@@ -17,49 +17,59 @@ static void multiply_many(kc_product product, block_scratch *scratch, const uint
 }
 
 /* Like attend_chunk, for any number of queries that see all of the chunk. */
-static void attend_whole_chunk(void *results, const float *gathered, query_set set, size_t count, kc_state cache,
-                               size_t chunk, float scale, block_scratch *scratch) {
+static void attend_whole_chunk(void *results, const float *gathered, query_set set, size_t count, size_t chunk,
+                               block_scratch *scratch) {
     size_t head_size = set.head_size;
-    const uint16_t *keys = keys_of(set, cache, chunk), *values = keys + kc_values_offset(head_size);
-    multiply_many(scoring(scratch->scores[0], gathered, keys, count, KC_KV_CHUNK, head_size), scratch, values, head_size);
-    for (size_t i = 0; i < count; i++) weigh(scratch->scores[i], KC_KV_CHUNK, scale, partial_at(results, i, head_size));
+    float *scores = scratch->scores[0];
+    const uint16_t *keys = keys_of(set, chunk), *values = keys + kc_values_offset(head_size);
+    multiply_many(scoring(scores, gathered, keys, count, KC_KV_CHUNK, head_size), scratch, values, head_size);
+    for (size_t i = 0; i < count; i++)
+        weigh(scratch->scores[i], 0, KC_KV_CHUNK, set.scale, partial_at(results, i, head_size));
     bool is_last = (chunk + 1) * KC_KV_CHUNK >= set.segment->start + set.segment->rows;
-    multiply_many(weighting(results, scratch->scores[0], values, count, 0, KC_KV_CHUNK, head_size), scratch,
-                  keys_of(set, cache, chunk + !is_last), head_size);
+    multiply_many(weighting(results, scores, values, count, 0, KC_KV_CHUNK, head_size), scratch,
+                  keys_of(set, chunk + !is_last), head_size);
 }
 
-static void attend_block(float *y, const float *q, kc_state cache, query_set set, size_t first, size_t count,
-                         float scale, block_scratch *scratch) {
-    size_t head_size = set.head_size, last_key = set.segment->start + (first + count - 1) / set.group;
+static void attend_block(float *y, const float *q, query_set set, query_range block, block_scratch *scratch) {
+    size_t head_size = set.head_size, last_chunk = token_of(set, block.end - 1) / KC_KV_CHUNK;
     void *merged = scratch + 1, *latest = partial_at(merged, BLOCK_QUERIES, head_size);
     float *gathered = (float *)partial_at(latest, BLOCK_QUERIES, head_size);
-    gather_queries(gathered, q, set, first, count);
-    for (size_t chunk = 0; chunk <= last_key / KC_KV_CHUNK; chunk++) {
-        size_t seeing = first_query_seeing(set, chunk), past = first_query_seeing(set, chunk + 1);
-        size_t from = seeing > first ? seeing - first : 0, whole = past > first ? past - first : 0;
-        if (whole + FEWEST_TO_WIDEN > count) whole = count;
-        void *results = chunk ? latest : merged;
-        for (size_t at = from; at < whole; at += QUERIES)
-            attend_chunk(partial_at(results, at, head_size), gathered + at * head_size, set, first + at,
-                         kc_min(QUERIES, whole - at), cache, chunk, scale, NULL);
-        if (whole < count)
-            attend_whole_chunk(partial_at(results, whole, head_size), gathered + whole * head_size, set, count - whole,
-                               cache, chunk, scale, scratch);
-        for (size_t i = from; chunk && i < count; i++)
-            merge(partial_at(merged, i, head_size), partial_at(latest, i, head_size), head_size);
+    gather_queries(gathered, q, set, block.first, block.end - block.first);
+    for (size_t chunk = first_chunk_of(set, block.first), begun = block.first; chunk <= last_chunk; chunk++) {
+        query_range reaching = queries_reaching(set, chunk, block);
+        query_range whole = queries_seeing(set, chunk * KC_KV_CHUNK, (chunk + 1) * KC_KV_CHUNK - 1, reaching);
+        if (whole.end - whole.first < FEWEST_TO_WIDEN) whole.first = whole.end = reaching.end;
+        for (size_t query = reaching.first, count; query < reaching.end; query += count) {
+            void *results = partial_at(latest, query - block.first, head_size);
+            const float *own = gathered + (query - block.first) * head_size;
+            if (query == whole.first) {
+                attend_whole_chunk(results, own, set, count = whole.end - query, chunk, scratch);
+            } else {
+                count = kc_min(QUERIES, (query < whole.first ? whole.first : reaching.end) - query);
+                attend_chunk(results, own, set, query, count, chunk, NULL);
+            }
+        }
+        for (size_t query = reaching.first; query < reaching.end; query++) {
+            size_t i = query - block.first;
+            partial *into = partial_at(merged, i, head_size), *next = partial_at(latest, i, head_size);
+            if (query < begun) merge(into, next, head_size);
+            else memcpy(into, next, partial_bytes(head_size));
+        }
+        begun = reaching.end;
     }
-    for (size_t i = 0; i < count; i++)
-        finish(y + query_offset(set, first + i), partial_at(merged, i, head_size), head_size);
+    for (size_t query = block.first; query < block.end; query++)
+        finish(y + query_offset(set, query), partial_at(merged, query - block.first, head_size), head_size);
 }
 
 void kc_attention_tiled(float *y, const float *q, kc_state cache, kc_segments segments, size_t width, size_t kv_heads,
                         size_t head_size, float scale, void *scratch, kc_work *work) {
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++) {
-        size_t queries = segment->rows * (width / head_size / kv_heads), blocks = kc_ceil_div(queries, BLOCK_QUERIES);
+        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale};
+        size_t queries = segment->rows * set.group, blocks = kc_ceil_div(queries, BLOCK_QUERIES);
         KC_FOR_TILES(tile, work, kv_heads * blocks) {
             size_t first = (blocks - 1 - tile % blocks) * BLOCK_QUERIES; /* later rows cost more, so they go first */
-            attend_block(y, q, cache, queries_of(segment, tile / blocks, kv_heads, width, head_size), first,
-                         kc_min(BLOCK_QUERIES, queries - first), scale, scratch);
+            set.kv_head = tile / blocks;
+            attend_block(y, q, set, (query_range){first, kc_min(queries, first + BLOCK_QUERIES)}, scratch);
         }
     }
 }

@@ -19,7 +19,7 @@ void kc_kv_append(kc_state cache, const float *keys, const float *values, kc_seg
         size_t end = segment->start + segment->rows, first_chunk = segment->start / KC_KV_CHUNK;
         KC_FOR_TILES(tile, work, (kc_ceil_div(end, KC_KV_CHUNK) - first_chunk) * kv_heads) {
             size_t chunk = first_chunk + tile / kv_heads, head = tile % kv_heads;
-            uint16_t *to = kc_chunk_keys(kc_state_of(segment, cache), chunk, head, kv_heads, head_size);
+            uint16_t *to = kc_chunk_keys(segment, cache, chunk, head, kv_heads, head_size);
             size_t index = chunk == first_chunk ? segment->start : chunk * KC_KV_CHUNK;
             for (; index < kc_min(end, (chunk + 1) * KC_KV_CHUNK); index++) {
                 size_t from = ((segment->first_row + index - segment->start) * kv_heads + head) * head_size;

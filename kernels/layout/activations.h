@@ -27,4 +27,10 @@ typedef struct {
 
 _Static_assert(sizeof(kc_q8x32) == 320 && sizeof(kc_q8x256) == 324, "the compiler plans with these sizes");
 
+KC_INLINE void kc_copy_slab(kc_q8x32 *to, size_t slab, const kc_q8x32 *from, size_t from_slab) {
+    __builtin_memcpy(to->codes + slab * KC_SLAB, from->codes + from_slab * KC_SLAB, KC_SLAB);
+    to->steps[slab] = from->steps[from_slab];
+    to->negated_sums[slab] = from->negated_sums[from_slab];
+}
+
 #endif

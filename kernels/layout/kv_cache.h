@@ -10,8 +10,16 @@ enum { KC_KV_CHUNK = 128 };
 
 KC_INLINE size_t kc_padded_head(size_t head_size) { return kc_round_up(head_size, 16); }
 
-KC_INLINE uint16_t *kc_chunk_keys(uint16_t *cache, size_t chunk, size_t head, size_t heads, size_t head_size) {
-    return cache + (chunk * heads + head) * KC_KV_CHUNK * (head_size + kc_padded_head(head_size));
+/* `chunk` counts from the start of the sequence, also in a ring. */
+KC_INLINE uint16_t *kc_chunk_keys(const kc_segment *segment, kc_state cache, size_t chunk, size_t head, size_t heads,
+                                  size_t head_size) {
+    size_t slot = (cache.ring ? chunk % (cache.ring / KC_KV_CHUNK) : chunk) * heads + head;
+    return (uint16_t *)kc_state_of(segment, cache) + slot * KC_KV_CHUNK * (head_size + kc_padded_head(head_size));
+}
+
+/* The first token that the query of `token` sees. */
+KC_INLINE size_t kc_first_visible(kc_state cache, size_t token) {
+    return cache.window ? kc_excess(token + 1, cache.window) : 0;
 }
 
 /* How far a chunk's values lie after its keys. */

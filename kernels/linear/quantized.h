@@ -1,19 +1,17 @@
 /* The GEMV and the GEMM of one quantized format, which the including file names as FORMAT.
  * Both add chunks in order through the same tile, so they give the same bits. */
 #include "linear/quantized_tile.h"
+#include "linear/strips.h"
 
 enum {
     PANEL_VECTORS = KC_PANEL / KC_LANES,
     GEMV_VECTORS = PANEL_VECTORS < MAX_VECTORS ? PANEL_VECTORS : MAX_VECTORS,
     GEMV_ROWS = KC_LANES == 16 ? 8 : KC_LANES == 1 ? 1 : KC_REGISTERS / 4 / GEMV_VECTORS,
-    GEMV_MAX_ROWS = 8,
     GEMV_TILE_BYTES = 32 * 1024,
 
     GEMM_VECTORS = 2,
     GEMM_ROWS = KC_REGISTERS == 32 ? 6 : 4,
-    GEMM_PANELS = 4,
-    GEMM_COLUMNS = GEMM_PANELS * KC_PANEL,
-    GEMM_BLOCK_ROWS = 264
+    GEMM_PANELS = GEMM_COLUMNS / KC_PANEL
 };
 
 typedef struct {
@@ -22,16 +20,10 @@ typedef struct {
     float sums[GEMM_BLOCK_ROWS][GEMM_COLUMNS];
 } gemm_scratch;
 
-_Static_assert(sizeof(gemm_scratch) <= 96 * 1024, "the maps ask for this much scratch");
+_Static_assert(sizeof(gemm_scratch) <= 98 * 1024, "the maps ask for this much scratch");
 
 KC_INLINE const void *record_at(const void *x, size_t rows, size_t chunk, size_t row) {
     return (const uint8_t *)x + (chunk * rows + row) * record_bytes(FORMAT);
-}
-
-KC_INLINE void store_rows(float *y, size_t columns, const float *sums, size_t stride, size_t rows, size_t available) {
-    for (size_t row = 0; row < rows; row++)
-        if (available >= stride) memcpy(y + row * columns, sums + row * stride, stride * sizeof *y);
-        else memcpy(y + row * columns, sums + row * stride, available * sizeof *y);
 }
 
 /* Up to GEMV_ROWS rows, `count` being a constant, against one panel straight from the weight file. */
@@ -105,29 +97,47 @@ static void multiply_chunk(gemm_scratch *scratch, const uint8_t *x, size_t rows,
     if (row < rows) multiply_rows(1, scratch, row, x, slabs);
 }
 
-static void gemm(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
-                 gemm_scratch *scratch, kc_work *work) {
-    if (rows <= GEMV_MAX_ROWS) { /* too few to repay unpacking */
-        gemv(y, x, weights, rows, columns, depth, work);
-        return;
-    }
+/* Leaves in the scratch the sums of `count` rows from `x` on, for the columns from `column` on. */
+static void gemm_strip(gemm_scratch *scratch, const void *x, size_t rows, size_t count, const uint8_t *weights,
+                       size_t columns, size_t column, size_t depth) {
     size_t panel_bytes = kc_panel_bytes(FORMAT, depth), chunk_bytes = kc_chunk_bytes(FORMAT, KC_SLABS);
-    size_t block_rows = kc_round_up(kc_ceil_div(rows, kc_ceil_div(rows, GEMM_BLOCK_ROWS)), GEMM_ROWS);
-    size_t strips = kc_ceil_div(columns, GEMM_COLUMNS), last_panel = (columns - 1) / KC_PANEL;
-    KC_FOR_TILES(tile, work, kc_ceil_div(rows, block_rows) * strips) {
-        size_t row = tile / strips * block_rows, count = kc_min(block_rows, rows - row);
-        size_t column = tile % strips * GEMM_COLUMNS, panel = column / KC_PANEL;
-        memset(scratch->sums, 0, count * sizeof scratch->sums[0]);
-        for (size_t chunk = 0; chunk * KC_CHUNK < depth; chunk++) {
-            size_t slabs = kc_slabs_in(chunk, depth);
-            const uint8_t *first = weights + chunk * chunk_bytes;
-            for (size_t i = 0; i < GEMM_PANELS; i++) /* past the matrix, repeats its last panel and drops the result */
-                unpack_chunk(first + kc_min(panel + i, last_panel) * panel_bytes, slabs, scratch->codes[i], &scratch->factors[i]);
-            const uint8_t *next = (chunk + 1) * KC_CHUNK < depth ? first + panel * panel_bytes + chunk_bytes
-                                                                 : weights + kc_min(panel + GEMM_PANELS, last_panel) * panel_bytes;
-            multiply_chunk(scratch, record_at(x, rows, chunk, row), count, slabs, next, panel_bytes);
+    size_t panel = column / KC_PANEL, last_panel = (columns - 1) / KC_PANEL;
+    memset(scratch->sums, 0, count * sizeof scratch->sums[0]);
+    for (size_t chunk = 0; chunk * KC_CHUNK < depth; chunk++) {
+        size_t slabs = kc_slabs_in(chunk, depth), next_strip = kc_min(panel + GEMM_PANELS, last_panel);
+        const uint8_t *first = weights + chunk * chunk_bytes;
+        for (size_t i = 0; i < GEMM_PANELS; i++) { /* past the matrix, repeats its last panel and drops the result */
+            const uint8_t *packed = first + kc_min(panel + i, last_panel) * panel_bytes;
+            unpack_chunk(packed, slabs, scratch->codes[i], &scratch->factors[i]);
         }
-        store_rows(y + row * columns + column, columns, scratch->sums[0], GEMM_COLUMNS, count, columns - column);
+        bool is_last = (chunk + 1) * KC_CHUNK >= depth;
+        const uint8_t *next = is_last ? weights + next_strip * panel_bytes : first + panel * panel_bytes + chunk_bytes;
+        multiply_chunk(scratch, record_at(x, rows, chunk, 0), count, slabs, next, panel_bytes);
+    }
+}
+
+/* The same for all of a few rows, and a strip that lies wholly in the matrix. */
+KC_INLINE void gemv_strip(gemm_scratch *scratch, const void *x, size_t rows, const uint8_t *weights, size_t column,
+                          size_t depth, kc_stream *stream) {
+    for (size_t at = 0; at < GEMM_COLUMNS; at += KC_PANEL) {
+        _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_PANEL] = {0};
+        gemv_panel(sums, x, weights + (column + at) / KC_PANEL * kc_panel_bytes(FORMAT, depth), rows, depth, stream);
+        store_rows(&scratch->sums[0][at], GEMM_COLUMNS, sums, KC_PANEL, rows, KC_PANEL);
+    }
+}
+
+KC_INLINE const void *row_at(const void *x, size_t row, size_t depth) { return (void)depth, record_at(x, 0, 0, row); }
+
+/* Copies `depth` elements from `first` on of one of `x`'s rows, to be row `index` of `count`. */
+KC_INLINE void gather_row(void *to, size_t index, size_t count, const void *x, size_t row, size_t rows, size_t width,
+                          size_t first, size_t depth) {
+    (void)width;
+    size_t unit = first % KC_CHUNK ? KC_SLAB : KC_CHUNK;
+    for (size_t at = 0; at < depth; at += unit) {
+        void *record = (void *)record_at(to, count, at / KC_CHUNK, index);
+        const void *from = record_at(x, rows, (first + at) / KC_CHUNK, row);
+        if (unit == KC_CHUNK) memcpy(record, from, record_bytes(FORMAT));
+        else kc_copy_slab(record, at % KC_CHUNK / KC_SLAB, from, (first + at) % KC_CHUNK / KC_SLAB);
     }
 }
 

@@ -4,14 +4,7 @@
 #include "quantize/chunk.h"
 
 KC_INLINE float inverse_rms(const float *x, size_t count, float epsilon) {
-    kc_row_sum squares = kc_row_sum_start();
-    for (size_t first = 0; first < count; first += KC_SUM_LANES)
-        KC_UNROLL for (size_t i = 0; i < KC_SUM_VECTORS; i++) {
-            size_t at = first + i * KC_LANES;
-            vf value = at < count ? f_load_some(x + at, count - at) : f_splat(0);
-            squares.part[i] = f_fma(value, value, squares.part[i]);
-        }
-    return 1 / sqrtf(kc_row_sum_finish(squares) / (float)count + epsilon);
+    return 1 / sqrtf(kc_sum(x, count, true) / (float)count + epsilon);
 }
 
 KC_INLINE void scale(float *y, const float *x, const float *weight, size_t count, float factor) {

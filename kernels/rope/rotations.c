@@ -17,8 +17,13 @@ static void cos_sin(double angle, float *cosine, float *sine) {
     *sine = (float)(quadrant == 0 ? s : quadrant == 1 ? c : quadrant == -1 ? -c : -s);
 }
 
-void kc_rotations(float *y, const uint32_t *positions, const float *frequencies, size_t rows, size_t pairs, kc_work *work) {
+void kc_rotations(float *y, const uint32_t *positions, const float *frequencies, size_t rows, size_t pairs,
+                  float magnitude, kc_work *work) {
     KC_FOR_ROWS(row, work, rows, 8 * pairs)
-        for (size_t i = 0; i < pairs; i++)
-            cos_sin((float)positions[row] * frequencies[i], &y[2 * row * pairs + i], &y[(2 * row + 1) * pairs + i]);
+        for (size_t i = 0; i < pairs; i++) {
+            float cosine, sine;
+            cos_sin((float)positions[row] * frequencies[i], &cosine, &sine);
+            y[2 * row * pairs + i] = cosine * magnitude;
+            y[(2 * row + 1) * pairs + i] = sine * magnitude;
+        }
 }

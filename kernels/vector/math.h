@@ -24,9 +24,32 @@ KC_INLINE vf kc_exp(vf x) {
     return f_if_less(x, cutoff, f_splat(0), f_mul(series, power));
 }
 
+KC_INLINE vf kc_negated_magnitude(vf x) { return f_from_bits(i_or(f_bits(x), i_splat(INT32_MIN))); }
+
 KC_INLINE vf kc_silu(vf x) {
-    vf decay = kc_exp(f_from_bits(i_or(f_bits(x), f_bits(f_splat(-0.0f)))));
+    vf decay = kc_exp(kc_negated_magnitude(x));
     return f_div(f_if_less(x, f_splat(0), f_mul(x, decay), x), f_add(f_splat(1), decay));
+}
+
+KC_INLINE vf kc_sigmoid(vf x) {
+    vf decay = kc_exp(kc_negated_magnitude(x));
+    return f_div(f_if_less(x, f_splat(0), decay, f_splat(1)), f_add(f_splat(1), decay));
+}
+
+KC_INLINE vf kc_gelu_tanh(vf x) {
+    return f_mul(x, kc_sigmoid(f_mul(x, f_fma(f_mul(x, x), f_splat(0.071354814f), f_splat(1.5957692f)))));
+}
+
+KC_INLINE vf kc_tanh(vf x) {
+    vf decay = kc_exp(f_mul(f_splat(2), kc_negated_magnitude(x)));
+    vf magnitude = f_div(f_sub(f_splat(1), decay), f_add(f_splat(1), decay));
+    return f_from_bits(i_or(kc_magnitude_bits(magnitude), i_and(f_bits(x), i_splat(INT32_MIN))));
+}
+
+KC_INLINE vf kc_softplus(vf x) {
+    vf decay = kc_exp(kc_negated_magnitude(x)), s = f_div(decay, f_add(f_splat(2), decay)), series = f_splat(2.0f / 15);
+    KC_UNROLL for (int n = 13; n > 0; n -= 2) series = f_fma(f_mul(s, s), series, f_splat(2 / (float)n));
+    return f_fma(s, series, f_if_less(x, f_splat(0), f_splat(0), x));
 }
 
 /* A sum along a row puts element i in virtual lane i % KC_SUM_LANES, whatever the vector width. */
@@ -46,6 +69,18 @@ KC_INLINE float kc_row_sum_finish(kc_row_sum sum) {
     KC_UNROLL for (int half = KC_SUM_VECTORS / 2; half; half /= 2)
         KC_UNROLL for (int i = 0; i < half; i++) sum.part[i] = f_add(sum.part[i], sum.part[i + half]);
     return f_tree_sum(sum.part[0]);
+}
+
+/* The sum of `count` values, or of their squares. */
+KC_INLINE float kc_sum(const float *x, size_t count, bool squared) {
+    kc_row_sum sum = kc_row_sum_start();
+    for (size_t first = 0; first < count; first += KC_SUM_LANES)
+        KC_UNROLL for (size_t i = 0; i < KC_SUM_VECTORS; i++) {
+            size_t at = first + i * KC_LANES;
+            vf value = at < count ? f_load_some(x + at, count - at) : f_splat(0);
+            sum.part[i] = squared ? f_fma(value, value, sum.part[i]) : f_add(value, sum.part[i]);
+        }
+    return kc_row_sum_finish(sum);
 }
 
 #endif

@@ -30,6 +30,11 @@ KC_INLINE void kc_stream_advance(kc_stream *stream, const void *at) {
     }
 }
 
+/* For data that is about to be read in another order. */
+KC_INLINE void kc_fetch_all(const uint8_t *start, size_t bytes) {
+    if (bytes >= KC_WINDOW) kc_stream_advance(&(kc_stream){(uintptr_t)start, 0}, start + bytes - KC_WINDOW);
+}
+
 KC_INLINE void kc_prefetch_near(const void *base, size_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)base + offset));
 }

@@ -19,7 +19,7 @@ fn run(tiny: &Tiny) -> Run {
 #[test]
 fn settings_that_are_wrong_or_not_implemented_are_named() {
     for (key, value, said) in [
-        ("model_type", json!("mystery"), &["\"mystery\" is not supported", "llama, qwen3", "--circuit"][..]),
+        ("model_type", json!("mystery"), &["\"mystery\" is not supported", "llama, mistral", "--circuit"][..]),
         ("rope_scaling", json!({"rope_type": "longrope"}), &["rope_type", "longrope"]),
         ("rope_scaling", json!({"type": "linear"}), &["factor is missing"]),
         ("partial_rotary_factor", json!(0.5), &["partial_rotary_factor"]),
@@ -31,14 +31,24 @@ fn settings_that_are_wrong_or_not_implemented_are_named() {
         ("hidden_size", json!("72"), &["hidden_size", "\"72\""]),
         ("num_attention_heads", json!(0), &["num_attention_heads"]),
         ("num_hidden_layers", json!(1), &["9 of its tensors", "model.layers.1."]),
-        ("num_hidden_layers", json!(2_000_000_000), &["model.layers.2.", "missing"]),
+        ("num_hidden_layers", json!(2_000_000_000), &["num_hidden_layers", "only 20 tensors"]),
         ("max_position_embeddings", json!(1 << 30), &["context length", "16777216"]),
     ] {
         let tiny = Tiny::new("llama_odd").with(|tiny| tiny.config[key] = value);
         run(&tiny).fails(&[said, &[tiny.path().to_str().unwrap()]].concat());
     }
-    run(&Tiny::new("qwen3").with(|tiny| tiny.config["use_sliding_window"] = json!(true)))
-        .fails(&["use_sliding_window"]);
+    for (name, key, value) in [
+        ("qwen3", "layer_types", json!(["full_attention", "chunked_attention"])),
+        ("nanbeige", "num_loops", json!(1000)),
+        ("gemma3", "attn_logit_softcapping", json!(50.0)),
+        ("gemma4", "use_bidirectional_attention", json!("all")),
+        ("gemma4", "per_layer_config", json!({"1": {"sliding_window": 8}})),
+        ("nemotron_h", "hybrid_override_pattern", json!("M*ME")),
+        ("nemotron_h", "time_step_limit", json!([0.0, 10.0])),
+        ("gpt2", "activation_function", json!("relu")),
+    ] {
+        run(&Tiny::new(name).with(|tiny| tiny.config[key] = value)).fails(&[key]);
+    }
     run(&Tiny::new("qwen3")).words("--quant q7").fails(&["q7", "q4_k_m"]);
     run(&Tiny::new("qwen3")).words("--numerics fast").fails(&["fast", "portable"]);
 }
@@ -55,7 +65,7 @@ fn gguf_settings_that_are_not_implemented_are_named() {
     });
     let tensors: Vec<_> = tensors.collect();
     for (key, value) in [
-        ("rope.scaling.type", gguf::Value::String("yarn".into())),
+        ("rope.scaling.type", gguf::Value::String("longrope".into())),
         ("rope.dimension_count", gguf::Value::U32(8)),
         ("attention.sliding_window", gguf::Value::U32(8)),
         ("expert_count", gguf::Value::U32(8)),
@@ -141,12 +151,12 @@ fn names_and_paths_stay_text() {
     let (plain, tokens) = (Tiny::new("llama_odd"), [5, 6, 7]);
     let tiny = Tiny::new("llama_odd").with(|tiny| {
         let norm = tiny.tensors.remove("model.norm.weight").unwrap();
-        tiny.tensors.insert(format!("{NASTY}.weight"), norm);
+        tiny.tensors.insert(format!("model.{NASTY}.weight"), norm);
         tiny.config[NASTY] = json!(NASTY);
     });
     let folder = tiny.folder.path().join(NASTY.replace('/', ""));
     fs::rename(tiny.path(), &folder).unwrap();
-    let renamed = format!("dict(common_tensors(cfg), output_norm = ({NASTY:?}, [cfg.hidden]))");
+    let renamed = format!("dict(common_tensors(cfg), output_norm = held({NASTY:?}, [cfg.hidden], once = True))");
     let circuit =
         fs::read_to_string(repository().join("circuits/llama.star")).unwrap().replace("common_tensors(cfg)", &renamed);
     fs::write(

@@ -177,3 +177,25 @@ fn stops_at_any_end_token_or_when_cancelled() {
     });
     assert_eq!(outcome.map(|outcome| (outcome.generated, outcome.finish)).unwrap(), (3, Finish::Cancelled));
 }
+
+#[test]
+fn a_chat_on_a_model_that_cannot_go_back_continues_without_its_history() {
+    for name in ["qwen3_5", "nemotron_h", "gemma4"] {
+        let (tiny, text) = (Tiny::new(name), tiny::tokens(900));
+        let model = load(&tiny.path(), &Options::default());
+        let (mut generator, request) = (model.generator(2, 1000).unwrap(), request(WARM, 3, 20));
+        let mut turn = |prompt: &[u32]| {
+            let (answer, outcome) = generate(&mut generator, prompt, &request);
+            assert_eq!(answer, generate(&mut model.generator(1, 1000).unwrap(), prompt, &request).0, "{name}");
+            (answer, outcome.prefilled)
+        };
+        let answer = turn(&text[..700]).0;
+        let continued = [&text[..700], &answer, &text[700..730]].concat();
+        assert_eq!(turn(&continued).1, 31, "{name}");
+
+        // As when a template drops the last answer's thinking, with the tokens that opened it.
+        let rewritten = [&continued[..747], &text[800..830]].concat();
+        assert!(turn(&rewritten).1 <= 38, "{name}");
+        assert_eq!(turn(&[&text[..10], &text[830..]].concat()).1, 80, "{name}");
+    }
+}

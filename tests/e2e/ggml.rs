@@ -15,7 +15,7 @@ use crate::{
 
 fn written(file: &Path, folder: &Path) -> Trial {
     let trial = Trial::parse(&fs::read_to_string(file).unwrap()).unwrap();
-    trial.write_gguf(&folder.join("tiny.gguf")).unwrap();
+    trial.write(&folder.join("tiny.gguf")).unwrap();
     trial
 }
 

@@ -4,6 +4,7 @@ mod bad_input;
 mod cache;
 mod commands;
 mod explain;
+mod families;
 mod generation;
 mod ggml;
 mod memory_plan;

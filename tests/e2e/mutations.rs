@@ -98,7 +98,7 @@ fn wrong_dtype_on_an_edge() {
         .never_runs("add.toml", "[provides]", "add.mine: dtype");
     let miswired =
         Kernels::add().circuit("None").edit("mine.star", "rms_norm(x, w(\"ffn_norm\")", "rms_norm(x, w(\"ffn_up\")");
-    miswired.never_runs("mine.star", "h = rms_norm", "rms_norm");
+    miswired.never_runs("mine.star", "return add(x, gated_ffn", "rms_norm");
 }
 
 #[test]

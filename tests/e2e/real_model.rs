@@ -1,4 +1,4 @@
-//! SmolLM2-135M-Instruct, from the hub.
+//! SmolLM2-135M-Instruct and GPT-2, from the hub.
 
 use std::fs;
 
@@ -44,4 +44,13 @@ fn gives_the_same_bits_everywhere() {
     for (target, batch) in runnable_targets().into_iter().zip([512, 7, 64, 512]) {
         assert!(same_bits(&logits(&format!("--target {target} --threads 3 --batch {batch}")), &expected), "{target}");
     }
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn gpt2_continues_with_the_greedy_tokens_of_transformers() {
+    let recorded: serde_json::Value = serde_json::from_slice(&fs::read(data("gpt2.greedy.json")).unwrap()).unwrap();
+    let run = kerncast(&format!("run openai-community/gpt2 --raw --temp 0 -n {} -p", recorded["tokens"]));
+    let text = run.arg(recorded["prompt"].as_str().unwrap()).stdout();
+    assert_eq!(text.trim_end(), recorded["text"].as_str().unwrap().trim_end());
 }

@@ -38,6 +38,41 @@ fn sweep(compiler: &str) {
     }
 }
 
+/// Between them, these use every operation, and experts with float and quantized weights.
+const FAMILIES: [(&str, &str); 10] = [
+    ("mistral", "bf16"),
+    ("nanbeige", "f16"),
+    ("qwen2", "q8_0"),
+    ("qwen3_moe", "q4_0"),
+    ("qwen3_5", "q8_0"),
+    ("gemma3", "q8_0"),
+    ("gemma4", "q8_0"),
+    ("gemma4_experts", "bf16"),
+    ("nemotron_h", "q8_0"),
+    ("gpt2", "q8_0"),
+];
+
+fn sweep_families(compiler: &str, targets: &[Target]) {
+    let tokens = tiny::tokens(tiny::LENGTH);
+    for (name, quant) in FAMILIES {
+        let tiny = Tiny::new(name);
+        let logits = |options: &str| kerncast(&format!("logits --quant {quant} {options}")).arg(tiny.path());
+        let expected = logits("").logits(&tokens);
+        for target in targets {
+            for (threads, batch) in [(1, 1), (2, 7), (3, 64), (1, 512)] {
+                let options = format!("--target {target} --threads {threads} --batch {batch}");
+                let actual = logits(&options).env("CC", compiler).logits(&tokens);
+                assert!(same_bits(&actual, &expected), "{name} {options}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_family_gives_the_same_bits_past_its_window_and_ring() {
+    sweep_families(CC, &runnable_targets());
+}
+
 #[test]
 fn targets_threads_and_batches_give_the_same_bits() {
     sweep(CC);
@@ -47,39 +82,51 @@ fn targets_threads_and_batches_give_the_same_bits() {
 #[ignore = "needs clang"]
 fn clang_gives_the_same_bits() {
     sweep(CLANG);
+    sweep_families(CLANG, &[kerncast_engine::native_target()]);
 }
 
-/// Replays whole models, with poisoned memory, against the interpreter; and the interpreter against this CPU.
-fn replay(bench: &Bench) {
-    let (tiny, tokens) = (Tiny::new("qwen3"), tiny::tokens(133));
+/// Replays a whole model, with poisoned memory, against the interpreter; and the interpreter against this CPU.
+fn replay(bench: &Bench, name: &'static str, quant: &str, step_rows: &[usize]) {
+    let (tiny, tokens) = (Tiny::new(name), tiny::tokens(step_rows.iter().sum()));
+    let mut rest = &tokens[..];
+    let steps: Vec<&[u32]> = step_rows.iter().map(|&rows| rest.split_off(..rows).unwrap()).collect();
+    let compilation = Compilation::new(&tiny.path(), &options(bench.target, quant)).unwrap();
+    let (recording, logits) = record_tokens(&compilation, &steps).unwrap();
+    let weights = compilation.weights(&bench.cache).unwrap();
+    bench
+        .replay(&recording, &compilation.sources, (&compilation.lowered, &compilation.program), &weights)
+        .unwrap_or_else(|error| panic!("{name} {quant}: {error:#}"));
+    assert!(
+        same_bits(&kerncast("logits --quant").arg(quant).arg(tiny.path()).logits(&tokens), &logits),
+        "{name} {quant}"
+    );
+}
+
+fn replay_formats(bench: &Bench) {
     for quant in RECIPES {
-        let steps = if quant == "q4_k_m" {
-            vec![&tokens[..126], &tokens[126..127], &tokens[127..]]
-        } else {
-            vec![&tokens[..11], &tokens[11..12]]
-        };
-        let compilation = Compilation::new(&tiny.path(), &options(bench.target, quant)).unwrap();
-        let (recording, logits) = record_tokens(&compilation, &steps).unwrap();
-        let weights = compilation.weights(&bench.cache).unwrap();
-        bench
-            .replay(&recording, &compilation.sources, (&compilation.lowered, &compilation.program), &weights)
-            .expect(quant);
-        assert!(
-            same_bits(&kerncast("logits --quant").arg(quant).arg(tiny.path()).logits(&steps.concat()), &logits),
-            "{quant}"
-        );
+        replay(bench, "qwen3", quant, if quant == "q4_k_m" { &[126, 1, 6] } else { &[11, 1] });
+    }
+}
+
+#[test]
+#[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
+fn emulated_neon_equals_this_cpu_in_every_family() {
+    let bench = Bench::new(shared_cache(), Target::Neon, NEON_CC, NEON_RUNNER).unwrap();
+    for (name, quant) in FAMILIES {
+        let has_ring = name.starts_with("gemma") || name == "mistral";
+        replay(&bench, name, quant, if has_ring { &[500, 270, 1, 6] } else { &[126, 1, 6] });
     }
 }
 
 #[test]
 fn compiled_models_equal_the_interpreter_in_every_format() {
-    replay(&Bench::new(shared_cache(), kerncast_engine::native_target(), CC, "").unwrap());
+    replay_formats(&Bench::new(shared_cache(), kerncast_engine::native_target(), CC, "").unwrap());
 }
 
 #[test]
 #[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
 fn emulated_neon_equals_this_cpu_in_every_format() {
-    replay(&Bench::new(shared_cache(), Target::Neon, NEON_CC, NEON_RUNNER).unwrap());
+    replay_formats(&Bench::new(shared_cache(), Target::Neon, NEON_CC, NEON_RUNNER).unwrap());
 }
 
 #[test]

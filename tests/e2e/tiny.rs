@@ -11,7 +11,29 @@ use tempfile::TempDir;
 
 use crate::support::{data, floats, kerncast, repository};
 
-pub const NAMES: [&str; 5] = ["llama_odd", "llama_wide", "llama_bands", "llama_linear", "qwen3"];
+pub const NAMES: [&str; 18] = [
+    "llama_odd",
+    "llama_wide",
+    "llama_bands",
+    "llama_linear",
+    "mistral",
+    "nanbeige",
+    "qwen2",
+    "qwen2_windows",
+    "qwen3",
+    "qwen3_yarn",
+    "qwen3_moe",
+    "qwen3_moe_mixed",
+    "qwen3_5",
+    "gemma3",
+    "gemma4",
+    "gemma4_experts",
+    "nemotron_h",
+    "gpt2",
+];
+
+/// How many tokens were recorded: enough for the ring of a sliding layer to wrap.
+pub const LENGTH: usize = 800;
 
 fn noise(name: &str, count: usize) -> impl Iterator<Item = i32> {
     let seed = name.bytes().fold(0u32, |seed, byte| seed.wrapping_mul(131).wrapping_add(byte.into()));
@@ -21,7 +43,6 @@ fn noise(name: &str, count: usize) -> impl Iterator<Item = i32> {
     })
 }
 
-/// The first 300 are the ones that were recorded.
 pub fn tokens(count: usize) -> Vec<u32> {
     noise("tokens", count).map(|token| (token + 128) as u32).collect()
 }
@@ -45,7 +66,8 @@ impl Tiny {
         let tensors = shapes.into_iter().map(|(name, shape)| {
             let value =
                 |noise: i32| if shape.len() == 1 { 1.0 + (noise >> 1) as f32 / 128.0 } else { noise as f32 / 1024.0 };
-            let values = noise(&name, shape.iter().product()).map(value).collect();
+            let factor = if name.ends_with("A_log") { -4.0 } else { 1.0 };
+            let values = noise(&name, shape.iter().product()).map(|noise| factor * value(noise)).collect();
             (name, (shape, values))
         });
         let tiny = Self {
@@ -93,13 +115,17 @@ impl Tiny {
     /// The largest distance of a model's logits from those of transformers, over the distance that rounding the cache
     /// to FP16 causes in transformers itself.
     pub fn relative_error(&self, model: &Path, options: &str) -> f32 {
+        self.relative_error_within(LENGTH, model, options)
+    }
+
+    pub fn relative_error_within(&self, length: usize, model: &Path, options: &str) -> f32 {
         let recorded = read("tiny.recorded.json", self.name);
         let expected = floats(&fs::read(data(&format!("{}.f32", self.name))).unwrap());
         let rows: Vec<usize> = serde_json::from_value(recorded["rows"].clone()).unwrap();
         let (logits, vocabulary) =
-            (kerncast("logits").arg(model).words(options).logits(&tokens(300)), expected.len() / rows.len());
-        assert_eq!(logits.len(), 300 * vocabulary);
-        let ours = rows.iter().flat_map(|row| &logits[row * vocabulary..][..vocabulary]);
+            (kerncast("logits").arg(model).words(options).logits(&tokens(length)), expected.len() / rows.len());
+        assert_eq!(logits.len(), length * vocabulary);
+        let ours = rows.iter().filter(|&&row| row < length).flat_map(|row| &logits[row * vocabulary..][..vocabulary]);
         let error = ours.zip(&expected).map(|(ours, theirs)| (ours - theirs).abs()).fold(0.0, f32::max);
         error / recorded["fp16_cache_error"].as_f64().unwrap() as f32
     }

@@ -1,4 +1,4 @@
-"""Record FP32 transformers on the tiny checkpoints of tests/data/tiny.json and on SmolLM2-135M.
+"""Record FP32 transformers on the tiny checkpoints of tests/data/tiny.json, on SmolLM2-135M and on GPT-2.
 
 Needs torch and transformers 5.27.1. The tiny weights are not stored: tests/e2e/tiny.rs makes the same ones from the
 tensor names and shapes recorded here.
@@ -6,20 +6,25 @@ tensor names and shapes recorded here.
 
 import json
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from dump_transformers import dump
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, PreTrainedModel, PreTrainedTokenizerFast
 
 DATA = Path(__file__).resolve().parent.parent / "data"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LENGTH = 300
-ROWS = [0, 1, 2, 7, 8, 63, 64, 126, 127, 128, 129, 200, 255, 256, 257, 299]
+# Past the point where the ring of a sliding layer wraps.
+LENGTH = 800
+ROWS = [0, 1, 2, 7, 8, 63, 64, 127, 128, 129, 256, 511, 512, 640, 768, 799]
 DUMPED = ["llama_linear", "olmo2"]
 REAL_LENGTH = 600
 REAL_TOP = 16
+GPT2 = "openai-community/gpt2"
+GPT2_PROMPT = "The old lighthouse keeper opened the door and"
 
 
 def noise(name: str, count: int) -> np.ndarray:
@@ -34,9 +39,10 @@ def noise(name: str, count: int) -> np.ndarray:
 
 
 def weight(name: str, shape: torch.Size) -> torch.Tensor:
-    """Exact in BF16. Norms are random too, since ones would hide a missing norm."""
+    """Exact in BF16. Norms are random too, since ones would hide a missing norm, and states decay slowly."""
     values = noise(name, shape.numel()).reshape(shape)
-    return torch.tensor(1 + values // 2 / 128 if len(shape) == 1 else values / 1024, dtype=torch.float32)
+    values = 1 + values // 2 / 128 if len(shape) == 1 else values / 1024
+    return torch.tensor(-4 * values if name.endswith("A_log") else values, dtype=torch.float32)
 
 
 class HalfCache(DynamicCache):
@@ -44,29 +50,54 @@ class HalfCache(DynamicCache):
         return super().update(keys.half().float(), values.half().float(), *args, **kwargs)
 
 
-def tiny_model(settings: dict) -> PreTrainedModel:
+def looped(model: PreTrainedModel, loops: int) -> PreTrainedModel:
+    """Nanbeige, which transformers lacks: Llama's layers again and again, with its last norm between the rounds."""
+    depth, weights = model.config.num_hidden_layers, model.state_dict()
+    model.config.num_hidden_layers *= loops
+    unrolled = AutoModelForCausalLM.from_config(model.config, dtype=torch.float32).eval()
+    unrolled.load_state_dict(weights, strict=False)
+    for index, layer in enumerate(unrolled.model.layers):
+        layer.load_state_dict(model.model.layers[index % depth].state_dict())
+        if index > 0 and index % depth == 0:
+            layer.register_forward_pre_hook(lambda _, arguments: (unrolled.model.norm(arguments[0]), *arguments[1:]))
+    return unrolled
+
+
+def tiny_model(settings: dict, make: Callable[[str, torch.Size], torch.Tensor]) -> tuple[PreTrainedModel, dict]:
+    """Also gives the shapes of its tensors, under the names that transformers saves them by."""
+    loops = settings.get("num_loops")
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(settings))
-        config = AutoConfig.from_pretrained(folder)
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager").eval()
-    for name, parameter in model.named_parameters():
-        parameter.copy_(weight(name, parameter.shape))
-    return model
+        config, file = Path(folder, "config.json"), Path(folder, "model.safetensors")
+        text = json.dumps(settings | {"model_type": "llama"} if loops else settings)
+        config.write_text(text)
+        AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder)).save_pretrained(folder)
+        shapes = {name: tensor.shape for name, tensor in sorted(load_file(file).items())}
+        save_file({name: make(name, shape) for name, shape in shapes.items()}, file, {"format": "pt"})
+        config.write_text(text)
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+    return looped(model, loops) if loops else model, {name: list(shape) for name, shape in shapes.items()}
 
 
 def record_tiny(name: str, settings: dict) -> dict:
-    model = tiny_model(settings)
+    model, shapes = tiny_model(settings, weight)
     tokens = torch.tensor(noise("tokens", LENGTH) + 128)[None]
     logits = model(tokens).logits[0]
-    rounded = model(tokens, cache=HalfCache()).logits[0]
+    errors = (logits - model(tokens, cache=HalfCache(config=model.config)).logits[0]).abs()
     logits[ROWS].numpy().astype("<f4").tofile(DATA / f"{name}.f32")
     if name in DUMPED:
         dump(model, [tokens[0, :9].tolist(), tokens[0, 9:10].tolist()], DATA / f"{name}.dump.safetensors")
-    return {
-        "tensors": {name: list(parameter.shape) for name, parameter in model.named_parameters()},
-        "rows": ROWS,
-        "fp16_cache_error": float((logits - rounded).abs().max()),
-    }
+    # Where the cache's rounding tips a row over to another expert, the error says nothing about the other rows.
+    rows = errors.amax(1)
+    return {"tensors": shapes, "rows": ROWS, "fp16_cache_error": float(rows[rows < 20 * rows.median()].max())}
+
+
+def record_gpt2() -> None:
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(GPT2)
+    model = AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float32)
+    prompt = tokenizer.encode(GPT2_PROMPT)
+    tokens = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=64)[0, len(prompt) :]
+    recorded = {"prompt": GPT2_PROMPT, "tokens": len(tokens), "text": tokenizer.decode(tokens)}
+    (DATA / "gpt2.greedy.json").write_text(json.dumps(recorded) + "\n")
 
 
 def record_real() -> None:
@@ -86,6 +117,7 @@ def main() -> None:
     lines = [f"{json.dumps(name)}: {json.dumps(record_tiny(name, settings))}" for name, settings in models.items()]
     (DATA / "tiny.recorded.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     record_real()
+    record_gpt2()
 
 
 if __name__ == "__main__":

@@ -1,20 +1,47 @@
-"""Record FP32 transformers on one trial for each weight format, whose blocks the gguf package decodes.
+"""Record FP32 transformers on the trials of the portable profile. The gguf package decodes their blocks.
 
 Needs torch, transformers 5.27.1, gguf and blake3. A trial's tolerance is twice the largest error that an FP16 cache
 and 8-bit activations cause in transformers itself.
 """
 
+import json
+from collections.abc import Callable
+
 import numpy as np
 import torch
 import transformers
 import trials
-from record_models import HalfCache
-from trials import Tiny
+from record_models import DATA, HalfCache, tiny_model
+from trials import Checkpoint, Folder, Tiny
 
 FORMATS = ["f32", "f16", "bf16", *trials.HALVES]
 # These also stand for attention and the cache, so they have two layers and cross a chunk of 128 tokens.
 LONG = {"f16": "qwen3", "q4_k": "llama"}
+# These tiny models hold the operations that have no weight format.
+FAMILIES = ["gemma4", "qwen3_5", "nemotron_h", "gpt2"]
+SHORT_STEPS, LONG_STEPS = [11, 1, 3], [125, 1, 6, 13]
+# Beyond Llama's: settings in GGUF, and in transformers.
+MORE_SETTINGS = {
+    "qwen3moe": (
+        {"expert_count": trials.EXPERTS, "expert_used_count": 2, "expert_feed_forward_length": trials.WIDTH},
+        {
+            "num_experts": trials.EXPERTS,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": trials.WIDTH,
+            "norm_topk_prob": True,
+        },
+    ),
+    "gemma3": ({"attention.sliding_window": 5}, {"sliding_window": 5, "query_pre_attn_scalar": 64}),
+}
+MODEL_TYPES = {"qwen3moe": "qwen3_moe", "gemma3": "gemma3_text"}
+GEMMA_NORMS = {
+    "post_attention_norm": "post_attention_layernorm",
+    "ffn_norm": "pre_feedforward_layernorm",
+    "post_ffw_norm": "post_feedforward_layernorm",
+}
 PARTS = {
+    "ffn_gate_inp": "mlp.gate",
+    **{f"ffn_{part}_exps": f"mlp.experts.{part}_proj" for part in ("gate", "up", "down")},
     "token_embd": "model.embed_tokens",
     "output_norm": "model.norm",
     "output": "lm_head",
@@ -29,7 +56,7 @@ PARTS = {
 
 def network(tiny: Tiny) -> torch.nn.Module:
     config = transformers.AutoConfig.for_model(
-        tiny.architecture,
+        MODEL_TYPES.get(tiny.architecture, tiny.architecture),
         vocab_size=trials.VOCABULARY,
         hidden_size=trials.WIDTH,
         intermediate_size=trials.WIDTH,
@@ -40,48 +67,100 @@ def network(tiny: Tiny) -> torch.nn.Module:
         rms_norm_eps=1e-5,
         rope_theta=10000.0,
         tie_word_embeddings=False,
+        **MORE_SETTINGS.get(tiny.architecture, ({}, {}))[1],
     )
-    weights = {}
+    weights, gemma = {}, tiny.architecture == "gemma3"
+    parts = PARTS | GEMMA_NORMS if gemma else PARTS
     for name, (form, data) in tiny.data().items():
         *block, part, _ = name.split(".")
         values = trials.decode(form, data)
         if tiny.architecture == "llama" and part in ("attn_q", "attn_k"):  # from neighbouring pairs to halves
             values = values.reshape(-1, tiny.head_size // 2, 2, trials.WIDTH).swapaxes(1, 2).reshape(values.shape)
-        weights[f"{f'model.layers.{block[1]}.' if block else ''}{PARTS[part]}.weight"] = torch.tensor(values)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager")
+        if gemma and values.ndim == 1:
+            values = values - 1
+        path = f"model.layers.{block[1]}.{parts[part]}" if block else parts[part]
+        weights[path if values.ndim == 3 else f"{path}.weight"] = torch.tensor(values)
+    for path in [path for path in weights if path.endswith("experts.gate_proj")]:
+        halves = [weights.pop(path), weights.pop(path.replace("gate_", "up_"))]
+        weights[path.replace("gate_", "gate_up_")] = torch.cat(halves, 1)
+    eager = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, **eager)
     model.load_state_dict(weights)
     return model.eval()
 
 
-def round_activations(model: torch.nn.Module, block: int) -> None:
-    def rounded(_: torch.nn.Module, arguments: tuple[torch.Tensor]) -> torch.Tensor:
-        runs = arguments[0].reshape(-1, block)
-        step = runs.abs().amax(1, keepdim=True) / 127
-        return ((runs / step).round() * step).reshape(arguments[0].shape)
+class RoundedActivations(torch.overrides.TorchFunctionMode):
+    """Rounds the input of each linear layer but a router to 8 bits, as weights in `form` make kerncast do."""
 
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.register_forward_pre_hook(rounded)
+    def __init__(self, form: str) -> None:
+        super().__init__()
+        self.block = form in trials.HALVES and (256 if form.endswith(("_k", "_xs")) else 32)
+
+    def __torch_function__(
+        self, function: Callable, _: object, arguments: tuple = (), more: dict | None = None
+    ) -> object:
+        if self.block and function is torch.nn.functional.linear and len(arguments[1]) != trials.EXPERTS:
+            runs = arguments[0].reshape(-1, self.block)
+            step = runs.abs().amax(1, keepdim=True) / 127
+            arguments = (((runs / step).round() * step).reshape(arguments[0].shape), *arguments[1:])
+        return function(*arguments, **more or {})
 
 
-def record(form: str) -> None:
-    tiny = Tiny(LONG.get(form, "llama"), lambda _: form, layers=2 if form in LONG else 1)
-    sizes = [125, 1, 6, 13] if form in LONG else [11, 1, 3]
-    model, tokens = network(tiny), torch.tensor([trials.tokens(0, sum(sizes))])
+def record(name: str, checkpoint: Checkpoint, model: torch.nn.Module, form: str, sizes: list[int]) -> None:
+    tokens = torch.tensor([trials.tokens(0, sum(sizes))])
     exact = model(tokens).logits[0].numpy()
-    if form in trials.HALVES:
-        round_activations(model, 256 if form.endswith(("_k", "_xs")) else 32)
-    error = np.abs(model(tokens, cache=HalfCache()).logits[0].numpy() - exact).max()
+    with RoundedActivations(form):
+        errors = np.abs(model(tokens, cache=HalfCache(config=model.config)).logits[0].numpy() - exact).max(1)
+    # A row that rounding tips over to another expert must not widen the tolerance.
+    error = errors[errors < 3 * np.median(errors)].max() if name.startswith("experts") else errors.max()
     steps = [
         {"start": start, "rows": rows, "last_logits": trials.shortest(exact[start + rows - 1])}
         for start, rows in trials.one_after_another(sizes)
     ]
-    path, oracle = trials.ROOT / f"kernels/trials/{form}.trial.json", f"transformers {transformers.__version__} in FP32"
-    tiny.write_trial(path, oracle, "portable", float(f"{2 * error:.2g}"), steps)
-    print(f"{form}: a tolerance of {2 * error:.2g} on logits that spread by {exact.std():.2g}")
+    path, oracle = trials.ROOT / f"kernels/trials/{name}.trial.json", f"transformers {transformers.__version__} in FP32"
+    checkpoint.write_trial(path, oracle, "portable", float(f"{2 * error:.2g}"), steps)
+    print(f"{name}: a tolerance of {2 * error:.2g} on logits that spread by {exact.std():.2g}")
+
+
+def clear_of_ties(model: torch.nn.Module) -> list[int]:
+    """Steps whose last rows choose their experts by a margin that rounding cannot overturn."""
+    scores = []
+    with model.model.layers[0].mlp.gate.register_forward_hook(lambda _, __, result: scores.append(result[0])):
+        model(torch.tensor([trials.tokens(0, 64)]))
+    ranked = scores[0].sort(descending=True).values
+    clear = ranked[:, 1] - ranked[:, 2] > 0.2
+    return next([rows, 1, 3] for rows in range(11, 60) if clear[[rows - 1, rows, rows + 3]].all())
+
+
+def record_gguf(name: str, architecture: str, form: str) -> None:
+    more = MORE_SETTINGS.get(architecture, ({}, {}))[0]
+    tiny = Tiny(
+        architecture,
+        lambda part: "f32" if part.endswith("_inp") else form,
+        2 if name in LONG else 1,
+        more_settings=more,
+    )
+    model = network(tiny)
+    sizes = clear_of_ties(model) if architecture == "qwen3moe" else LONG_STEPS if name in LONG else SHORT_STEPS
+    record(name, tiny, model, form, sizes)
+
+
+def record_family(name: str) -> None:
+    def weight(tensor: str, shape: torch.Size) -> torch.Tensor:
+        pattern = trials.pattern_of(trials.bf16_pattern(tensor, list(shape)))
+        return torch.tensor(trials.decode("bf16", trials.blocks(tensor, "bf16", pattern, list(shape))))
+
+    config = json.loads((DATA / "tiny.json").read_text())[name]
+    config |= {key: trials.VOCABULARY for key in config if key.startswith("vocab_size")}
+    model, shapes = tiny_model(config, weight)
+    record(name, Folder(config, shapes), model, "bf16", LONG_STEPS)
 
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
     for each in FORMATS:
-        record(each)
+        record_gguf(each, LONG.get(each, "llama"), each)
+        record_gguf(f"experts_{each}", "qwen3moe", each)
+    record_gguf("gemma3_q8_0", "gemma3", "q8_0")
+    for each in FAMILIES:
+        record_family(each)

@@ -1,6 +1,7 @@
 """Tiny checkpoints with hashed weights, as crates/conformance/src/trial.rs builds them, and their trial files."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from blake3 import blake3
 ROOT = Path(__file__).resolve().parents[2]
 VOCABULARY = 48
 WIDTH = 256
+EXPERTS = 4
 Pattern = list[tuple[int, int, int]]
 
 # Where a block's FP16 step and minimum lie, and how many times the step a minimum is, so that weights centre on zero.
@@ -20,10 +22,12 @@ HALVES = {
     "q6_k": {208: 1}, "q4_1": {0: 1, 2: -8}, "q5_1": {0: 1, 2: -16}, "q2_k": {80: 1, 82: 2}, "q4_k": {0: 1, 2: 8},
     "q5_k": {0: 1, 2: 16},
 }  # fmt: skip
-# FP32 from 0.5 to 2, and floats of either sign near 1/16.
+# Norms lie between 0.5 and 2, logarithms of rates between -8 and -2, and other floats near 1/16 with either sign.
 FLOAT_PATTERNS = {
     "norm": [(3, 0, 0x3F)],
     "f32": [(3, 0x80, 0x3D)],
+    "bf16_norm": [(1, 0, 0x3F)],
+    "bf16_log_rate": [(1, 0, 0xC0)],
     "bf16": [(1, 0x80, 0x3D)],
     "f16": [(1, 0x87, 0x28)],
 }
@@ -60,8 +64,52 @@ def pattern_of(form: str) -> Pattern:
     return min((at_scale(2.0**-power) for power in range(4, 17)), key=misfit)
 
 
+class Checkpoint(ABC):
+    @abstractmethod
+    def settings(self) -> dict[str, object]: ...
+
+    @abstractmethod
+    def tensors(self) -> dict[str, tuple[str, str, list[int]]]:
+        """Format, pattern and shape, by name."""
+
+    def patterns(self) -> dict[str, Pattern]:
+        return {name: pattern_of(name) for name in sorted({pattern for _, pattern, _ in self.tensors().values()})}
+
+    def data(self) -> dict[str, tuple[str, np.ndarray]]:
+        patterns, tensors = self.patterns(), self.tensors().items()
+        return {name: (form, blocks(name, form, patterns[pattern], shape)) for name, (form, pattern, shape) in tensors}
+
+    def write_trial(self, path: Path, oracle: str, numerics: str, tolerance: float, steps: list[dict]) -> None:
+        fields = {"schema": 1, "oracle": oracle, "numerics": numerics, "tolerance": tolerance, "vocabulary": VOCABULARY}
+        fields |= {"settings": self.settings(), "patterns": self.patterns(), "tensors": self.tensors()}
+        lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items()]
+        lines.append('"steps": [\n' + ",\n".join(json.dumps(step) for step in steps) + "\n]")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 @dataclass
-class Tiny:
+class Folder(Checkpoint):
+    """BF16 safetensors beside a config.json."""
+
+    config: dict[str, object]
+    shapes: dict[str, list[int]]
+
+    def settings(self) -> dict[str, object]:
+        return self.config
+
+    def tensors(self) -> dict[str, tuple[str, str, list[int]]]:
+        return {name: ("bf16", bf16_pattern(name, shape), shape) for name, shape in self.shapes.items()}
+
+
+def bf16_pattern(name: str, shape: list[int]) -> str:
+    return "bf16_log_rate" if name.endswith("A_log") else "bf16_norm" if len(shape) == 1 else "bf16"
+
+
+@dataclass
+class Tiny(Checkpoint):
+    """A GGUF file."""
+
     architecture: str
     format_of: Callable[[str], str]
     layers: int = 1
@@ -89,33 +137,23 @@ class Tiny:
         return general | {f"{self.architecture}.{key}": value for key, value in own.items()}
 
     def tensors(self) -> dict[str, tuple[str, str, list[int]]]:
-        """Format, pattern and shape, by name."""
         queries, keys, square = self.heads * self.head_size, self.kv_heads * self.head_size, [WIDTH, WIDTH]
         layer = {"attn_norm": [WIDTH], "attn_q": [queries, WIDTH], "attn_k": [keys, WIDTH], "attn_v": [keys, WIDTH]}
         layer |= {"attn_output": [WIDTH, queries], "ffn_norm": [WIDTH]}
-        layer |= {"ffn_gate": square, "ffn_up": square, "ffn_down": square}
-        if self.architecture == "qwen3":
+        if self.architecture == "qwen3moe":
+            layer |= {"ffn_gate_inp": [EXPERTS, WIDTH]}
+            layer |= {f"ffn_{part}_exps": [EXPERTS, *square] for part in ("gate", "up", "down")}
+        else:
+            layer |= {"ffn_gate": square, "ffn_up": square, "ffn_down": square}
+        if self.architecture == "gemma3":
+            layer |= {"post_attention_norm": [WIDTH], "post_ffw_norm": [WIDTH]}
+        if self.architecture != "llama":
             layer |= {"attn_q_norm": [self.head_size], "attn_k_norm": [self.head_size]}
         shapes = {"token_embd": [VOCABULARY, WIDTH], "output_norm": [WIDTH], "output": [VOCABULARY, WIDTH]}
         shapes |= {"rope_freqs": [self.head_size // 2]} if self.rope_divisors else {}
         shapes |= {f"blk.{index}.{name}": shape for index in range(self.layers) for name, shape in layer.items()}
         kinds = {name: ("f32", "norm") if len(shapes[name]) == 1 else (self.format_of(name),) * 2 for name in shapes}
         return {f"{name}.weight": (*kinds[name], shape) for name, shape in shapes.items()}
-
-    def patterns(self) -> dict[str, Pattern]:
-        return {name: pattern_of(name) for name in sorted({pattern for _, pattern, _ in self.tensors().values()})}
-
-    def data(self) -> dict[str, tuple[str, np.ndarray]]:
-        patterns, tensors = self.patterns(), self.tensors().items()
-        return {name: (form, blocks(name, form, patterns[pattern], shape)) for name, (form, pattern, shape) in tensors}
-
-    def write_trial(self, path: Path, oracle: str, numerics: str, tolerance: float, steps: list[dict]) -> None:
-        fields = {"schema": 1, "oracle": oracle, "numerics": numerics, "tolerance": tolerance, "vocabulary": VOCABULARY}
-        fields |= {"settings": self.settings(), "patterns": self.patterns(), "tensors": self.tensors()}
-        lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items()]
-        lines.append('"steps": [\n' + ",\n".join(json.dumps(step) for step in steps) + "\n]")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def tokens(start: int, rows: int) -> list[int]:

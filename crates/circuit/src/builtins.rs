@@ -15,7 +15,7 @@ use starlark::{
     values::{
         Value,
         float::UnpackFloat,
-        list::UnpackList,
+        list::{ListRef, UnpackList},
         none::{NoneOr, NoneType},
         structs::AllocStruct,
     },
@@ -24,6 +24,7 @@ use starlark::{
 use crate::{
     hydration::{Extent, Handle, Hydration, Kind},
     loader::is_shared,
+    views,
 };
 
 pub use context::Context;
@@ -49,6 +50,24 @@ fn give<'v>(handle: Handle, evaluator: &Evaluator<'v, '_, '_>) -> Result<Value<'
     Ok(evaluator.heap().alloc(AllocStruct(fields)))
 }
 
+fn derive<'v>(evaluator: &Evaluator<'v, '_, '_>, make: impl FnOnce(&Hydration) -> Result<Weight>) -> Result<Value<'v>> {
+    let mut hydration = hydration(evaluator)?;
+    let weight = make(&hydration)?;
+    give(hydration.hold(weight), evaluator)
+}
+
+fn setting(value: Value) -> Result<Setting> {
+    Ok(match value.get_type() {
+        "bool" => Setting::Flag(parse(value, "a flag")?),
+        "int" => Setting::Count(parse(value, "a count")?),
+        "float" => Setting::Float(parse::<f64>(value, "a number")? as f32),
+        "list" => Setting::List(
+            ListRef::from_value(value).into_iter().flat_map(ListRef::iter).map(setting).collect::<Result<_>>()?,
+        ),
+        _ => Setting::Text(parse(value, "a flag, a number, a string or a list")?),
+    })
+}
+
 /// The innermost call in the family's own file.
 fn caller(evaluator: &Evaluator) -> Span {
     let places = (0..evaluator.call_stack_count()).filter_map(|depth| evaluator.call_stack_nth_location(depth));
@@ -61,42 +80,79 @@ fn caller(evaluator: &Evaluator) -> Span {
 
 #[starlark_module]
 pub fn builtins(globals: &mut GlobalsBuilder) {
-    /// A tensor of the checkpoint, converted to the format `store` if one is given.
-    fn weight<'v>(
-        name: &str,
+    /// A tensor of the checkpoint; or, from a list of names, a stack of them along the first dimension.
+    fn tensor<'v>(
+        names: Value<'v>,
         shape: UnpackList<usize>,
-        #[starlark(require = named, default = NoneOr::None)] store: NoneOr<&str>,
-        #[starlark(require = named, default = NoneOr::None)] gguf_name: NoneOr<String>,
-        #[starlark(require = named, default = NoneOr::None)] gguf_rows: NoneOr<UnpackList<usize>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        let export = gguf_name
-            .into_option()
-            .map(|name| Export { name, row_order: gguf_rows.into_option().map(|rows| rows.items) });
-        let handle =
-            hydration(eval)?.tensor(name, shape.items, store.into_option().map(str::parse).transpose()?, export)?;
-        give(handle, eval)
+        let names =
+            names.unpack_str().map_or_else(|| parse(names, "a list of names"), |name| Ok(vec![name.to_owned()]))?;
+        derive(eval, |hydration| views::tensors(hydration.checkpoint, &names, shape.items))
     }
 
-    /// An FP32 weight that the circuit has computed.
+    /// FP32 values that the circuit has computed.
     fn constant<'v>(
         name: String,
         values: UnpackList<UnpackFloat>,
-        #[starlark(require = named, default = NoneOr::None)] gguf_name: NoneOr<String>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let values: Vec<f32> = values.items.iter().map(|value| value.0 as f32).collect();
-        anyhow::ensure!(values.iter().all(|value| value.is_finite()), "the {name} are not finite");
-        let export = gguf_name.into_option().map(|name| Export { name, row_order: None });
-        let weight = Weight {
-            name,
-            format: Format::F32,
-            shape: vec![values.len()],
-            source: WeightSource::Constant(values),
-            export,
-        };
-        let handle = hydration(eval)?.weight(weight)?;
-        give(handle, eval)
+        anyhow::ensure!(
+            !values.is_empty() && values.iter().all(|value| value.is_finite()),
+            "the {name} are not finite"
+        );
+        let (format, shape) = (Format::F32, vec![values.len()]);
+        derive(eval, |_| Ok(Weight { name, format, shape, source: WeightSource::Constant(values) }))
+    }
+
+    /// Runs of a weight's rows, each a start and an end, one after another in any shape that they fill.
+    fn rows_of<'v>(
+        weight: Value<'v>,
+        runs: UnpackList<(usize, usize)>,
+        shape: UnpackList<usize>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        derive(eval, |hydration| views::rows(hydration.view(&parse(weight, "a weight")?)?, &runs.items, shape.items))
+    }
+
+    fn transposed<'v>(weight: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
+        derive(eval, |hydration| views::transposed(hydration.checkpoint, hydration.view(&parse(weight, "a weight")?)?))
+    }
+
+    /// A weight under another name, with `plus` added to each element, and converted to the format `store`.
+    fn weight<'v>(
+        name: String,
+        source: Value<'v>,
+        #[starlark(require = named, default = NoneOr::None)] store: NoneOr<&str>,
+        #[starlark(require = named, default = UnpackFloat(0.0))] plus: UnpackFloat,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        derive(eval, |hydration| {
+            let mut weight = Weight { name, ..hydration.view(&parse(source, "a weight")?)?.clone() };
+            weight.format = store.into_option().map_or(Ok(weight.format), str::parse)?;
+            views::add(&mut weight, plus.0 as f32);
+            Ok(weight)
+        })
+    }
+
+    /// Has `convert` write a weight under its name, with its rows and columns in the orders given. Returns the weight.
+    fn gguf_tensor<'v>(
+        weight: Value<'v>,
+        #[starlark(require = named, default = NoneOr::None)] gguf_rows: NoneOr<UnpackList<usize>>,
+        #[starlark(require = named, default = NoneOr::None)] gguf_columns: NoneOr<UnpackList<usize>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        let [row_order, column_order] = [gguf_rows, gguf_columns].map(|order| Some(order.into_option()?.items));
+        let mut hydration = hydration(eval)?;
+        let export = Export { weight: hydration.view(&parse(weight, "a weight")?)?.clone(), row_order, column_order };
+        hydration.export(export).map(|()| weight)
+    }
+
+    /// Makes `convert` refuse, with this reason.
+    fn gguf_obstacle(reason: String, eval: &mut Evaluator) -> anyhow::Result<NoneType> {
+        hydration(eval)?.model.gguf.obstacle = Some(reason);
+        Ok(NoneType)
     }
 
     /// A small weight's values, as a list.
@@ -110,16 +166,23 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
         Ok(NoneType)
     }
 
-    /// Storage that each sequence keeps between steps; `shape` is that of one token.
+    /// Storage that each sequence keeps between steps. For a cache, `shape` is that of one token.
     fn state<'v>(
         name: String,
         shape: UnpackList<usize>,
         #[starlark(require = named)] dtype: &str,
         #[starlark(require = named)] layout: &str,
+        #[starlark(require = named, default = NoneOr::None)] window: NoneOr<usize>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let (dtype, states) = (dtype.parse()?, &mut hydration(eval)?.model.states);
-        states.push(State { name: name.clone(), ty: Type::fixed(dtype, &shape.items), layout: layout.parse()? });
+        states.push(State {
+            name: name.clone(),
+            ty: Type::fixed(dtype, &shape.items),
+            layout: layout.parse()?,
+            window: window.into_option(),
+            ring: None,
+        });
         let shape = shape.items.into_iter().map(Extent::from).collect();
         give(Handle { kind: Kind::State, id: states.len() - 1, entry: 0, name, dtype, shape }, eval)
     }
@@ -189,13 +252,7 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
 
     /// A key of the metadata that `convert` writes. Integers become UINT32 and floats FLOAT32.
     fn gguf_setting<'v>(key: String, value: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<NoneType> {
-        let setting = match value.get_type() {
-            "bool" => Setting::Flag(parse(value, "a flag")?),
-            "int" => Setting::Count(parse(value, "a count")?),
-            "float" => Setting::Float(parse::<f64>(value, "a number")? as f32),
-            _ => Setting::Text(parse(value, "a flag, a number or a string")?),
-        };
-        hydration(eval)?.model.gguf_settings.insert(key, setting);
+        hydration(eval)?.model.gguf.settings.insert(key, setting(value)?);
         Ok(NoneType)
     }
 
@@ -207,5 +264,13 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
     /// `base` to the power `exponent`, the same on every platform.
     fn power(base: UnpackFloat, exponent: UnpackFloat) -> anyhow::Result<f64> {
         Ok(libm::pow(base.0, exponent.0))
+    }
+
+    fn exp(#[starlark(require = pos)] number: UnpackFloat) -> anyhow::Result<f64> {
+        Ok(libm::exp(number.0))
+    }
+
+    fn log(#[starlark(require = pos)] number: UnpackFloat) -> anyhow::Result<f64> {
+        Ok(libm::log(number.0))
     }
 }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::Checkpoint;
 use kerncast_ir::{
     Application, DType, Dim, Export, Graph, Model, Phase, Requirement, Span, Storage, Type, Value, ValueId, Weight,
-    WeightSource,
 };
-use kerncast_quant::Format;
 use serde::{Deserialize, Serialize};
+
+use crate::{reading, views};
 
 /// What a circuit holds in place of a value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,7 +17,6 @@ pub struct Handle {
     pub kind: Kind,
     pub id: usize,
     pub entry: usize,
-    /// For a weight, its name in GGUF if it has one.
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<Extent>,
@@ -34,7 +33,8 @@ pub enum Kind {
 pub type Extent = serde_json::Value;
 
 pub struct Hydration<'a> {
-    checkpoint: &'a Checkpoint,
+    pub checkpoint: &'a Checkpoint,
+    views: Vec<Weight>,
     pub model: Model,
     pub section: String,
     accounted: BTreeSet<String>,
@@ -42,72 +42,55 @@ pub struct Hydration<'a> {
 
 impl<'a> Hydration<'a> {
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
-        Self { checkpoint, model: Model::default(), section: String::new(), accounted: BTreeSet::new() }
+        Self {
+            checkpoint,
+            views: Vec::new(),
+            model: Model::default(),
+            section: String::new(),
+            accounted: BTreeSet::new(),
+        }
     }
 
     pub fn ignore(&mut self, tensor: &str) {
         self.accounted.insert(tensor.to_owned());
     }
 
-    fn format_of(&self, name: &str) -> Result<Format> {
-        let tensor = self.checkpoint.tensors.get(name).with_context(|| format!("the tensor {name:?} is missing"))?;
-        tensor.format.with_context(|| {
-            let supported = Format::ALL.map(Format::name).join(", ");
-            format!("the tensor {name:?} is stored as {}, which is not supported. Supported: {supported}", tensor.dtype)
-        })
+    /// Gives the circuit a handle to a weight.
+    pub fn hold(&mut self, weight: Weight) -> Handle {
+        let (name, dtype) = (weight.name.clone(), DType::Stored(weight.format));
+        let shape = weight.shape.iter().map(|&size| size.into()).collect();
+        self.views.push(weight);
+        Handle { kind: Kind::Weight, id: self.views.len() - 1, entry: 0, name, dtype, shape }
     }
 
-    pub fn tensor(
-        &mut self,
-        name: &str,
-        shape: Vec<usize>,
-        store: Option<Format>,
-        export: Option<Export>,
-    ) -> Result<Handle> {
-        let (stored, actual) = (self.format_of(name)?, &self.checkpoint.tensors[name].shape);
-        ensure!(*actual == shape, "the tensor {name:?} has the shape {actual:?}, but the settings call for {shape:?}");
-        let source = WeightSource::Tensor(name.to_owned());
-        self.weight(Weight { name: name.to_owned(), format: store.unwrap_or(stored), shape, source, export })
+    pub fn view(&self, handle: &Handle) -> Result<&Weight> {
+        self.views.get(handle.id).filter(|_| handle.kind == Kind::Weight).context("this is not a weight")
     }
 
-    pub fn weight(&mut self, weight: Weight) -> Result<Handle> {
-        ensure!(!weight.shape.is_empty(), "a weight needs a dimension");
-        if let Some(order) = weight.export.as_ref().and_then(|export| export.row_order.as_ref()) {
-            let rows: BTreeSet<usize> = order.iter().copied().collect();
-            ensure!(
-                order.len() == weight.rows() && rows.into_iter().eq(0..weight.rows()),
-                "gguf_rows must list each row once"
-            );
+    /// A name that is asked for again, as tied weights are, is written once.
+    pub fn export(&mut self, export: Export) -> Result<()> {
+        views::check_order(export.row_order.as_ref(), export.weight.rows(), "row")?;
+        views::check_order(export.column_order.as_ref(), export.weight.width(), "column")?;
+        let tensors = &mut self.model.gguf.tensors;
+        match tensors.iter().find(|other| other.weight.name == export.weight.name) {
+            Some(other) => {
+                ensure!(other.weight.source == export.weight.source, "two weights are {:?} in GGUF", other.weight.name)
+            }
+            None => tensors.push(export),
         }
-        let (dtype, shape) = (DType::Stored(weight.format), weight.shape.iter().map(|&size| size.into()).collect());
-        let name = weight.export.as_ref().map_or(&weight.name, |export| &export.name).clone();
-        let weights = &mut self.model.weights;
-        let same = weights.iter().position(|other| (&other.source, other.format) == (&weight.source, weight.format));
-        let id = same.unwrap_or_else(|| {
-            weights.push(weight);
-            weights.len() - 1
-        });
-        Ok(Handle { kind: Kind::Weight, id, entry: 0, name, dtype, shape })
+        Ok(())
     }
 
     /// A small weight's values, for arithmetic at compile time.
     pub fn read(&mut self, handle: &Handle) -> Result<Vec<f32>> {
         const MAX_VALUES: usize = 1 << 20;
-        let weight = self
-            .model
-            .weights
-            .get(handle.id)
-            .filter(|_| handle.kind == Kind::Weight)
-            .context("only a weight can be read")?;
-        let count = weight.rows() * weight.width();
-        ensure!(count <= MAX_VALUES, "a circuit can read at most {MAX_VALUES} values of a weight");
-        let name = match &weight.source {
-            WeightSource::Constant(values) => return Ok(values.clone()),
-            WeightSource::Tensor(name) => name.clone(),
-        };
-        let format = self.format_of(&name)?;
-        self.ignore(&name);
-        Ok(kerncast_quant::dequantize(format, &self.checkpoint.read(&name, 0..format.bytes(count))?))
+        let weight = self.view(handle)?.clone();
+        ensure!(
+            weight.rows() * weight.width() <= MAX_VALUES,
+            "a circuit can read at most {MAX_VALUES} values of a weight"
+        );
+        self.accounted.extend(weight.tensors().cloned());
+        reading::read_floats(self.checkpoint, &weight, 0..weight.rows())
     }
 
     /// `phases` gives the bound of each run-time dimension in each phase.
@@ -148,7 +131,16 @@ impl<'a> Hydration<'a> {
         let current = handle.entry + 1 == entries.len();
         let graph = entries.last_mut().context("call entry() first")?;
         let value = match handle.kind {
-            Kind::Weight => weights.get(handle.id).map(|weight| graph.weight(handle.id, weight)),
+            Kind::Weight => self.views.get(handle.id).map(|view| {
+                let same = |other: &Weight| {
+                    (other.format, &other.shape, &other.source) == (view.format, &view.shape, &view.source)
+                };
+                let index = weights.iter().position(same).unwrap_or_else(|| {
+                    weights.push(view.clone());
+                    weights.len() - 1
+                });
+                graph.weight(index, &weights[index])
+            }),
             Kind::State => states.get(handle.id).map(|state| graph.state(handle.id, state)),
             Kind::Value => (current && handle.id < graph.values.len()).then_some(ValueId(handle.id)),
         };
@@ -214,7 +206,7 @@ impl<'a> Hydration<'a> {
     pub fn finish(mut self) -> Result<Model> {
         for graph in &mut self.model.entries {
             graph.prune();
-            for node in graph.nodes.iter().filter(|node| !node.signature.writes_state) {
+            for node in graph.nodes.iter().filter(|node| !node.signature.writes_state && !node.signature.recurs) {
                 let appended = |state: usize| graph.nodes.iter().any(|writer| writer.output == node.inputs[state]);
                 ensure!(
                     node.signature.state.is_none_or(appended),
@@ -223,13 +215,12 @@ impl<'a> Hydration<'a> {
                 );
             }
             for input in graph.nodes.iter().flat_map(|node| &node.inputs) {
-                if let Storage::Weight(weight) = graph.values[input.0].storage
-                    && let WeightSource::Tensor(name) = &self.model.weights[weight].source
-                {
-                    self.accounted.insert(name.clone());
+                if let Storage::Weight(weight) = graph.values[input.0].storage {
+                    self.accounted.extend(self.model.weights[weight].tensors().cloned());
                 }
             }
         }
+        self.model.size_rings();
         let unused: Vec<&String> =
             self.checkpoint.tensors.keys().filter(|name| !self.accounted.contains(*name)).collect();
         ensure!(

@@ -3,6 +3,8 @@
 mod builtins;
 mod hydration;
 mod loader;
+pub mod reading;
+mod views;
 
 use std::{cell::RefCell, collections::BTreeMap};
 
@@ -16,6 +18,9 @@ use starlark::{
 };
 
 use crate::{hydration::Hydration, loader::Loader};
+
+/// The source of all that decides what is read for a weight, for cache keys.
+pub const READING_SOURCES: &[&str] = &[include_str!("reading.rs")];
 
 /// The sources that `load()` can reach, by path. Those with no `/` in their path are the families.
 #[derive(Clone, Debug, Default)]

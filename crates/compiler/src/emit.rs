@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Write, sync::Arc};
 
-use kerncast_ir::{Attribute, Dim, Graph, KvLayout, Threading};
+use kerncast_ir::{Attribute, Dim, Graph, KvLayout, State, Threading};
 use kerncast_registry::Provider;
 
 use crate::{Argument, Call, Function, Lowered, Plan, Program, Statement};
@@ -49,10 +49,11 @@ pub fn emit(lowered: &Lowered, program: &Program) -> String {
         );
     }
     line!(out, "\n/* The state of a sequence. */");
-    let mut bytes_per_token = 0;
-    for (index, state) in lowered.model.states.iter().enumerate() {
-        line!(out, "#define {} ((kc_state){{{bytes_per_token}}})", state_name(lowered, index));
-        bytes_per_token += state.bytes_per_token();
+    for (index, (state, (fixed, per_token))) in
+        lowered.model.states.iter().zip(lowered.model.state_offsets()).enumerate()
+    {
+        let (window, ring) = (state.window.unwrap_or(0), state.ring.unwrap_or(0));
+        line!(out, "#define {} ((kc_state){{{fixed}, {per_token}, {window}, {ring}}})", state_name(lowered, index));
     }
     let functions = program.functions.iter().zip(&lowered.plans).enumerate();
     let plans: Vec<String> = functions
@@ -61,25 +62,25 @@ pub fn emit(lowered: &Lowered, program: &Program) -> String {
         })
         .collect();
     line!(out, "\nstatic const kc_plan PLANS[] = {{\n{}}};", plans.concat());
-    descriptor(&mut out, lowered, bytes_per_token);
+    descriptor(&mut out, lowered);
     out
 }
 
-fn descriptor(out: &mut String, lowered: &Lowered, state_bytes_per_token: usize) {
-    let segments = lowered.plans.iter().filter_map(|plan| {
-        let graph = lowered.graph(plan);
-        Some(graph.segmented_dim()?.at(&graph.phases[plan.phase].bounds))
-    });
+fn descriptor(out: &mut String, lowered: &Lowered) {
+    let (states, rewinding) = (&lowered.model.states, lowered.model.rewinding());
     line!(out, "\nconst kc_model *kc_compiled_model(void) {{\n    static const kc_model model = {{");
     line!(out, "        .plans = PLANS,\n        .provider_count = PROVIDER_COUNT,");
     for (field, value) in [
         ("plan_count", lowered.plans.len()),
         ("arena_bytes", lowered.arena_bytes()),
         ("thread_scratch_bytes", lowered.thread_scratch_bytes()),
-        ("max_segments", segments.max().unwrap_or(0)),
+        ("max_segments", lowered.model.largest_step()),
         ("max_length", lowered.model.max_length),
         ("capacity_unit", KvLayout::CHUNK),
-        ("state_bytes_per_token", state_bytes_per_token),
+        ("fixed_state_bytes", states.iter().map(State::fixed_bytes).sum()),
+        ("state_bytes_per_token", states.iter().map(State::bytes_per_token).sum()),
+        ("rewind_reach", rewinding.reach),
+        ("intact_length", rewinding.intact_length),
         ("weight_bytes", lowered.weights.bytes),
     ] {
         line!(out, "        .{field} = {value},");

@@ -108,9 +108,9 @@ impl<'a> Audit<'a> {
     fn compile(&self, name: &str, sources: Sources) -> Result<(Trial, Compilation)> {
         let document = &self.sources.registry.trials()[name];
         let trial = Trial::parse(&document.text).context(document.origin.clone())?;
-        let path: PathBuf = self.folder.path().join(format!("{name}.gguf"));
+        let path: PathBuf = self.folder.path().join(format!("{name}.checkpoint"));
         if !path.exists() {
-            trial.write_gguf(&path).context(document.origin.clone())?;
+            trial.write(&path).context(document.origin.clone())?;
         }
         let options = Options { target: self.bench.target, numerics: trial.numerics.clone(), ..Options::default() };
         Ok((trial, Compilation::with_sources(&path, &options, sources)?))

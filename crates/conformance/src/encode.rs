@@ -21,7 +21,9 @@ pub fn encode(data: &Data, ty: &Type) -> Vec<u8> {
 /// The inverse of [`encode`], for the result of an operation.
 pub fn decode(bytes: &[u8], ty: &Type) -> Data {
     let (block, width) = (ty.dtype.block_len(), ty.width());
-    if block == 1 {
+    if ty.dtype == DType::Index {
+        return Data::Indices(floats(bytes).map(f32::to_bits).collect());
+    } else if block == 1 {
         return Data::Floats(floats(bytes).collect());
     }
     let records: Vec<&[u8]> = bytes.chunks(ty.dtype.row_bytes(LEN)).collect();

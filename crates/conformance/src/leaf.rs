@@ -38,7 +38,7 @@ fn variants(provider: &Provider) -> Result<Vec<Variant<'_>>> {
     }
     let batchings: Vec<&str> = provider.map.provides.batching.iter().map(String::as_str).collect();
     let mut all = times(vec![Variant::default()], &batchings, |variant, batching| variant.batching = batching);
-    for (name, _) in provider.interface.ports.iter().filter(|(_, port)| port.access == Access::Read) {
+    for (name, _) in provider.interface.ports.iter().filter(|(_, port)| port.access != Access::Write) {
         all = times(all, provider.dtypes(name), |variant, dtype| variant.dtypes.extend([(name.as_str(), dtype)]));
     }
     for step in &provider.interface.computes {
@@ -66,6 +66,7 @@ impl<'a> Cases<'a> {
 
     fn within_gates(&self, case: &Case, variant: &Variant) -> Result<bool> {
         let (provides, mut within) = (&self.provider.map.provides, true);
+        within &= provides.windows || !case.with.contains_key("window");
         for (symbol, unit) in &provides.multiple_of {
             within &= Self::size(case, symbol)? % unit.get() == 0;
         }
@@ -79,13 +80,12 @@ impl<'a> Cases<'a> {
         Ok(within)
     }
 
-    /// What an index port's elements stay below: the rows of what it is applied to, or else the sequence's length.
-    fn limit(&self, index_port: &str) -> Option<&'a str> {
-        let interface = &self.provider.interface;
-        let step = interface.computes.iter().find(|step| step.inputs.iter().any(|input| input == index_port))?;
-        let indexed =
-            step.inputs.iter().filter_map(|input| interface.ports.get(input)).find(|port| port.shape.len() > 1)?;
-        Some(&indexed.shape[0])
+    /// What an index port's elements stay below, if not the sequence's length.
+    fn limit(&self, index_port: &str) -> Option<&'static str> {
+        self.provider.interface.computes.iter().find_map(|step| {
+            let (at, symbol) = operation(&step.operation).ok()?.signature.indexes?;
+            (step.inputs[at] == index_port).then_some(symbol)
+        })
     }
 
     fn port(&mut self, graph: &mut Graph, name: &str, dtype: DType, case: &Case) -> Result<ValueId> {
@@ -101,11 +101,12 @@ impl<'a> Cases<'a> {
         Ok(match (port.storage, dtype) {
             (StorageClass::Weight, DType::Stored(format)) => {
                 let (name, shape) = (weights.len().to_string(), ty.shape.iter().map(|dim| dim.at(&[])).collect());
-                weights.push(Weight { source: WeightSource::Tensor(name.clone()), name, format, shape, export: None });
+                weights.push(Weight { source: WeightSource::Parts(Vec::new()), name, format, shape });
                 graph.weight(weights.len() - 1, &weights[weights.len() - 1])
             }
             (StorageClass::State, _) => {
-                states.push(State { name: name.to_owned(), ty, layout: port.layout });
+                let window = case.with.get("window").map(|&window| window as usize);
+                states.push(State { name: name.to_owned(), ty, layout: port.layout, window, ring: None });
                 graph.state(states.len() - 1, &states[states.len() - 1])
             }
             _ => graph.input(name, ty)?,
@@ -168,14 +169,20 @@ impl<'a> Cases<'a> {
     }
 }
 
-/// A sequence whose states hold `length` random tokens, and `rows` more in those that the graph only reads.
+/// A sequence whose states hold `length` random tokens, and `rows` more in caches that the graph only reads.
 fn filled_sequence(random: &mut StdRng, model: &Model, graph: &Graph, [length, rows]: [usize; 2]) -> Sequence {
     let mut sequence = Sequence::new(model, length + rows, u16::MAX);
     sequence.length = length;
     let appended = graph.nodes.iter().any(|node| node.signature.writes_state);
     for value in &graph.values {
         let Storage::State(index) = value.storage else { continue };
-        let (layout, state) = (model.states[index].kv_layout(), &mut sequence.states[index]);
+        let (declared, state) = (&model.states[index], &mut sequence.states[index]);
+        if !declared.is_cache() {
+            let values = random::floats(random, usize::from(length > 0), declared.ty.bytes(&[]) / 4);
+            state[..2 * values.len()].copy_from_slice(bytemuck::cast_slice(&values));
+            continue;
+        }
+        let layout = declared.kv_layout();
         for token in 0..length + if appended { 0 } else { rows } {
             for (head, at) in (0..layout.heads).flat_map(|head| (0..layout.head_size).map(move |at| (head, at))) {
                 for element in [layout.key(token, head, at), layout.value(token, head, at)] {
@@ -214,6 +221,7 @@ impl Bench {
                 variant.dtypes
             );
         }
+        cases.model.size_rings();
         let lowered = lower(cases.model, &sources.registry, self.target)?;
         let (model, mut random) = (&lowered.model, StdRng::seed_from_u64(0));
         let weights = model

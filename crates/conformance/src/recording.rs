@@ -62,7 +62,7 @@ impl Recording {
         self.put(&[spans.len()]);
         for (sequence, rows) in spans.iter() {
             self.put(&[*rows, sequence.capacity, sequence.length]);
-            self.put_buffer(cast_slice(&sequence.states.concat()));
+            self.put_buffer(cast_slice(&sequence.memory(&lowered.model)));
         }
 
         let values = interpreter.run(graph, lowered.plans[plan].phase, dims, inputs, spans)?;
@@ -72,7 +72,7 @@ impl Recording {
             self.expected.push(Expected { what: format!("{port} of {name}"), element_bytes: 4, bytes });
         }
         for (sequence, _) in spans.iter() {
-            let bytes = cast_slice(&sequence.states.concat()).to_vec();
+            let bytes = cast_slice(&sequence.memory(&lowered.model)).to_vec();
             self.expected.push(Expected { what: format!("the state after {name}"), element_bytes: 2, bytes });
         }
         Ok(outputs)

@@ -1,12 +1,18 @@
 //! A trial: a tiny checkpoint with hashed weights, some steps, and what an outside oracle made of them.
 //! `tests/oracle/record_trials.py` writes them.
 
-use std::{collections::BTreeMap, fs::File, io::BufWriter, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::BufWriter,
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::gguf::{self, TensorInfo, Value};
 use kerncast_engine::{Logits, Model};
 use kerncast_quant::Format;
+use safetensors::{Dtype, tensor::TensorView};
 use serde::Deserialize;
 
 const VERSION: u32 = 1;
@@ -24,7 +30,7 @@ pub struct Trial {
     tolerance: f32,
     /// Tokens are hashed bytes modulo this.
     vocabulary: u8,
-    /// GGUF metadata.
+    /// GGUF metadata, or a `config.json` if it has a `model_type`.
     settings: BTreeMap<String, serde_json::Value>,
     /// What keeps hashed blocks to sensible magnitudes: an offset in each block, the bits kept there, and the bits set.
     patterns: BTreeMap<String, Vec<(usize, u8, u8)>>,
@@ -92,7 +98,34 @@ impl Trial {
         Ok(bytes)
     }
 
-    pub fn write_gguf(&self, path: &Path) -> Result<()> {
+    /// Writes the checkpoint: a GGUF file, or a folder with safetensors.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let tensors = self.tensors.iter().map(|(name, (format, _, shape))| {
+            Ok(TensorInfo { name: name.clone(), format: format.parse::<Format>()?, shape: shape.clone() })
+        });
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        if self.settings.contains_key("model_type") {
+            self.write_folder(path, &tensors)
+        } else {
+            self.write_gguf(path, &tensors)
+        }
+    }
+
+    fn write_folder(&self, path: &Path, tensors: &[TensorInfo]) -> Result<()> {
+        let data = tensors.iter().map(|info| self.weights(info)).collect::<Result<Vec<_>>>()?;
+        let views = tensors.iter().zip(&data).map(|(info, bytes)| {
+            ensure!(info.format == Format::Bf16, "a trial's safetensors are bf16");
+            Ok((&info.name, TensorView::new(Dtype::BF16, info.shape.clone(), bytes)?))
+        });
+        fs::create_dir(path)?;
+        fs::write(path.join("config.json"), serde_json::to_string(&self.settings)?)?;
+        Ok(fs::write(
+            path.join("model.safetensors"),
+            safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?,
+        )?)
+    }
+
+    fn write_gguf(&self, path: &Path, tensors: &[TensorInfo]) -> Result<()> {
         let metadata = self.settings.iter().map(|(key, setting)| {
             let value = match (setting.as_str(), setting.as_u64(), setting.as_f64()) {
                 (Some(text), ..) => Value::String(text.into()),
@@ -102,12 +135,9 @@ impl Trial {
             };
             Ok((key.clone(), value))
         });
-        let tensors = self.tensors.iter().map(|(name, (format, _, shape))| {
-            Ok(TensorInfo { name: name.clone(), format: format.parse::<Format>()?, shape: shape.clone() })
-        });
-        let (metadata, tensors) = (metadata.collect::<Result<_>>()?, tensors.collect::<Result<Vec<_>>>()?);
+        let metadata = metadata.collect::<Result<_>>()?;
         let mut out = BufWriter::new(File::create(path)?);
-        gguf::write(&mut out, &metadata, &tensors, |at, out| Ok(out.write_all(&self.weights(&tensors[at])?)?))?;
+        gguf::write(&mut out, &metadata, tensors, |at, out| Ok(out.write_all(&self.weights(&tensors[at])?)?))?;
         Ok(out.into_inner().map(drop)?)
     }
 

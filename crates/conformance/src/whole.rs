@@ -18,7 +18,7 @@ pub fn feed(
     let rows = tokens.len();
     let counting = |from: usize| Data::Indices((from as u32..).take(rows).collect());
     let mut inputs = run(lowered.tightest_plan("embed", &[rows])?, &[rows], &[Data::Indices(tokens.into())], &mut [])?;
-    inputs.extend([counting(sequence.length), counting(0)]);
+    inputs.extend([counting(sequence.length), counting(0), Data::Indices(tokens.into())]);
     let forward = lowered.tightest_plan("forward", &[rows, rows])?;
     match run(forward, &[rows, rows], &inputs, &mut [(sequence, rows)])?.pop() {
         Some(Data::Floats(logits)) => Ok(logits),

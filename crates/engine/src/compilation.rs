@@ -4,17 +4,15 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{self, BufWriter, Write},
-    ops::Range,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use kerncast_checkpoint::Checkpoint;
-use kerncast_circuit::Request;
+use kerncast_circuit::{Request, reading::read_rows};
 use kerncast_compiler::{Lowered, PACKING_SOURCES, Program, bind, lower};
-use kerncast_ir::{Model, Weight, WeightSource};
-use kerncast_quant::{dequantize, quantize};
+use kerncast_ir::{Model, Weight};
 use kerncast_registry::Target;
 use serde_json::json;
 
@@ -43,22 +41,6 @@ pub(crate) fn hydrate(checkpoint: &Checkpoint, options: &Options) -> Result<Mode
     library.hydrate(checkpoint, request)
 }
 
-/// Some rows of a weight, in the weight's format.
-pub(crate) fn weight_rows(checkpoint: &Checkpoint, weight: &Weight, rows: Range<usize>) -> Result<Vec<u8>> {
-    let (start, end) = (rows.start * weight.width(), rows.end * weight.width());
-    let name = match &weight.source {
-        WeightSource::Constant(values) => return quantize(weight.format, &values[start..end]),
-        WeightSource::Tensor(name) => name,
-    };
-    let stored = checkpoint.tensors[name].format.context("the circuit checks formats")?;
-    let bytes = checkpoint.read(name, stored.bytes(start)..stored.bytes(end))?;
-    if stored == weight.format {
-        return Ok(bytes);
-    }
-    let converted = quantize(weight.format, &dequantize(stored, &bytes));
-    converted.with_context(|| format!("{}: cannot convert {name:?} to {}", checkpoint.path.display(), weight.format))
-}
-
 pub(crate) fn progress_bar(task: &'static str, length: usize, amount: &str) -> ProgressBar {
     let style =
         ProgressStyle::with_template(&format!("{{msg:18}} [{{bar:30}}] {amount}")).expect("the template is valid");
@@ -76,7 +58,7 @@ pub struct Compilation {
 }
 
 impl Compilation {
-    /// Reads no weights and writes nothing.
+    /// Reads no matrix and writes nothing.
     pub fn new(path: &Path, options: &Options) -> Result<Self> {
         Self::with_sources(path, options, Sources::load(&options.kernels)?)
     }
@@ -90,19 +72,19 @@ impl Compilation {
 
     /// All of a weight, in its format.
     pub fn read_weight(&self, weight: &Weight) -> Result<Vec<u8>> {
-        weight_rows(&self.checkpoint, weight, 0..weight.rows())
+        read_rows(&self.checkpoint, weight, 0..weight.rows())
     }
 
     pub fn write_weights(&self, out: &mut dyn Write) -> Result<()> {
         let Lowered { model, weights, .. } = &self.lowered;
-        weights.write(model, |weight, rows| weight_rows(&self.checkpoint, weight, rows), out)?;
+        weights.write(model, |weight, rows| read_rows(&self.checkpoint, weight, rows), out)?;
         Ok(out.flush()?)
     }
 
     /// The packed weight file, with the manifest beside it.
     pub fn weights(&self, cache: &Cache) -> Result<PathBuf> {
         let weights = &self.lowered.weights;
-        let code = PACKING_SOURCES.iter().chain(kerncast_quant::SOURCES).chain(&[include_str!("compilation.rs")]);
+        let code = PACKING_SOURCES.iter().chain(kerncast_quant::SOURCES).chain(kerncast_circuit::READING_SOURCES);
         let key = code
             .fold(Key::default(), |key, code| key.with(code))
             .with(self.checkpoint.identity())

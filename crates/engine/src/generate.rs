@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use kerncast_text::Sampling;
 
 use crate::{Drafter, Logits, Model, Sequence, Session, native::Sampler};
@@ -75,12 +75,11 @@ impl Generator<'_> {
             temperature >= 0.0 && [top_p, min_p].iter().all(|p| (0.0..=1.0).contains(p)) && repetition_penalty > 0.0;
         ensure!(sane, "these sampling settings are out of range: {:?}", request.sampling);
         let (model, started) = (self.session.model, Instant::now());
-        ensure!(
-            self.drafter.is_none() || model.compilation.lowered.is_step_invariant(),
-            "under these numerics the logits depend on the rows in a step, so guessing ahead would change the answer"
-        );
+        if let (Some(_), Some(obstacle)) = (&self.drafter, model.obstacle_to_guessing()) {
+            bail!("cannot guess ahead: {obstacle}");
+        }
         let (capacity, (decode_rows, prefill_rows)) = (self.sequence.capacity(), model.step_rows());
-        let mut unfed = self.sequence.rewind_to(prompt)?;
+        let mut unfed = self.sequence.rewind_to(prompt);
         model.check(&self.sequence, unfed)?;
         let mut outcome = Outcome {
             finish: if request.max_tokens == 0 { Finish::MaxTokens } else { Finish::Cancelled },
@@ -92,9 +91,17 @@ impl Generator<'_> {
             guessed_right: 0,
         };
         let running = || request.max_tokens > 0 && !request.cancelled.load(Ordering::Relaxed);
-        while unfed.len() > prefill_rows && running() {
-            self.session.step(&mut [(&mut self.sequence, &unfed[..prefill_rows], Logits::None)])?;
-            unfed = &unfed[prefill_rows..];
+        // The next prompt of a chat may rewrite this answer and the few tokens that open it, so the mark goes before
+        // those. Only a model that cannot go back pays for the step that this takes.
+        let marks = model.compilation.lowered.model.rewinding().intact_length < capacity;
+        let held_back = if marks { decode_rows } else { prefill_rows };
+        while unfed.len() > held_back && running() {
+            let rows = if marks { prefill_rows.min(unfed.len() - held_back) } else { prefill_rows };
+            self.session.step(&mut [(&mut self.sequence, &unfed[..rows], Logits::None)])?;
+            unfed = &unfed[rows..];
+        }
+        if marks {
+            self.sequence.mark();
         }
 
         let (mut history, mut input, mut guesses) = (prompt.to_vec(), unfed.to_vec(), Vec::new());

@@ -26,10 +26,15 @@ impl Interface {
         let index = |count: Dim, limit: Dim| Type { dtype: DType::Index, shape: vec![count], limit: Some(limit) };
         let floats =
             |count: Dim, width: usize| Type { dtype: DType::F32, shape: vec![count, Dim::Fixed(width)], limit: None };
-        let positions = index(rows, Dim::Fixed(model.max_length));
+        let (positions, tokens) = (index(rows, Dim::Fixed(model.max_length)), index(rows, Dim::Fixed(vocabulary)));
         for (graph, dims, inputs, output) in [
-            (embed, 1, vec![index(rows, Dim::Fixed(vocabulary))], floats(rows, hidden)),
-            (forward, 2, vec![floats(rows, hidden), positions, index(wanted, rows)], floats(wanted, vocabulary)),
+            (embed, 1, vec![tokens.clone()], floats(rows, hidden)),
+            (
+                forward,
+                2,
+                vec![floats(rows, hidden), positions, index(wanted, rows), tokens.clone()],
+                floats(wanted, vocabulary),
+            ),
         ] {
             let fits = graph.dims.len() == dims
                 && graph.inputs.iter().map(|input| &graph.values[input.0].ty).eq(&inputs)
@@ -102,6 +107,18 @@ impl Model {
             |entry| self.compilation.lowered.plans_of(entry).filter_map(|(.., bounds)| bounds.iter().copied().min());
         let most = ["embed", "forward"].map(|entry| rows(entry).max().unwrap_or(1));
         (rows("forward").min().unwrap_or(1), most[0].min(most[1]))
+    }
+
+    /// Why guessed tokens cannot be checked and taken back without a trace, if they cannot.
+    pub fn obstacle_to_guessing(&self) -> Option<&'static str> {
+        let lowered = &self.compilation.lowered;
+        match (lowered.is_step_invariant(), lowered.model.rewinding().reach > 0) {
+            (false, _) => {
+                Some("under these numerics it would change the answer, as logits depend on the rows in a step")
+            }
+            (_, false) => Some("this model's recurrent state cannot take a wrong guess back"),
+            _ => None,
+        }
     }
 
     /// The most tokens in one step.

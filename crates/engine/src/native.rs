@@ -87,7 +87,8 @@ api! {
     fn kc_measure_limits(Handle, *mut Limits);
     fn kc_sequence_open(Handle, usize, *mut Handle) -> c_int;
     fn kc_sequence_close(Handle);
-    fn kc_sequence_truncate(Handle, usize) -> c_int;
+    fn kc_sequence_rewind(Handle, usize) -> usize;
+    fn kc_sequence_mark(Handle);
     fn kc_sequence_state(Handle, *mut usize) -> *const u8;
     fn kc_run(Handle, usize, *const RawStep) -> c_int;
     fn kc_sampler_open(usize, *mut Handle) -> c_int;
@@ -187,9 +188,14 @@ impl Sequence<'_> {
         unsafe { std::slice::from_raw_parts((self.api.kc_sequence_state)(self.raw.handle, &raw mut bytes), bytes) }
     }
 
-    pub fn truncate(&mut self, length: usize) -> Result<()> {
-        // SAFETY: the runtime checks the length.
-        self.api.check(unsafe { (self.api.kc_sequence_truncate)(self.raw.handle, length) })
+    pub fn rewind(&mut self, length: usize) -> usize {
+        // SAFETY: any length is allowed.
+        unsafe { (self.api.kc_sequence_rewind)(self.raw.handle, length) }
+    }
+
+    pub fn mark(&mut self) {
+        // SAFETY: takes only the sequence.
+        unsafe { (self.api.kc_sequence_mark)(self.raw.handle) }
     }
 }
 

@@ -27,26 +27,34 @@ impl Sequence<'_> {
         self.capacity
     }
 
-    /// Each of the model's states in turn, in its layout, for the capacity rounded up to whole chunks.
+    /// The model's states, each in its layout, where `Model::state_spans` of the IR puts them.
     pub fn state(&self) -> &[u8] {
         self.state.state()
     }
 
+    /// Makes the present length one that [`Sequence::rewind`] can return to, in place of any earlier mark.
+    pub fn mark(&mut self) {
+        self.state.mark();
+    }
+
+    /// Forgets every token from `length` on, and gives the length that is left. A recurrent state cannot go back, nor a
+    /// sliding window far: such a sequence returns to its mark if that is early enough, and else to its start.
+    pub fn rewind(&mut self, length: usize) -> usize {
+        self.tokens.truncate(self.state.rewind(length));
+        self.tokens.len()
+    }
+
+    /// Like [`Sequence::rewind`], but an error if it has to forget more.
     pub fn truncate(&mut self, length: usize) -> Result<()> {
-        self.state.truncate(length)?;
-        self.tokens.truncate(length);
+        let left = self.rewind(length);
+        ensure!(left == length, "the sequence could not go back to {length} tokens, and now has {left}");
         Ok(())
     }
 
-    /// Keeps what the sequence shares with `tokens`, short of their last one, and gives the rest of them.
-    pub fn rewind_to<'t>(&mut self, tokens: &'t [u32]) -> Result<&'t [u32]> {
-        let shared = self
-            .tokens
-            .iter()
-            .zip(&tokens[..tokens.len().saturating_sub(1)])
-            .take_while(|(old, new)| old == new)
-            .count();
-        self.truncate(shared).map(|()| &tokens[shared..])
+    /// Keeps what it can of what the sequence shares with `tokens`, short of their last one, and gives the rest.
+    pub fn rewind_to<'t>(&mut self, tokens: &'t [u32]) -> &'t [u32] {
+        let pairs = self.tokens.iter().zip(&tokens[..tokens.len().saturating_sub(1)]);
+        &tokens[self.rewind(pairs.take_while(|(old, new)| old == new).count())..]
     }
 }
 
@@ -163,7 +171,7 @@ impl Session<'_> {
         run(
             "forward",
             &dims,
-            &[cast_slice(embeddings), cast_slice(&positions), cast_slice(&wanted)],
+            &[cast_slice(embeddings), cast_slice(&positions), cast_slice(&wanted), cast_slice(&tokens)],
             logits,
             &mut spans,
         )?;

@@ -1,11 +1,10 @@
 //! A hydrated circuit: entry graphs that share weights and state.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
-use kerncast_quant::Format;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Dim, KvLayout, Layout, Signature, Type};
+use crate::{Attributes, Dim, Gguf, Signature, State, Type, Weight};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Model {
@@ -16,77 +15,13 @@ pub struct Model {
     pub entries: Vec<Graph>,
     /// The most tokens that a sequence can hold. Each sequence picks its own capacity up to this.
     pub max_length: usize,
-    /// The metadata of this model as a GGUF file.
-    pub gguf_settings: BTreeMap<String, Setting>,
+    #[serde(skip)]
+    pub gguf: Gguf,
 }
 
 impl Model {
     pub fn entry(&self, name: &str) -> Option<&Graph> {
         self.entries.iter().find(|entry| entry.name == name)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(untagged)]
-pub enum Setting {
-    Flag(bool),
-    Count(u32),
-    Float(f32),
-    Text(String),
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Weight {
-    pub name: String,
-    /// As kernels see it; the source is converted if it differs.
-    pub format: Format,
-    pub shape: Vec<usize>,
-    pub source: WeightSource,
-    #[serde(skip)]
-    pub export: Option<Export>,
-}
-
-impl Weight {
-    pub fn width(&self) -> usize {
-        self.shape[self.shape.len() - 1]
-    }
-
-    pub fn rows(&self) -> usize {
-        self.shape[..self.shape.len() - 1].iter().product()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WeightSource {
-    Tensor(String),
-    Constant(Vec<f32>),
-}
-
-/// How a weight appears in a GGUF file.
-#[derive(Clone, Debug)]
-pub struct Export {
-    pub name: String,
-    /// For each row of the file, the weight's row; `None` keeps the order.
-    pub row_order: Option<Vec<usize>>,
-}
-
-/// Storage that lasts between steps, once for each sequence.
-#[derive(Clone, Debug, Serialize)]
-pub struct State {
-    pub name: String,
-    /// Of one token.
-    pub ty: Type,
-    pub layout: Layout,
-}
-
-impl State {
-    pub fn kv_layout(&self) -> KvLayout {
-        KvLayout { heads: self.ty.shape[0].at(&[]), head_size: self.ty.width() }
-    }
-
-    pub fn bytes_per_token(&self) -> usize {
-        2 * self.kv_layout().elements_per_token()
     }
 }
 

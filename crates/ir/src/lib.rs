@@ -4,13 +4,14 @@ mod builder;
 mod graph;
 mod print;
 mod signature;
+mod state;
 mod types;
 mod verify;
+mod weight;
 
 pub use builder::Application;
-pub use graph::{
-    Export, Graph, Model, Node, Phase, Requirement, Setting, Span, State, Storage, Threading, Value, ValueId, Weight,
-    WeightSource,
-};
+pub use graph::{Graph, Model, Node, Phase, Requirement, Span, Storage, Threading, Value, ValueId};
 pub use signature::{Attribute, AttributeKind, Attributes, Operands, Signature, Symbols};
-pub use types::{DType, Dim, KvLayout, Layout, Type};
+pub use state::{KvLayout, Rewinding, State};
+pub use types::{DType, Dim, Layout, Type};
+pub use weight::{Export, Gguf, Part, Setting, Weight, WeightSource};

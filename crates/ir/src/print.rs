@@ -80,7 +80,12 @@ impl fmt::Display for Model {
         }
         for state in &self.states {
             let ty = Graph::default().type_text(&state.ty);
-            writeln!(out, "state ${}: {ty} a token, {}", state.name.escape_debug(), state.layout)?;
+            let extent = match (state.is_cache(), state.window) {
+                (false, _) => String::new(),
+                (_, None) => " a token".into(),
+                (_, Some(window)) => format!(" a token, with a window of {window}"),
+            };
+            writeln!(out, "state ${}: {ty}{extent}, {}", state.name.escape_debug(), state.layout)?;
         }
         self.entries.iter().try_for_each(|entry| write!(out, "{entry}"))
     }

@@ -18,6 +18,8 @@ pub enum Attribute {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttributeKind {
     Size,
+    /// A size that may be zero.
+    Offset,
     Float,
     Flag,
 }
@@ -82,11 +84,11 @@ impl Operands<'_> {
         Ok(DType::F32)
     }
 
-    /// Checks that an index operand cannot reach past the dimension it indexes.
-    pub fn indexes(&self, position: usize, symbol: &str) -> Result<()> {
-        let limit = self.types[position].limit;
-        ensure!(limit.is_some() && limit == self.symbols.get(symbol), "the indices must be limited to {symbol}");
-        Ok(())
+    /// The quotient of two sizes, which must be whole.
+    pub fn ratio(&self, whole: &str, part: &str) -> Result<usize> {
+        let (all, each) = (self.size(whole)?, self.size(part)?);
+        ensure!(all % each == 0, "a {whole} of {all} is not a multiple of a {part} of {each}");
+        Ok(all / each)
     }
 }
 
@@ -96,11 +98,20 @@ pub struct Signature {
     /// Each operand's name and symbolic shape.
     pub inputs: &'static [(&'static str, &'static [&'static str])],
     pub attributes: &'static [(&'static str, AttributeKind)],
+    /// Symbols of the operands, size attributes, or `result`.
     pub output: &'static [&'static str],
+    /// Gives the symbol `result`.
+    pub result: Option<fn(&Operands) -> Result<usize>>,
+    /// An operand of indices, and the symbol that they stay below.
+    pub indexes: Option<(usize, &'static str)>,
+    /// For a result of indices, the symbol that they stay below.
+    pub limit: Option<&'static str>,
     /// The operand that is state, if any.
     pub state: Option<usize>,
     /// Whether the result is the next version of that state.
     pub writes_state: bool,
+    /// Whether that state is an array, which it updates in place. Otherwise it is a cache.
+    pub recurs: bool,
     /// Checks what shapes cannot say, and gives the result's dtype.
     pub check: fn(&Operands) -> Result<DType>,
 }
@@ -112,8 +123,12 @@ impl Signature {
         inputs: &[],
         attributes: &[],
         output: &[],
+        result: None,
+        indexes: None,
+        limit: None,
         state: None,
         writes_state: false,
+        recurs: false,
         check: |operands| operands.floats(&Vec::from_iter(0..operands.types.len())),
     };
 
@@ -123,6 +138,9 @@ impl Signature {
             let number = lookup(name).with_context(|| format!("{} needs a number for {name}", self.name))?;
             let attribute = match kind {
                 AttributeKind::Size if number.fract() == 0.0 && (1.0..4e9).contains(&number) => {
+                    Attribute::Size(number as usize)
+                }
+                AttributeKind::Offset if number.fract() == 0.0 && (0.0..4e9).contains(&number) => {
                     Attribute::Size(number as usize)
                 }
                 AttributeKind::Float if (number as f32).is_finite() => Attribute::Float(number as f32),
@@ -140,9 +158,18 @@ impl Signature {
         for (&(name, shape), ty) in self.inputs.iter().zip(types) {
             operands.symbols.unify(shape, &ty.shape).map_err(|error| anyhow::anyhow!("{name} {error}"))?;
         }
+        if let Some((at, symbol)) = self.indexes {
+            let limit = types[at].limit.filter(|&limit| operands.symbols.unify(&[symbol], &[limit]).is_ok());
+            ensure!(limit.is_some(), "{} must be indices limited to {symbol}", self.inputs[at].0);
+        }
         let dtype = (self.check)(&operands)?;
-        let shape = self.output.iter().map(|name| operands.symbols.get(name).expect("inputs bind every symbol"));
-        let ty = Type { dtype, shape: shape.collect(), limit: None };
+        let dim = |name: &&str| match (operands.symbols.get(name), self.result) {
+            (Some(dim), _) => Ok(dim),
+            (None, Some(result)) if *name == "result" => result(&operands).map(Dim::Fixed),
+            (None, _) => operands.size(name).map(Dim::Fixed),
+        };
+        let shape = self.output.iter().map(dim).collect::<Result<_>>()?;
+        let ty = Type { dtype, shape, limit: self.limit.as_ref().map(dim).transpose()? };
         ty.check()?;
         Ok(ty)
     }

@@ -127,37 +127,6 @@ macro_rules! named_by_strings {
 }
 named_by_strings!(DType, Layout);
 
-/// The index arithmetic of [`Layout::KvChunks`], in FP16 elements.
-#[derive(Clone, Copy, Debug)]
-pub struct KvLayout {
-    pub heads: usize,
-    pub head_size: usize,
-}
-
-impl KvLayout {
-    pub const CHUNK: usize = 128;
-
-    fn padded_head(self) -> usize {
-        self.head_size.next_multiple_of(16)
-    }
-
-    pub fn elements_per_token(self) -> usize {
-        self.heads * (self.head_size + self.padded_head())
-    }
-
-    fn start(self, token: usize, head: usize) -> usize {
-        (token / Self::CHUNK * self.heads + head) * Self::CHUNK * (self.head_size + self.padded_head())
-    }
-
-    pub fn key(self, token: usize, head: usize, dimension: usize) -> usize {
-        self.start(token, head) + dimension * Self::CHUNK + token % Self::CHUNK
-    }
-
-    pub fn value(self, token: usize, head: usize, dimension: usize) -> usize {
-        self.start(token, head) + self.head_size * Self::CHUNK + token % Self::CHUNK * self.padded_head() + dimension
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Dim {

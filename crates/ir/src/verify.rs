@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{DType, Dim, Graph, Layout, Model, Node, Storage, Type, ValueId};
+use crate::{DType, Dim, Graph, Layout, Model, Node, State, Storage, Type, ValueId};
 
 impl Model {
     /// Positions are converted to FP32, which counts exactly up to here.
@@ -25,9 +25,21 @@ impl Model {
             ty.check().with_context(|| format!("weight {:?}", weight.name))?;
         }
         for state in &self.states {
-            let is_cache =
-                state.layout == Layout::KvChunks && state.ty.dtype == DType::F16 && state.ty.shape.len() == 2;
-            ensure!(is_cache, "state {:?} must be f16 [heads, head size] in {}", state.name, Layout::KvChunks);
+            let State { name, ty, layout, window, ring } = state;
+            let is_cache = state.is_cache() && ty.dtype == DType::F16 && ty.shape.len() == 2;
+            let is_array = *layout == Layout::Rows && ty.dtype == DType::F32 && window.is_none();
+            ensure!(
+                is_cache || is_array,
+                "state {name:?} must be f16 [heads, head size] in {}, or f32 in {} with no window",
+                Layout::KvChunks,
+                Layout::Rows
+            );
+            ensure!(
+                window.is_none_or(|window| (1..=Self::MAX_LENGTH).contains(&window)),
+                "{name:?} has an empty or huge window"
+            );
+            let holds = |ring: usize| window.is_some_and(|window| ring + 1 >= window + self.largest_step());
+            ensure!(ring.is_none_or(holds), "the ring of {name:?} cannot hold its window and a step");
             state.ty.check().with_context(|| format!("state {:?}", state.name))?;
         }
         let mut names = HashSet::new();
@@ -78,8 +90,8 @@ impl Graph {
             let takes_state = node.signature.state == Some(at);
             ensure!(takes_state == matches!(storage, Storage::State(_)), "operand {} mixes up state and data", at + 1);
             let Storage::State(state) = storage else { continue };
-            if node.signature.writes_state {
-                ensure!(appended.insert(state), "appends to a state twice in one step");
+            if node.signature.writes_state || node.signature.recurs {
+                ensure!(appended.insert(state), "changes a state twice in one step");
             } else {
                 let written = self.nodes.iter().find(|other| self.values[other.output.0].storage == storage);
                 ensure!(
@@ -91,6 +103,10 @@ impl Graph {
         if let Some(rows) = self.segmented_rows(node) {
             let shared = matches!(rows, Dim::Run(_)) && Some(rows) == segmented;
             ensure!(shared, "all operations on state must share one run-time dimension for their rows");
+        }
+        if let Some(state) = node.signature.state {
+            let is_array = self.values[node.inputs[state].0].ty.dtype == DType::F32;
+            ensure!(is_array == node.signature.recurs, "mixes up a cache and a recurrent state");
         }
         let types: Vec<&Type> = node.inputs.iter().map(|input| &self.values[input.0].ty).collect();
         let inferred = node.signature.infer(&types, &node.attributes)?;

@@ -1,16 +1,14 @@
 //! The KV cache, and causal attention over it.
 
+use std::ops::Range;
+
 use anyhow::ensure;
 use half::f16;
 use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Signature};
 
-use crate::{Call, Contract, Data, Operation, Tensor, ggml, math};
+use crate::{Call, Contract, Data, Operation, ggml, math};
 
 const CACHE: &[&str] = &["kv_heads", "head_size"];
-
-fn layout(cache: &Tensor) -> KvLayout {
-    KvLayout { heads: cache.shape[0], head_size: cache.shape[1] }
-}
 
 pub static KV_APPEND: Operation = Operation {
     signature: Signature {
@@ -30,8 +28,9 @@ pub static KV_APPEND: Operation = Operation {
 };
 
 fn f16_nearest(call: &mut Call) -> Data {
-    let (layout, keys, values) = (layout(call.inputs[0]), call.inputs[1], call.inputs[2]);
+    let (keys, values) = (call.inputs[1], call.inputs[2]);
     for segment in &mut call.segments {
+        let layout = segment.declared.kv_layout();
         for (token, row) in (segment.start..).zip(segment.rows.clone()) {
             for (at, (key, value)) in keys.row(row).into_iter().zip(values.row(row)).enumerate() {
                 let (head, dimension) = (at / layout.head_size, at % layout.head_size);
@@ -43,7 +42,8 @@ fn f16_nearest(call: &mut Call) -> Data {
     Data::State
 }
 
-/// A row sees the tokens of its sequence up to its own. Consecutive query heads share a KV head.
+/// A row sees the tokens of its sequence up to its own, within the cache's window if it has one. Consecutive query
+/// heads share a KV head.
 pub static ATTENTION: Operation = Operation {
     signature: Signature {
         name: "attention",
@@ -75,8 +75,8 @@ pub static ATTENTION: Operation = Operation {
 pub(crate) struct Query<'a> {
     pub q: &'a [f32],
     pub scale: f32,
-    /// How many tokens it sees, its own being the last.
-    pub visible: usize,
+    /// Its own token is the last.
+    pub visible: Range<usize>,
     /// How many rows its sequence has in this step.
     pub rows: usize,
     head: usize,
@@ -105,13 +105,13 @@ impl Query<'_> {
 }
 
 pub(crate) fn each_query(call: &Call, attend: fn(&Query) -> Vec<f32>) -> Data {
-    let (q, layout, scale) = (call.inputs[0], layout(call.inputs[1]), call.float("scale"));
-    let group = q.width() / layout.head_size / layout.heads;
-    let mut y = Vec::new();
+    let (q, scale, mut y) = (call.inputs[0], call.float("scale"), Vec::new());
     for segment in &call.segments {
-        let (rows, state) = (segment.rows.len(), &*segment.state);
-        for (visible, row) in (segment.start + 1..).zip(segment.rows.clone()) {
+        let (rows, layout, state) = (segment.rows.len(), segment.declared.kv_layout(), &*segment.state);
+        let group = q.width() / layout.head_size / layout.heads;
+        for (token, row) in (segment.start..).zip(segment.rows.clone()) {
             for (head, q) in q.row(row).chunks(layout.head_size).enumerate() {
+                let visible = layout.visible_to(token);
                 y.extend(attend(&Query { q, scale, visible, rows, head: head / group, layout, state }));
             }
         }
@@ -140,15 +140,17 @@ fn chunks_of_128(call: &mut Call) -> Data {
     const CHUNK: usize = 128;
     each_query(call, |query| {
         let partial = |first: usize| {
-            let tokens = first..query.visible.min(first + CHUNK);
+            let tokens = first.max(query.visible.start)..query.visible.end.min(first + CHUNK);
             let scores: Vec<f32> = tokens.clone().map(|token| query.chained_score(token)).collect();
             let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
             let weights: Vec<f32> = scores.iter().map(|score| math::exp(score - largest)).collect();
             let mut weighted = vec![0.0; query.q.len()];
             tokens.zip(&weights).for_each(|(token, &weight)| query.add_value(&mut weighted, token, weight));
-            Partial { largest, total: math::row_sum(&weights, |sum, weight| sum + weight), weighted }
+            let in_place = [vec![0.0; query.visible.start.saturating_sub(first)], weights].concat();
+            Partial { largest, total: math::row_sum(&in_place, |sum, weight| sum + weight), weighted }
         };
-        let whole = (0..query.visible).step_by(CHUNK).map(partial).reduce(merge).expect("a row sees its own token");
+        let chunks = (query.visible.start / CHUNK * CHUNK..query.visible.end).step_by(CHUNK);
+        let whole = chunks.map(partial).reduce(merge).expect("a row sees its own token");
         whole.weighted.iter().map(|value| value / whole.total).collect()
     })
 }

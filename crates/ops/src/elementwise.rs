@@ -1,14 +1,19 @@
 //! Operations on each element alone.
 
-use kerncast_ir::Signature;
+use anyhow::ensure;
+use kerncast_ir::{Attribute, AttributeKind, Signature};
 
 use crate::{Call, Contract, Data, Operation, ggml, math};
 
 const ROWS: &[&str] = &["rows", "width"];
 const BINARY: Signature = Signature { inputs: &[("left", ROWS), ("right", ROWS)], output: ROWS, ..Signature::PLAIN };
 
+const UNARY: Signature = Signature { inputs: &[("x", ROWS)], output: ROWS, ..Signature::PLAIN };
+const BY_COLUMN: Signature = Signature { inputs: &[("x", ROWS), ("weight", &["width"])], ..UNARY };
+
+/// The right operand is repeated if it is one row.
 fn binary(call: &Call, combine: fn(f32, f32) -> f32) -> Data {
-    let pairs = call.inputs[0].floats().iter().zip(call.inputs[1].floats());
+    let pairs = call.inputs[0].floats().iter().zip(call.inputs[1].floats().iter().cycle());
     Data::Floats(pairs.map(|(&left, &right)| combine(left, right)).collect())
 }
 
@@ -22,14 +27,62 @@ pub static MUL: Operation = Operation {
     contracts: &[Contract::new("mul.f32.v1", |call| binary(call, |left, right| left * right))],
 };
 
-fn unary(call: &Call, function: fn(f32) -> f32) -> Data {
+fn unary(call: &Call, function: impl Fn(f32) -> f32) -> Data {
     Data::Floats(call.inputs[0].floats().iter().copied().map(function).collect())
 }
 
 pub static SILU: Operation = Operation {
-    signature: Signature { name: "silu", inputs: &[("x", ROWS)], output: ROWS, ..Signature::PLAIN },
+    signature: Signature { name: "silu", ..UNARY },
     contracts: &[
         Contract::new("silu.f32.v1", |call| unary(call, math::silu)),
         Contract::new("silu.ggml.v1", |call| unary(call, ggml::math::silu)).only_for(|types| types[0].width() % 8 == 0),
     ],
+};
+
+pub static ADD_BIAS: Operation = Operation {
+    signature: Signature { name: "add_bias", ..BY_COLUMN },
+    contracts: &[Contract::new("add_bias.f32.v1", |call| binary(call, |x, bias| x + bias))],
+};
+
+pub static SCALE_COLUMNS: Operation = Operation {
+    signature: Signature { name: "scale_columns", ..BY_COLUMN },
+    contracts: &[Contract::new("scale_columns.f32.v1", |call| binary(call, |x, factor| x * factor))],
+};
+
+pub static SCALE: Operation = Operation {
+    signature: Signature { name: "scale", attributes: &[("factor", AttributeKind::Float)], ..UNARY },
+    contracts: &[Contract::new("scale.f32.v1", |call| unary(call, |x| x * call.float("factor")))],
+};
+
+pub static SIGMOID: Operation = Operation {
+    signature: Signature { name: "sigmoid", ..UNARY },
+    contracts: &[Contract::new("sigmoid.f32.v1", |call| unary(call, math::sigmoid))],
+};
+
+pub static GELU_TANH: Operation = Operation {
+    signature: Signature { name: "gelu_tanh", ..UNARY },
+    contracts: &[Contract::new("gelu_tanh.f32.v1", |call| unary(call, math::gelu_tanh))],
+};
+
+pub static RELU_SQUARED: Operation = Operation {
+    signature: Signature { name: "relu_squared", ..UNARY },
+    contracts: &[Contract::new("relu_squared.f32.v1", |call| unary(call, |x| if x < 0.0 { 0.0 } else { x * x }))],
+};
+
+/// cap * tanh(x / cap)
+pub static SOFT_CAP: Operation = Operation {
+    signature: Signature {
+        name: "soft_cap",
+        attributes: &[("cap", AttributeKind::Float)],
+        check: |operands| {
+            ensure!(matches!(operands.attributes["cap"], Attribute::Float(cap) if cap > 0.0), "cap must be positive");
+            operands.floats(&[0])
+        },
+        ..UNARY
+    },
+    contracts: &[Contract::new("soft_cap.f32.v1", |call| {
+        let cap = call.float("cap");
+        // The last term carries an infinity on as NaN, so that a cap cannot hide an overflow.
+        unary(call, |x| math::tanh(x / cap).mul_add(cap, x * 0.0))
+    })],
 };

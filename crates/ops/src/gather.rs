@@ -1,9 +1,9 @@
-//! Operations that pick rows and round nothing.
+//! Operations that move values and round nothing.
 
 use anyhow::ensure;
-use kerncast_ir::{DType, Signature};
+use kerncast_ir::{AttributeKind, DType, Signature};
 
-use crate::{Contract, Data, Operation, Tensor};
+use crate::{Call, Contract, Data, Operation, Tensor};
 
 fn gather(table: &Tensor, indices: &Tensor) -> Data {
     Data::Floats(indices.indices().iter().flat_map(|&row| table.row(row as usize)).collect())
@@ -14,9 +14,10 @@ pub static EMBEDDING: Operation = Operation {
         name: "embedding",
         inputs: &[("tokens", &["rows"]), ("table", &["vocabulary", "width"])],
         output: &["rows", "width"],
+        indexes: Some((0, "vocabulary")),
         check: |operands| {
             ensure!(matches!(operands.types[1].dtype, DType::Stored(_)), "the table must be in a weight format");
-            operands.indexes(0, "vocabulary").map(|()| DType::F32)
+            Ok(DType::F32)
         },
         ..Signature::PLAIN
     },
@@ -28,8 +29,50 @@ pub static SELECT_ROWS: Operation = Operation {
         name: "select_rows",
         inputs: &[("x", &["rows", "width"]), ("indices", &["selected"])],
         output: &["selected", "width"],
-        check: |operands| operands.indexes(1, "rows").and(operands.floats(&[0])),
+        indexes: Some((1, "rows")),
+        check: |operands| operands.floats(&[0]),
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("select_rows.exact.v1", |call| gather(call.inputs[0], call.inputs[1]))],
+};
+
+/// Puts selected rows back in their places, among zeros. Of two with one index, the later counts.
+pub static SPREAD_ROWS: Operation = Operation {
+    signature: Signature {
+        name: "spread_rows",
+        inputs: &[("x", &["selected", "width"]), ("indices", &["selected"])],
+        output: &["rows", "width"],
+        indexes: Some((1, "rows")),
+        check: |operands| operands.floats(&[0]),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("spread_rows.exact.v1", spread)],
+};
+
+fn spread(call: &mut Call) -> Data {
+    let (width, mut y) = (call.shape[1], vec![0.0; call.shape[0] * call.shape[1]]);
+    for (row, &index) in call.inputs[0].floats().chunks(width).zip(call.inputs[1].indices()) {
+        y[index as usize * width..][..width].copy_from_slice(row);
+    }
+    Data::Floats(y)
+}
+
+/// `count` neighbouring columns.
+pub static COLUMNS: Operation = Operation {
+    signature: Signature {
+        name: "columns",
+        inputs: &[("x", &["rows", "width"])],
+        attributes: &[("first", AttributeKind::Offset), ("count", AttributeKind::Size)],
+        output: &["rows", "count"],
+        check: |operands| {
+            let (end, width) = (operands.size("first")? + operands.size("count")?, operands.size("width")?);
+            ensure!(end <= width, "rows of {width} have no columns up to {end}");
+            operands.floats(&[0])
+        },
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("columns.exact.v1", |call| {
+        let rows = call.inputs[0].floats().chunks(call.inputs[0].width());
+        Data::Floats(rows.flat_map(|row| &row[call.size("first")..][..call.size("count")]).copied().collect())
+    })],
 };

@@ -1,12 +1,13 @@
 //! Runs whole graphs on the contracts' definitions. It proves kernels and wiring, never that a circuit is right.
 
 use anyhow::{Result, ensure};
-use kerncast_ir::{Graph, KvLayout, Model, Storage, Weight};
+use kerncast_ir::{Graph, Model, State, Storage, Weight};
 
 use crate::{Call, Data, Segment, Tensor, operation};
 
 pub struct Interpreter {
     weights: Vec<Tensor>,
+    states: Vec<State>,
 }
 
 /// The state of one token stream.
@@ -21,9 +22,15 @@ pub struct Sequence {
 impl Sequence {
     /// Every element starts as `fill`.
     pub fn new(model: &Model, capacity: usize, fill: u16) -> Self {
-        let reserved = capacity.next_multiple_of(KvLayout::CHUNK);
-        let states = model.states.iter().map(|state| vec![fill; reserved * state.kv_layout().elements_per_token()]);
+        let states = model.state_spans(capacity).into_iter().map(|bytes| vec![fill; bytes.len() / 2]);
         Self { length: 0, capacity, states: states.collect() }
+    }
+
+    /// All the states, where the compiled model has them.
+    pub fn memory(&self, model: &Model) -> Vec<u16> {
+        let mut placed: Vec<_> = model.state_spans(self.capacity).into_iter().zip(&self.states).collect();
+        placed.sort_by_key(|(bytes, _)| bytes.start);
+        placed.into_iter().flat_map(|(_, state)| state).copied().collect()
     }
 }
 
@@ -33,7 +40,7 @@ impl Interpreter {
         let load = |weight: &Weight| {
             Ok(Tensor { shape: weight.shape.clone(), data: Data::weight(weight.format, read(weight)?) })
         };
-        Ok(Self { weights: model.weights.iter().map(load).collect::<Result<_>>()? })
+        Ok(Self { weights: model.weights.iter().map(load).collect::<Result<_>>()?, states: model.states.clone() })
     }
 
     /// Runs one step of a verified graph and gives all its values. Each span is a sequence and its number of rows.
@@ -52,7 +59,8 @@ impl Interpreter {
             })
             .collect();
         for node in &graph.nodes {
-            let mut call = Call { inputs: Vec::new(), attributes: &node.attributes, segments: Vec::new() };
+            let shape = &values[node.output.0].shape;
+            let mut call = Call { inputs: Vec::new(), attributes: &node.attributes, shape, segments: Vec::new() };
             let mut state = None;
             for input in &node.inputs {
                 let storage = graph.values[input.0].storage;
@@ -62,7 +70,7 @@ impl Interpreter {
                 }
             }
             if let Some(state) = state {
-                call.segments = segments(spans, state);
+                call.segments = segments(spans, state, &self.states[state]);
             }
             let contract = operation(node.signature.name)?.contract(&node.requires[phase].contract)?;
             let types: Vec<_> = node.inputs.iter().map(|input| &graph.values[input.0].ty).collect();
@@ -75,11 +83,11 @@ impl Interpreter {
     }
 }
 
-fn segments<'a>(spans: &'a mut [(&mut Sequence, usize)], state: usize) -> Vec<Segment<'a>> {
+fn segments<'a>(spans: &'a mut [(&mut Sequence, usize)], state: usize, declared: &'a State) -> Vec<Segment<'a>> {
     let mut end = 0;
     let segments = spans.iter_mut().map(|(sequence, rows)| {
         end += *rows;
-        Segment { rows: end - *rows..end, start: sequence.length, state: &mut sequence.states[state] }
+        Segment { rows: end - *rows..end, start: sequence.length, declared, state: &mut sequence.states[state] }
     });
     segments.collect()
 }

@@ -3,19 +3,22 @@
 
 mod attention;
 mod elementwise;
+mod experts;
 mod gather;
 mod ggml;
 mod interpreter;
+mod layer_norm;
 mod linear;
 pub mod math;
 mod quantize;
+mod recurrent;
 mod rms_norm;
 mod rope;
 mod tensor;
 
 use anyhow::{Result, anyhow};
 pub use interpreter::{Interpreter, Sequence};
-use kerncast_ir::{Attribute, Attributes, Signature, Type};
+use kerncast_ir::{Attribute, Attributes, Signature, State, Type};
 pub use tensor::{Data, Tensor};
 
 pub struct Operation {
@@ -49,18 +52,35 @@ impl Contract {
 
 pub static OPERATIONS: &[&Operation] = &[
     &elementwise::ADD,
+    &elementwise::ADD_BIAS,
     &attention::ATTENTION,
+    &recurrent::CAUSAL_CONV_SILU,
+    &gather::COLUMNS,
     &gather::EMBEDDING,
+    &experts::EXPERT_LINEAR,
+    &recurrent::GATED_DELTA,
+    &elementwise::GELU_TANH,
     &attention::KV_APPEND,
+    &layer_norm::LAYER_NORM,
     &linear::LINEAR,
+    &experts::MIX_EXPERTS,
     &elementwise::MUL,
     &quantize::QUANTIZE,
+    &elementwise::RELU_SQUARED,
     &rms_norm::RMS_NORM,
     &rope::ROPE,
     &rope::ROTATIONS,
+    &experts::ROUTE_WEIGHTS,
+    &elementwise::SCALE,
+    &elementwise::SCALE_COLUMNS,
     &gather::SELECT_ROWS,
+    &recurrent::SELECTIVE_SCAN,
+    &elementwise::SIGMOID,
     &elementwise::SILU,
+    &elementwise::SOFT_CAP,
+    &gather::SPREAD_ROWS,
     &rope::STEPPED_ROTATIONS,
+    &experts::TOP_K,
 ];
 
 pub fn operation(name: &str) -> Result<&'static Operation> {
@@ -83,6 +103,8 @@ impl Operation {
 pub struct Call<'a> {
     pub inputs: Vec<&'a Tensor>,
     pub attributes: &'a Attributes,
+    /// Of the result.
+    pub shape: &'a [usize],
     /// Empty unless the operation has state.
     pub segments: Vec<Segment<'a>>,
 }
@@ -92,7 +114,8 @@ pub struct Segment<'a> {
     pub rows: std::ops::Range<usize>,
     /// The index in the sequence of the first row.
     pub start: usize,
-    /// FP16 bits, in the state's layout.
+    pub declared: &'a State,
+    /// In the state's layout: FP16 bits, or the halves of FP32 values.
     pub state: &'a mut [u16],
 }
 

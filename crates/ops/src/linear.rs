@@ -24,8 +24,7 @@ pub static LINEAR: Operation = Operation {
     },
     contracts: &[
         Contract::new("linear.float_chain.v1", float_chain).only_for(|types| types[0].dtype == DType::F32),
-        Contract::new("linear.blocks_of_32.v1", |call| quantized(call, add_small_block, |sum| sum))
-            .only_for(|types| types[0].dtype == DType::Q8x32),
+        Contract::new("linear.blocks_of_32.v1", blocks_of_32).only_for(|types| types[0].dtype == DType::Q8x32),
         Contract::new("linear.blocks_of_256.v1", blocks_of_256).only_for(|types| types[0].dtype == DType::Q8x256),
         ggml::linear::BLOCKS_OF_32,
         ggml::linear::BLOCKS_OF_256,
@@ -33,7 +32,7 @@ pub static LINEAR: Operation = Operation {
 };
 
 /// Weights widen to FP32 exactly, and each product joins the sum in one fused multiply-add.
-fn float_chain(call: &mut Call) -> Data {
+pub(crate) fn float_chain(call: &mut Call) -> Data {
     let (x, weights) = (call.inputs[0], call.inputs[1]);
     let columns = weights.shape[0];
     let mut y = vec![0.0; x.shape[0] * columns];
@@ -93,6 +92,10 @@ fn add_large_block(sum: f32, blocks: &Blocks) -> f32 {
     let ((scaled, lowered), Block { step, floor, .. }) = (blocks.totals(), blocks.weights);
     let scaled = scaled as f32 * step.to_f32();
     lowered.map_or(scaled, |lowered| (lowered as f32).mul_add(-floor.to_f32(), scaled)).mul_add(blocks.x_step, sum)
+}
+
+pub(crate) fn blocks_of_32(call: &mut Call) -> Data {
+    quantized(call, add_small_block, |sum| sum)
 }
 
 pub(crate) fn blocks_of_256(call: &mut Call) -> Data {

@@ -38,6 +38,30 @@ pub fn silu(x: f32) -> f32 {
     (if x < 0.0 { x * decay } else { x }) / (1.0 + decay)
 }
 
+pub fn sigmoid(x: f32) -> f32 {
+    let decay = exp(-x.abs());
+    (if x < 0.0 { decay } else { 1.0 }) / (1.0 + decay)
+}
+
+/// x/2 (1 + tanh(u)) is x sigmoid(2u).
+pub fn gelu_tanh(x: f32) -> f32 {
+    x * sigmoid(x * (x * x).mul_add(0.071_354_814, 1.595_769_2))
+}
+
+pub fn tanh(x: f32) -> f32 {
+    let decay = exp(-2.0 * x.abs());
+    ((1.0 - decay) / (1.0 + decay)).copysign(x)
+}
+
+/// log(1 + e^x), from the series of 2 atanh(d / (2 + d)) for log(1 + d).
+pub fn softplus(x: f32) -> f32 {
+    let decay = exp(-x.abs());
+    let s = decay / (2.0 + decay);
+    let series =
+        [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0].iter().fold(2.0 / 15.0, |series, n| (s * s).mul_add(series, 2.0 / n));
+    s.mul_add(series, if x < 0.0 { 0.0 } else { x })
+}
+
 /// Cosine and sine, from Taylor series in double precision around the nearest quarter turn.
 pub fn cos_sin(angle: f32) -> (f32, f32) {
     const ROUNDER: f64 = 6_755_399_441_055_744.0;
@@ -81,6 +105,18 @@ mod tests {
         }
         assert_eq!((exp(0.0), exp(-60.1), exp(f32::NEG_INFINITY)), (1.0, 0.0, 0.0));
         assert!(exp(f32::NAN).is_nan() && silu(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn the_other_functions_follow_double_precision() {
+        for x in (-50_000..50_000).map(|step| step as f32 / 1000.0) {
+            let wide = f64::from(x);
+            let inner = (2.0 / std::f64::consts::PI).sqrt() * (wide + 0.044715 * wide * wide * wide);
+            assert!(ulps(sigmoid(x), 1.0 / (1.0 + libm::exp(-wide))) <= 5, "sigmoid({x})");
+            assert!(ulps(softplus(x), libm::log1p(libm::exp(wide))) <= 6, "softplus({x})");
+            assert!((f64::from(tanh(x)) - libm::tanh(wide)).abs() < 2e-7, "tanh({x})");
+            assert!((f64::from(gelu_tanh(x)) - wide / 2.0 * (1.0 + libm::tanh(inner))).abs() < 1e-6, "gelu({x})");
+        }
     }
 
     #[test]

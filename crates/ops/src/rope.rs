@@ -12,11 +12,12 @@ fn positions_and_floats(operands: &Operands) -> Result<DType> {
     operands.floats(&[1])
 }
 
-/// For each row, the cosines and then the sines of its position times each frequency.
+/// For each row, the cosines and then the sines of its position times each frequency, all times `magnitude`.
 pub static ROTATIONS: Operation = Operation {
     signature: Signature {
         name: "rotations",
         inputs: &[("positions", &["rows"]), ("frequencies", &["pairs"])],
+        attributes: &[("magnitude", AttributeKind::Float)],
         output: TURNS,
         check: positions_and_floats,
         ..Signature::PLAIN
@@ -26,8 +27,10 @@ pub static ROTATIONS: Operation = Operation {
 
 /// The angle is rounded to FP32 first, as it was when the models were trained.
 fn f32_angle(call: &mut Call) -> Data {
+    let magnitude = call.float("magnitude");
     each_position(call, |position| {
-        call.inputs[1].floats().iter().map(|frequency| math::cos_sin(position * frequency)).unzip()
+        let turns = call.inputs[1].floats().iter().map(|frequency| math::cos_sin(position * frequency));
+        turns.map(|(cosine, sine)| (cosine * magnitude, sine * magnitude)).unzip()
     })
 }
 

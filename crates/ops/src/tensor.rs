@@ -49,6 +49,21 @@ impl Tensor {
         indices
     }
 
+    /// The elements taken as matrices of this shape, and one of them.
+    pub(crate) fn matrix(&self, index: usize, shape: [usize; 2]) -> Self {
+        let (start, end) = (index * shape[0] * shape[1], (index + 1) * shape[0] * shape[1]);
+        let data = match &self.data {
+            Data::Codes { block, codes, steps } => Data::Codes {
+                block: *block,
+                codes: codes[start..end].into(),
+                steps: steps[start / block..end / block].into(),
+            },
+            Data::Stored(format, bytes) => Data::Stored(*format, bytes[format.bytes(start)..format.bytes(end)].into()),
+            _ => Data::Floats(self.floats()[start..end].into()),
+        };
+        Self { shape: shape.into(), data }
+    }
+
     /// One row of floats or of a weight, decoded exactly.
     pub fn row(&self, row: usize) -> Vec<f32> {
         let width = self.width();

@@ -171,6 +171,11 @@ impl Query<'_> {
                 format!("port {name} takes {:?} in {}, not {storage:?} in {layout}", port.storage, port.layout)
                     .to_lowercase()
             })?;
+            let has_window =
+                matches!(value.storage, Storage::State(state) if self.model.states[state].window.is_some());
+            check(!has_window || choice.provider.map.provides.windows, "layout", || {
+                format!("port {name} takes no window")
+            })?;
         }
         Ok(())
     }

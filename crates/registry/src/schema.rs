@@ -58,6 +58,8 @@ pub struct Port {
 pub enum Access {
     Read,
     Write,
+    /// A recurrent state, which is read and then written in place.
+    Update,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -120,7 +122,7 @@ impl TryFrom<String> for Source {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Case {
-    /// Every symbol and attribute.
+    /// Every symbol and attribute, and `window` if the cache has one.
     pub with: BTreeMap<String, f64>,
     /// For an operation on state, each sequence's length before the step and its rows in it.
     #[serde(default)]
@@ -160,6 +162,9 @@ pub struct Provides {
     /// By symbol; a run-time dimension counts at its phase's bound.
     #[serde(default)]
     pub at_most: BTreeMap<String, usize>,
+    /// Whether it honours the window and the ring of a cache.
+    #[serde(default)]
+    pub windows: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

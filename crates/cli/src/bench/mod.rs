@@ -103,7 +103,11 @@ impl Workout {
             vocabulary: model.vocabulary() as u32,
             depth,
         };
-        feeder.time(&mut session, 1, context.min(depth + WARM_UP_TOKENS))?;
+        if depth > 0 {
+            feeder.time(&mut session, 1, depth)?;
+            feeder.sequence.mark();
+        }
+        feeder.time(&mut session, 1, WARM_UP_TOKENS.min(context - depth))?;
         let prefill = self.measure(&model, &mut session, &mut feeder, (1, prefill), profile)?;
         let decode = self.measure(&model, &mut session, &mut feeder, (decode, 1), profile)?;
         let report = Report {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use kerncast_engine::Model;
-use kerncast_ir::{Dim, Storage};
+use kerncast_ir::{DType, Dim, Storage};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -14,29 +14,40 @@ pub struct Workload {
 }
 
 /// `feeds` times `rows` tokens after `depth`, each feed with logits for its last token. A matrix costs a multiply-add
-/// for each element and row, and a read of state costs two for each visible token and element of the result.
+/// for each input and element of the result. A read of a cache costs two for each visible token and element of the
+/// result, and a recurrent state three for each of its elements.
 pub fn of(model: &Model, depth: usize, feeds: usize, rows: usize) -> Result<Workload> {
     let circuit = &model.compilation.lowered.model;
     let graph = circuit.entry("forward").context("the model has no forward entry")?;
     let (tokens, steps) = ((feeds * rows) as f64, (feeds * rows.div_ceil(model.max_step())) as f64);
-    let mean_visible = depth as f64 + (tokens + 1.0) / 2.0;
     let mut work = Workload::default();
     for node in graph.nodes.iter().filter(|node| !node.signature.writes_state) {
         let result = &graph.values[node.output.0].ty;
         let (rows, steps) = if result.shape[0] == Dim::Run(0) { (tokens, steps) } else { (feeds as f64, feeds as f64) };
+        let (width, multiplies) = (result.width() as f64, graph.values[node.inputs[0].0].ty.dtype != DType::Index);
         for input in &node.inputs {
             match graph.values[input.0].storage {
-                Storage::Weight(index) if circuit.weights[index].shape.len() > 1 => {
+                Storage::Weight(index)
+                    if circuit.weights[index].shape.len() > 1 && multiplies && !node.signature.recurs =>
+                {
                     let weight = &circuit.weights[index];
-                    let elements = weight.rows() * weight.width();
-                    work.bytes += weight.format.bytes(elements) as f64 * steps;
+                    let rows_read = (width * rows / steps).min(weight.rows() as f64); // only some experts, in a short step
+                    work.bytes += weight.format.bytes(weight.width()) as f64 * rows_read * steps;
                     let quantized = weight.format.scheme().is_some();
                     *if quantized { &mut work.int8_multiply_adds } else { &mut work.fp32_multiply_adds } +=
-                        elements as f64 * rows;
+                        weight.width() as f64 * width * rows;
+                }
+                Storage::State(index) if node.signature.recurs => {
+                    let bytes = circuit.states[index].fixed_bytes() as f64;
+                    work.bytes += bytes * steps;
+                    work.fp32_multiply_adds += 3.0 * bytes / 4.0 * rows;
                 }
                 Storage::State(index) => {
-                    work.bytes += circuit.states[index].bytes_per_token() as f64 * mean_visible * steps;
-                    work.fp32_multiply_adds += 2.0 * result.width() as f64 * mean_visible * rows;
+                    let layout = circuit.states[index].kv_layout();
+                    let visible = (depth..depth + tokens as usize).map(|token| layout.visible_to(token).len());
+                    let mean_visible = visible.sum::<usize>() as f64 / tokens;
+                    work.bytes += layout.bytes_per_token() as f64 * mean_visible * steps;
+                    work.fp32_multiply_adds += 2.0 * width * mean_visible * rows;
                 }
                 _ => {}
             }

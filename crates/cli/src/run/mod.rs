@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(short, long, group = "input")]
     file: Option<PathBuf>,
     /// Continues the prompt as it is, with no chat template
-    #[arg(long, requires = "input", conflicts_with_all = ["system", "date"])]
+    #[arg(long, requires = "input", conflicts_with_all = ["system", "date", "think"])]
     raw: bool,
     /// The system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -35,6 +35,9 @@ pub struct Args {
     /// The date and time that the chat template sees, such as 2025-07-26 [default: now]
     #[arg(long)]
     date: Option<jiff::civil::DateTime>,
+    /// Turns thinking on or off, in a model whose chat template has that switch [default: the template's own]
+    #[arg(long, value_name = "on|off", hide_possible_values = true, value_parser = clap::builder::BoolishValueParser::new())]
+    think: Option<bool>,
     /// The most tokens in an answer [default: until it ends or the context is full]
     #[arg(short = 'n', long, value_name = "N")]
     max_tokens: Option<usize>,
@@ -104,6 +107,16 @@ fn message(role: &str, content: &str) -> Message {
     Message { role: role.into(), content: content.into() }
 }
 
+const THINKING: &str = "enable_thinking";
+
+fn has_thinking_switch(text: &Text, options: &ChatOptions) -> Result<bool> {
+    let render = |think: bool| {
+        let variables = [(THINKING.to_owned(), think.into())].into_iter().collect();
+        text.render_chat(&[message("user", "Hello")], &ChatOptions { variables, date: options.date })
+    };
+    Ok(render(true)? != render(false)?)
+}
+
 impl Args {
     fn load_draft(&self, text: &Text) -> Result<Option<Model>> {
         let Some(draft) = &self.draft else { return Ok(None) };
@@ -126,7 +139,7 @@ impl Args {
         if let Some(draft) = &draft {
             generator.drafter =
                 Some(Box::new(DraftModel::new(draft.generator(threads, context.min(draft.max_context()))?)));
-        } else if !self.no_lookup && model.compilation.lowered.is_step_invariant() {
+        } else if !self.no_lookup && model.obstacle_to_guessing().is_none() {
             generator.drafter = Some(Box::<Lookup>::default());
         }
         let mut speaker = Speaker {
@@ -140,8 +153,12 @@ impl Args {
         };
         let options = ChatOptions {
             date: Some(self.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime())),
-            ..ChatOptions::default()
+            variables: self.think.iter().map(|&think| (THINKING.to_owned(), think.into())).collect(),
         };
+        ensure!(
+            self.think.is_none() || has_thinking_switch(&text, &options)?,
+            "this model's chat template has no switch for thinking"
+        );
         let mut messages = Vec::from_iter(self.system.as_deref().map(|system| message("system", system)));
         let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, &options) };
         messages.push(message("user", &prompt));

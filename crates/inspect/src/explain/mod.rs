@@ -4,6 +4,7 @@ mod text;
 
 use std::collections::{BTreeMap, HashMap};
 
+use indicatif::DecimalBytes;
 use kerncast_compiler::{Lowered, Plan};
 use kerncast_ir::{Layout, Requirement, Threading, ValueId};
 use kerncast_registry::{Rejection, Target};
@@ -27,6 +28,8 @@ pub struct Explanation {
 pub struct State {
     pub name: String,
     pub layout: Layout,
+    /// A recurrent state, or the ring of a cache with a window.
+    pub fixed_bytes: usize,
     pub bytes_per_token: usize,
 }
 
@@ -104,10 +107,20 @@ fn losers(rejections: &[Rejection]) -> Vec<Loser> {
 }
 
 impl Explanation {
+    /// The size of a sequence's state, in words.
+    pub fn state_size(&self) -> String {
+        let total = |bytes: fn(&State) -> usize| DecimalBytes(self.states.iter().map(bytes).sum::<usize>() as u64);
+        match (total(|state| state.fixed_bytes), total(|state| state.bytes_per_token)) {
+            (DecimalBytes(0), growing) => format!("{growing} a token"),
+            (fixed, growing) => format!("{fixed} + {growing} a token"),
+        }
+    }
+
     pub fn of(lowered: &Lowered) -> Self {
         let states = lowered.model.states.iter().map(|state| State {
             name: state.name.clone(),
             layout: state.layout,
+            fixed_bytes: state.fixed_bytes(),
             bytes_per_token: state.bytes_per_token(),
         });
         Self {

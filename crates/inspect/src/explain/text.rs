@@ -4,7 +4,7 @@ use std::fmt;
 
 use indicatif::DecimalBytes;
 
-use super::{Decision, ExplainedPlan, Explanation, Loser, Operation};
+use super::{Decision, ExplainedPlan, Explanation, Loser, Operation, State};
 
 /// Each requirement, its winner, and why the others lost. A decision that recurs, as in every layer, is shown once.
 pub struct Decisions<'a>(pub &'a Explanation);
@@ -24,10 +24,9 @@ fn heading(out: &mut fmt::Formatter<'_>, plan: &ExplainedPlan) -> fmt::Result {
 
 fn summary(out: &mut fmt::Formatter<'_>, explanation: &Explanation) -> fmt::Result {
     let Explanation { circuit, target, weight_bytes, arena_bytes, thread_scratch_bytes, states, .. } = explanation;
-    let per_token = states.iter().map(|state| state.bytes_per_token).sum();
     writeln!(out, "circuit  {circuit}, for {target}")?;
     writeln!(out, "weights  {}, mapped read-only", size(*weight_bytes))?;
-    writeln!(out, "state    {} a token in {} buffers, kept by each sequence", size(per_token), states.len())?;
+    writeln!(out, "state    {} in {} buffers, kept by each sequence", explanation.state_size(), states.len())?;
     writeln!(out, "scratch  {} of arena, and {} for each thread", size(*arena_bytes), size(*thread_scratch_bytes))
 }
 
@@ -78,14 +77,9 @@ impl fmt::Display for Memory<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         summary(out, self.0)?;
         writeln!(out, "\n== state")?;
-        for state in &self.0.states {
-            writeln!(
-                out,
-                "{:>12} bytes a token  {}  {}",
-                state.bytes_per_token,
-                state.layout,
-                state.name.escape_debug()
-            )?;
+        for State { name, layout, fixed_bytes, bytes_per_token } in &self.0.states {
+            let unit = if *fixed_bytes > 0 { "in all " } else { "a token" };
+            writeln!(out, "{:>12} bytes {unit}  {layout}  {}", fixed_bytes + bytes_per_token, name.escape_debug())?;
         }
         for plan in &self.0.plans {
             heading(out, plan)?;

@@ -52,13 +52,12 @@ impl Report<'_> {
         write!(out, "<header><h1>{}</h1><nav>", Text(self.title))?;
         SECTIONS.iter().try_for_each(|(id, title)| write!(out, "<a href=\"#{id}\">{title}</a>"))?;
         write!(out, "</nav><dl>")?;
-        let state = explanation.states.iter().map(|state| state.bytes_per_token).sum();
         let facts: [(&str, &dyn Display); 6] = [
             ("Circuit", &explanation.circuit),
             ("Numerics", &self.numerics),
             ("Target", &explanation.target),
             ("Weights", &size(explanation.weight_bytes)),
-            ("State a token", &size(state)),
+            ("State", &explanation.state_size()),
             ("Arena", &size(explanation.arena_bytes)),
         ];
         facts.iter().try_for_each(|(name, fact)| write!(out, "<div><dt>{name}</dt><dd>{}</dd></div>", Text(fact)))?;

@@ -57,7 +57,10 @@ fn add_result(snapshot: &mut Snapshot, name: &str, width: usize, data: Data) {
             (format!("{name}.codes"), Rows { width, values: codes.into_iter().map(f32::from).collect() }),
             (format!("{name}.steps"), Rows { width: width / block, values: steps }),
         ]),
-        Data::Indices(_) | Data::Stored(..) | Data::State => {}
+        Data::Indices(indices) => {
+            add_result(snapshot, name, width, Data::Floats(indices.into_iter().map(|index| index as f32).collect()));
+        }
+        Data::Stored(..) | Data::State => {}
     }
 }
 
@@ -89,11 +92,9 @@ impl Side for Compiled<'_> {
             }
         };
         session.observed_step(&mut [(sequence, tokens, Logits::All)], Some(&mut observer))?;
-        let reserved = sequence.capacity().next_multiple_of(KvLayout::CHUNK);
-        names.add_appended(&mut snapshot, start..start + tokens.len(), |state| {
-            let before: usize = model.states[..state].iter().map(|state| state.bytes_per_token()).sum();
-            cast_slice(&sequence.state()[before * reserved..])
-        });
+        let spans = model.state_spans(sequence.capacity());
+        let state_of = |state: usize| cast_slice(&sequence.state()[spans[state].clone()]);
+        names.add_appended(&mut snapshot, start..start + tokens.len(), state_of);
         Ok(snapshot)
     }
 }

@@ -26,7 +26,7 @@ const THREADS: usize = 2;
 
 fn routed(query: &Query) -> Vec<f32> {
     match query.rows {
-        1 if query.visible > PADDING => split(query),
+        1 if query.visible.end > PADDING => split(query),
         TILE.. => tiled(query),
         _ => online(query),
     }
@@ -67,14 +67,14 @@ fn key_by_key(query: &Query, tokens: Range<usize>) -> Partial {
 }
 
 fn online(query: &Query) -> Vec<f32> {
-    finish(key_by_key(query, 0..query.visible))
+    finish(key_by_key(query, query.visible.clone()))
 }
 
 /// Each of ggml's threads takes an equal part of the padded cache; the parts merge in order.
 fn split(query: &Query) -> Vec<f32> {
-    let (part, mut whole) = (query.visible.next_multiple_of(PADDING) / THREADS, empty(query));
-    for first in (0..query.visible).step_by(part) {
-        let next = key_by_key(query, first..query.visible.min(first + part));
+    let (part, mut whole) = (query.visible.end.next_multiple_of(PADDING) / THREADS, empty(query));
+    for first in (query.visible.clone()).step_by(part) {
+        let next = key_by_key(query, first..query.visible.end.min(first + part));
         let largest = whole.largest.max(next.largest);
         let (kept, added) = (glibc::exp(whole.largest - largest), glibc::exp(next.largest - largest));
         let mix = |old: f32, new: f32| old.mul_add(kept, new * added);
@@ -88,8 +88,8 @@ fn split(query: &Query) -> Vec<f32> {
 /// double precision.
 fn tiled(query: &Query) -> Vec<f32> {
     let mut partial = empty(query);
-    for first in (0..query.visible).step_by(TILE) {
-        let tokens = first..query.visible.min(first + TILE);
+    for first in (query.visible.clone()).step_by(TILE) {
+        let tokens = first..query.visible.end.min(first + TILE);
         let scores: Vec<f32> = tokens.clone().map(|token| query.chained_score(token)).collect();
         let decay = raise(&mut partial, scores.iter().copied().fold(f32::NEG_INFINITY, f32::max));
         let mut weights = [0.0; TILE];

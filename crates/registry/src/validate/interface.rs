@@ -47,14 +47,16 @@ fn pattern(interface: &Interface, document: &Document) -> Result<()> {
             &kerncast_ops::operation(&step.operation).map_err(|error| document.error(&key, error))?.signature;
         let operands = signature.inputs.len();
         require!(step.inputs.len() == operands, document, key, "{} takes {operands} operands", signature.name);
-        for input in &step.inputs {
-            let known = computed.contains(input) || access(input) == Some(Access::Read);
-            require!(known, document, key, "{input:?} is neither a read port nor an earlier output");
+        for (at, input) in step.inputs.iter().enumerate() {
+            let wanted = if signature.recurs && signature.state == Some(at) { Access::Update } else { Access::Read };
+            let known = computed.contains(input) || access(input) == Some(wanted);
+            let wanted = format!("{wanted:?}").to_lowercase();
+            require!(known, document, key, "{input:?} is neither a port with {wanted} access nor an earlier output");
             read.insert(input);
         }
         let output = &step.output;
         require!(
-            access(output) != Some(Access::Read) && computed.insert(output),
+            access(output).is_none_or(|access| access == Access::Write) && computed.insert(output),
             document,
             key,
             "{output:?} cannot be written here"
@@ -85,6 +87,9 @@ fn pattern(interface: &Interface, document: &Document) -> Result<()> {
 fn fits_layout(port: &Port, dtype: DType) -> bool {
     match (port.storage, port.layout, dtype) {
         (StorageClass::Activation, layout, _) => layout == dtype.activation_layout(),
+        (StorageClass::State, layout, _) if port.access == Access::Update => {
+            layout == Layout::Rows && dtype == DType::F32
+        }
         (StorageClass::State, layout, _) => layout == Layout::KvChunks && dtype == DType::F16,
         (StorageClass::Weight, Layout::Rows, DType::Stored(_)) => true,
         (StorageClass::Weight, Layout::QuantizedPanels, DType::Stored(format)) => format.scheme().is_some(),

@@ -43,7 +43,7 @@ pub fn parameter(
             let operations = interface.computes.iter().filter_map(|step| kerncast_ops::operation(&step.operation).ok());
             let mut attributes = operations.flat_map(|operation| operation.signature.attributes);
             match attributes.find(|(known, _)| known == name) {
-                Some((_, AttributeKind::Size)) => only("size_t"),
+                Some((_, AttributeKind::Size | AttributeKind::Offset)) => only("size_t"),
                 Some((_, AttributeKind::Float)) => only("float"),
                 Some((_, AttributeKind::Flag)) => only("bool"),
                 None => return Err(document.error(key, format!("no operation here has an attribute {name:?}"))),

@@ -20,6 +20,9 @@ pub(super) struct TokenizerJson {
     pub named_tokens: BTreeMap<String, String>,
 }
 
+/// Marked special, yet they set thoughts and tool calls apart inside an answer, so they must stay in its text.
+const MARKERS: [&str; 5] = ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|\"|>"];
+
 #[derive(Deserialize)]
 pub(super) struct AddedToken {
     #[serde(default)]
@@ -56,7 +59,7 @@ pub(super) fn parse(text: &str, configured: Vec<AddedToken>) -> Result<Tokenizer
     }
     for added in file.added_tokens.into_iter().chain(configured) {
         let AddedToken { id, content, special, single_word, lstrip, rstrip, normalized } = added;
-        let kind = if special { Kind::Control } else { Kind::Added };
+        let kind = if special && !MARKERS.contains(&&*content) { Kind::Control } else { Kind::Added };
         let matching = Matching { single_word, lstrip, rstrip, normalized };
         *slot(&mut slots, id)? = Some(Token { text: content.into(), kind, matching });
     }

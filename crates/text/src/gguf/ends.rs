@@ -1,4 +1,4 @@
-//! GGUF files often state one end token of several, so llama.cpp also knows them by spelling.
+//! GGUF files often state one end token of several, so readers also know them by spelling.
 
 use crate::vocabulary::{Kind, Token};
 

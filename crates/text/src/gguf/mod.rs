@@ -1,6 +1,7 @@
-//! The tokenizer in GGUF metadata, with the meaning that llama.cpp gives it.
+//! The tokenizer in GGUF metadata, with the meaning that its readers give it.
 
 mod ends;
+mod kinds;
 mod pre_tokenizers;
 mod read;
 mod sentencepiece;

@@ -16,7 +16,7 @@ pub(super) struct PreTokenizer {
     pub names: Vec<String>,
     /// Patterns applied one after the other; each match becomes a piece.
     splits: Vec<String>,
-    /// The model's own tokenizer composes accents first, though llama.cpp does not.
+    /// The model's own tokenizer composes accents first, though other readers of GGUF do not.
     #[serde(default)]
     nfc: bool,
     /// A piece that is a token is taken whole.

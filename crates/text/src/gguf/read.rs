@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::gguf::{Metadata, Value};
 
+use super::kinds::TokenizerKind;
 use super::pre_tokenizers::PreTokenizer;
 use super::sentencepiece::{self, SpacePrefix};
 use super::{NO_VOCABULARY, ends, key, token_type};
@@ -17,11 +18,12 @@ use crate::vocabulary::{Alphabet, Kind, Token, Vocabulary, halves};
 pub(crate) fn read(metadata: &Metadata) -> Result<Description> {
     let keys = Keys(metadata);
     let kind = keys.get(key::MODEL, Value::as_str)?.filter(|&kind| kind != NO_VOCABULARY && kind != "none");
-    let kind = kind.context("the file has no vocabulary, so it cannot read or write text")?;
+    let kind = TokenizerKind::named(kind.context("the file has no vocabulary, so it cannot read or write text")?)?;
+    let scored = kind == TokenizerKind::ScoredPieces;
     let mut tokens = tokens(&keys)?;
 
     // SentencePiece's usual layout is implied.
-    let implied = [(key::UNKNOWN, 0), (key::BOS, 1), (key::EOS, 2)].into_iter().filter(|_| kind == "llama");
+    let implied = [(key::UNKNOWN, 0), (key::BOS, 1), (key::EOS, 2)].into_iter().filter(|_| scored);
     let mut ids: BTreeMap<&str, u32> = implied.filter(|&(_, id)| (id as usize) < tokens.len()).collect();
     for key in key::NAMED_TOKENS.map(|(_, key)| key).into_iter().chain([key::EOT, key::EOM]) {
         // Converters write -1, signed or not, for a token that the model lacks.
@@ -47,7 +49,7 @@ pub(crate) fn read(metadata: &Metadata) -> Result<Description> {
     let named = key::NAMED_TOKENS.iter().filter_map(|&(name, key)| Some((name.to_owned(), spelling(key)?.to_owned())));
     let named_tokens = named.collect();
     let vocabulary = Vocabulary::new(tokens, alphabet)?;
-    let merges = if kind == "llama" {
+    let merges = if scored {
         let scores = keys.per_token(key::SCORES, vocabulary.tokens.len(), |score| Some(score.as_f64()? as f32))?;
         sentencepiece::merges(&vocabulary, &scores)
     } else {
@@ -110,21 +112,20 @@ struct Model {
     adds_bos: bool,
 }
 
-fn model(kind: &str, keys: &Keys, unknown_token: Option<&str>) -> Result<Model> {
+fn model(kind: TokenizerKind, keys: &Keys, unknown_token: Option<&str>) -> Result<Model> {
     let sentencepiece = |prefix: SpacePrefix| {
         let alphabet = Alphabet::SentencePiece { space_prefix: !matches!(prefix, SpacePrefix::Never) };
         Ok(Model { pipeline: prefix.pipeline(unknown_token)?, alphabet, adds_bos: true })
     };
     match kind {
-        "gpt2" => {
+        TokenizerKind::ByteLevel => {
             let name = keys.get(key::PRE, Value::as_str)?;
             let name = name.with_context(|| format!("{} is missing; convert the model to GGUF again", key::PRE))?;
             let pre = PreTokenizer::named(name)?;
             Ok(Model { pipeline: pre.pipeline()?, alphabet: Alphabet::ByteLevel, adds_bos: pre.adds_bos })
         }
-        "llama" => sentencepiece(space_prefix(keys)?),
-        "gemma4" => sentencepiece(SpacePrefix::Never),
-        _ => bail!("unknown tokenizer model {kind:?}; the known ones are gpt2, llama and gemma4"),
+        TokenizerKind::ScoredPieces => sentencepiece(space_prefix(keys)?),
+        TokenizerKind::MergedPieces => sentencepiece(SpacePrefix::Never),
     }
 }
 

@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use kerncast_checkpoint::gguf::{Metadata, Value};
 
+use super::kinds::TokenizerKind;
 use super::pre_tokenizers::PreTokenizer;
 use super::sentencepiece::{self, SpacePrefix};
 use super::{ends, key, token_type};
@@ -50,7 +51,7 @@ fn fitted(description: &Description, rows: usize) -> Result<Vec<Token>> {
 fn byte_level(description: &Description, tokens: &[Token]) -> Result<Entries> {
     let merges = description.merges.iter().map(|merge| merge.pair.map(|id| &*tokens[id as usize].text).join(" "));
     Ok(vec![
-        (key::MODEL, string("gpt2")),
+        (key::MODEL, string(TokenizerKind::ByteLevel.name())),
         (key::PRE, string(&PreTokenizer::recognise(&description.pipeline)?.names[0])),
         (key::MERGES, Value::Array(merges.map(Value::String).collect())),
     ])
@@ -60,7 +61,7 @@ fn sentencepiece(description: &Description, tokens: &[Token]) -> Result<Entries>
     let prefix = SpacePrefix::recognise(&description.pipeline)?;
     let scores = sentencepiece::scores(&description.vocabulary, &description.merges, tokens.len())?;
     let mut entries = vec![
-        (key::MODEL, string("llama")),
+        (key::MODEL, string(TokenizerKind::ScoredPieces.name())),
         (key::PRE, string("default")),
         (key::SCORES, Value::Array(scores.into_iter().map(Value::F32).collect())),
         (key::ADD_SPACE_PREFIX, Value::Bool(!matches!(prefix, SpacePrefix::Never))),

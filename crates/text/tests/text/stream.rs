@@ -92,3 +92,12 @@ fn a_long_near_miss_takes_linear_time() {
     let (pieces, stopped) = stream(&text, &[], &ids, &["a".repeat(500_000) + "b"]);
     assert_eq!((pieces.concat().len(), stopped), (ids.len(), false));
 }
+
+#[test]
+fn the_marker_of_a_thought_is_printed_though_it_is_special() {
+    let folder = Folder::of("chatml");
+    let json = std::fs::read_to_string(folder.file("tokenizer.json")).unwrap();
+    let text = folder.with("tokenizer.json", json.replace("<|im_start|>", "<|channel>")).load();
+    let ids = text.encode("<|channel>a<|im_end|>").unwrap();
+    assert_eq!((ids.len(), text.decode(&ids).unwrap().as_str()), (3, "<|channel>a"));
+}

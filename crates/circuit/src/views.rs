@@ -1,0 +1,77 @@
+//! The weights that a circuit describes. They become the model's only once an operation reads them.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use kerncast_checkpoint::Checkpoint;
+use kerncast_ir::{Part, Weight, WeightSource};
+use kerncast_quant::Format;
+
+fn elements(shape: &[usize]) -> Result<usize> {
+    ensure!(!shape.is_empty(), "a weight needs a dimension");
+    shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size)).context("a weight is too large")
+}
+
+/// A tensor, or several of one shape stacked. Dimensions of 1 need not match.
+pub fn tensors(checkpoint: &Checkpoint, names: &[String], shape: Vec<usize>) -> Result<Weight> {
+    let significant = |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
+    let (each, mut formats) = (elements(&shape)? / names.len().max(1), BTreeSet::new());
+    for name in names {
+        let tensor = checkpoint.tensors.get(name).with_context(|| format!("the tensor {name:?} is missing"))?;
+        let (actual, wanted) = (&tensor.shape, &shape[usize::from(names.len() > 1)..]);
+        let fits = significant(actual) == significant(wanted) && elements(wanted)? == each;
+        ensure!(fits, "the tensor {name:?} has the shape {actual:?}, but the settings call for {wanted:?}");
+        formats.insert(tensor.format.with_context(|| {
+            let supported = Format::ALL.map(Format::name).join(", ");
+            format!("the tensor {name:?} is stored as {}, which is not supported. Supported: {supported}", tensor.dtype)
+        })?);
+    }
+    let Some(format) = formats.first().copied().filter(|_| formats.len() == 1) else {
+        bail!("a weight needs tensors of one format, and {:?} and those after it have {formats:?}", names.first())
+    };
+    let part = |name: &String| Part { tensor: name.clone(), elements: 0..each, transposed_rows: None, plus: 0.0 };
+    Ok(Weight { name: names[0].clone(), format, shape, source: WeightSource::Parts(names.iter().map(part).collect()) })
+}
+
+/// Runs of rows, one after another, in a shape of as many elements.
+pub fn rows(weight: &Weight, runs: &[(usize, usize)], shape: Vec<usize>) -> Result<Weight> {
+    let (width, mut parts, mut values, mut count) = (weight.width(), Vec::new(), Vec::new(), 0);
+    for &(start, end) in runs {
+        ensure!(start < end && end <= weight.rows(), "{:?} has no rows {start} to {end}", weight.name);
+        count += (end - start) * width;
+        match weight.source.slice(start * width..end * width) {
+            WeightSource::Parts(more) => parts.extend(more),
+            WeightSource::Constant(more) => values.extend(more),
+        }
+    }
+    ensure!(count > 0 && count == elements(&shape)?, "these rows of {:?} do not fill the shape {shape:?}", weight.name);
+    let source = if parts.is_empty() { WeightSource::Constant(values) } else { WeightSource::Parts(parts) };
+    Ok(Weight { name: weight.name.clone(), format: weight.format, shape, source })
+}
+
+pub fn transposed(checkpoint: &Checkpoint, weight: &Weight) -> Result<Weight> {
+    let mut weight = weight.clone();
+    let (WeightSource::Parts(parts), &[rows, columns]) = (&mut weight.source, &weight.shape[..]) else {
+        bail!("only a matrix of the checkpoint can be transposed")
+    };
+    let tensor = &checkpoint.tensors[&parts[0].tensor];
+    let whole = parts.len() == 1 && parts[0].transposed_rows.is_none() && elements(&tensor.shape)? == rows * columns;
+    let is_float = tensor.format.is_some_and(|format| format.scheme().is_none());
+    ensure!(whole && is_float, "only a whole float tensor can be transposed, and {:?} is not one", weight.name);
+    parts[0].transposed_rows = Some(rows);
+    Ok(Weight { shape: vec![columns, rows], ..weight })
+}
+
+pub fn add(weight: &mut Weight, plus: f32) {
+    match &mut weight.source {
+        WeightSource::Parts(parts) => parts.iter_mut().for_each(|part| part.plus += plus),
+        WeightSource::Constant(values) => values.iter_mut().for_each(|value| *value += plus),
+    }
+}
+
+pub fn check_order(order: Option<&Vec<usize>>, count: usize, what: &str) -> Result<()> {
+    let lists_each =
+        |order: &Vec<usize>| order.len() == count && BTreeSet::from_iter(order).into_iter().copied().eq(0..count);
+    ensure!(order.is_none_or(lists_each), "gguf_{what}s must list each {what} once");
+    Ok(())
+}

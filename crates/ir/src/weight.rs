@@ -1,0 +1,96 @@
+//! Weights as views of a checkpoint's tensors, and how a model is written as GGUF.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use kerncast_quant::Format;
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Weight {
+    pub name: String,
+    /// As kernels see it; the source is converted if it differs.
+    pub format: Format,
+    pub shape: Vec<usize>,
+    pub source: WeightSource,
+}
+
+impl Weight {
+    pub fn width(&self) -> usize {
+        self.shape[self.shape.len() - 1]
+    }
+
+    pub fn rows(&self) -> usize {
+        self.shape[..self.shape.len() - 1].iter().product()
+    }
+
+    /// The tensors that it is made from.
+    pub fn tensors(&self) -> impl Iterator<Item = &String> {
+        let parts = if let WeightSource::Parts(parts) = &self.source { &parts[..] } else { &[] };
+        parts.iter().map(|part| &part.tensor)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WeightSource {
+    /// One after another.
+    Parts(Vec<Part>),
+    Constant(Vec<f32>),
+}
+
+impl WeightSource {
+    /// Some of its elements.
+    pub fn slice(&self, elements: Range<usize>) -> Self {
+        let parts = match self {
+            Self::Constant(values) => return Self::Constant(values[elements].to_vec()),
+            Self::Parts(parts) => parts,
+        };
+        let mut end = 0;
+        let kept = parts.iter().filter_map(|part| {
+            let start = end;
+            end += part.elements.len();
+            let [from, to] =
+                [elements.start, elements.end].map(|at| part.elements.start + at.clamp(start, end) - start);
+            (from < to).then(|| Part { elements: from..to, ..part.clone() })
+        });
+        Self::Parts(kept.collect())
+    }
+}
+
+/// A run of a tensor's elements.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Part {
+    pub tensor: String,
+    pub elements: Range<usize>,
+    /// If given, the tensor is taken as this many rows, and its elements are counted column by column.
+    pub transposed_rows: Option<usize>,
+    /// Added to each element, in FP32.
+    pub plus: f32,
+}
+
+/// What `convert` writes.
+#[derive(Clone, Debug, Default)]
+pub struct Gguf {
+    pub settings: BTreeMap<String, Setting>,
+    pub tensors: Vec<Export>,
+    /// Why GGUF cannot describe this model, if it cannot.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Setting {
+    Flag(bool),
+    Count(u32),
+    Float(f32),
+    Text(String),
+    List(Vec<Setting>),
+}
+
+/// A tensor of a GGUF file, under the weight's name.
+#[derive(Clone, Debug)]
+pub struct Export {
+    pub weight: Weight,
+    /// For each row of the file, the weight's row; `None` keeps the order.
+    pub row_order: Option<Vec<usize>>,
+    pub column_order: Option<Vec<usize>>,
+}

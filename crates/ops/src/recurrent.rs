@@ -1,0 +1,175 @@
+//! Operations on FP32 state, defined token by token. A sequence's state starts as zeros.
+
+use anyhow::{Result, ensure};
+use kerncast_ir::{AttributeKind, DType, Operands, Signature};
+
+use crate::{Call, Contract, Data, Operation, math};
+
+/// Calls `advance` with the state, the row, and the token's index in its sequence.
+fn each_token(call: &mut Call, mut advance: impl FnMut(&mut [f32], usize, usize) -> Vec<f32>) -> Data {
+    let mut y = Vec::new();
+    for segment in &mut call.segments {
+        let halves = &mut segment.state.as_chunks_mut::<2>().0[..segment.declared.ty.bytes(&[]) / 4];
+        let stored = |[low, high]: &[u16; 2]| f32::from_bits(u32::from(*high) << 16 | u32::from(*low));
+        let mut state: Vec<f32> =
+            halves.iter().map(|pair| if segment.start == 0 { 0.0 } else { stored(pair) }).collect();
+        for (token, row) in (segment.start..).zip(segment.rows.clone()) {
+            y.extend(advance(&mut state, row, token));
+        }
+        halves
+            .iter_mut()
+            .zip(state)
+            .for_each(|(pair, value)| *pair = [value.to_bits() as u16, (value.to_bits() >> 16) as u16]);
+    }
+    Data::Floats(y)
+}
+
+/// SiLU of a convolution of each column with its own taps. The state holds the latest rows, oldest first.
+pub static CAUSAL_CONV_SILU: Operation = Operation {
+    signature: Signature {
+        name: "causal_conv_silu",
+        inputs: &[("x", ROWS), ("taps", &["length", "width"]), ("bias", &["width"]), ("state", &["length", "width"])],
+        output: ROWS,
+        state: Some(3),
+        recurs: true,
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("causal_conv_silu.chain.v1", convolve)],
+};
+
+const ROWS: &[&str] = &["rows", "width"];
+
+/// One chain of fused multiply-adds from the bias, oldest row first.
+fn convolve(call: &mut Call) -> Data {
+    let (x, taps, bias) = (call.inputs[0], call.inputs[1].floats(), call.inputs[2].floats());
+    each_token(call, |latest, row, _| {
+        latest[..bias.len()].copy_from_slice(&x.row(row));
+        latest.rotate_left(bias.len());
+        let column = |(at, &bias): (usize, &f32)| {
+            math::silu((at..taps.len()).step_by(x.width()).fold(bias, |sum, at| taps[at].mul_add(latest[at], sum)))
+        };
+        bias.iter().enumerate().map(column).collect()
+    })
+}
+
+/// Each head keeps a matrix of keys by values. A token decays it, adds its key times an update, and reads it with its
+/// query. `steps` and `step_bias` give a step through softplus, and the decay is e^(-|rate * step|).
+const SCAN: Signature = Signature { output: ROWS, state: Some(7), recurs: true, check: heads_fit, ..Signature::PLAIN };
+
+const fn scan_inputs(last: (&'static str, &'static [&'static str])) -> [(&'static str, &'static [&'static str]); 8] {
+    [
+        ("queries", &["rows", "key_width"]),
+        ("keys", &["rows", "key_width"]),
+        ("values", ROWS),
+        ("steps", &["rows", "heads"]),
+        ("step_bias", &["heads"]),
+        ("rates", &["heads"]),
+        last,
+        ("state", &["heads", "key_size", "value_size"]),
+    ]
+}
+
+fn heads_fit(operands: &Operands) -> Result<DType> {
+    let (heads, key_heads) = (operands.size("heads")?, operands.ratio("key_width", "key_size")?);
+    ensure!(operands.ratio("width", "value_size")? == heads, "the values do not have the state's {heads} heads");
+    ensure!(heads % key_heads == 0, "{heads} value heads cannot share {key_heads} key heads");
+    operands.floats(&Vec::from_iter(0..operands.types.len()))
+}
+
+/// The update moves what the key recalls towards the value, by the sigmoid of its strength. Queries and keys are
+/// L2-normalised first. Value heads take key heads in turn if `tiled`; else neighbours share one.
+pub static GATED_DELTA: Operation = Operation {
+    signature: Signature {
+        name: "gated_delta",
+        inputs: &scan_inputs(("strengths", &["rows", "heads"])),
+        attributes: &[("epsilon", AttributeKind::Float), ("tiled", AttributeKind::Flag)],
+        ..SCAN
+    },
+    contracts: &[Contract::new("gated_delta.token_by_token.v1", gated_delta)],
+};
+
+/// The update is the value times the step, and `skips` times the value joins the result.
+pub static SELECTIVE_SCAN: Operation = Operation {
+    signature: Signature { name: "selective_scan", inputs: &scan_inputs(("skips", &["heads"])), ..SCAN },
+    contracts: &[Contract::new("selective_scan.token_by_token.v1", selective_scan)],
+};
+
+/// One head at one token.
+struct Head<'a> {
+    row: usize,
+    index: usize,
+    query: Vec<f32>,
+    key: Vec<f32>,
+    value: &'a [f32],
+    step: f32,
+    decay: f32,
+    matrix: &'a mut [f32],
+}
+
+impl Head<'_> {
+    /// The matrix times a key or a query: a chain of fused multiply-adds for each value.
+    fn recall(&self, by: &[f32]) -> Vec<f32> {
+        let mut sums = vec![0.0; self.value.len()];
+        for (line, factor) in self.matrix.chunks(sums.len()).zip(by) {
+            sums.iter_mut().zip(line).for_each(|(sum, held)| *sum = factor.mul_add(*held, *sum));
+        }
+        sums
+    }
+
+    fn update_and_read(&mut self, update: &[f32]) -> Vec<f32> {
+        for (line, key) in self.matrix.chunks_mut(update.len()).zip(&self.key) {
+            line.iter_mut().zip(update).for_each(|(held, update)| *held = key.mul_add(*update, *held * self.decay));
+        }
+        self.recall(&self.query)
+    }
+}
+
+/// After every 16th token, what has decayed below 2^-100 becomes zero, since subnormals are slow.
+fn scan(call: &mut Call, tiled: bool, advance: impl Fn(&mut Head) -> Vec<f32>) -> Data {
+    const NEGLIGIBLE: f32 = f32::from_bits(27 << 23);
+    let [queries, keys, values, steps, step_bias, rates, _, state] = call.inputs[..] else {
+        panic!("a scan has 8 operands")
+    };
+    let [heads, key_size, value_size] = state.shape[..] else { panic!("its state has 3 dimensions") };
+    let key_heads = keys.width() / key_size;
+    each_token(call, |state, row, token| {
+        let mut y = Vec::new();
+        for (index, matrix) in state.chunks_mut(key_size * value_size).enumerate() {
+            let key_head = if tiled { index % key_heads } else { index / (heads / key_heads) };
+            let [query, key] =
+                [queries, keys].map(|all| all.floats()[(row * key_heads + key_head) * key_size..][..key_size].to_vec());
+            let value = &values.floats()[(row * heads + index) * value_size..][..value_size];
+            let step = math::softplus(steps.floats()[row * heads + index] + step_bias.floats()[index]);
+            let decay = math::exp(-(rates.floats()[index] * step).abs());
+            y.extend(advance(&mut Head { row, index, query, key, value, step, decay, matrix }));
+        }
+        state.iter_mut().filter(|held| token % 16 == 15 && held.abs() < NEGLIGIBLE).for_each(|held| *held = 0.0);
+        y
+    })
+}
+
+fn gated_delta(call: &mut Call) -> Data {
+    let (strengths, epsilon) = (call.inputs[6], call.float("epsilon"));
+    let normalise = |x: &mut [f32], times: f32| {
+        let factor = times / (math::row_sum(x, |sum, value| value.mul_add(value, sum)) + epsilon).sqrt();
+        x.iter_mut().for_each(|value| *value *= factor);
+    };
+    scan(call, call.flag("tiled"), |head| {
+        normalise(&mut head.query, 1.0 / (head.key.len() as f32).sqrt());
+        normalise(&mut head.key, 1.0);
+        let strength = math::sigmoid(strengths.floats()[head.row * strengths.width() + head.index]);
+        let recalled = head.recall(&head.key).into_iter().zip(head.value);
+        let update: Vec<f32> =
+            recalled.map(|(recalled, value)| recalled.mul_add(-head.decay, *value) * strength).collect();
+        head.update_and_read(&update)
+    })
+}
+
+fn selective_scan(call: &mut Call) -> Data {
+    let skips = call.inputs[6].floats();
+    scan(call, false, |head| {
+        let update: Vec<f32> = head.value.iter().map(|value| value * head.step).collect();
+        let read = head.update_and_read(&update).into_iter().zip(head.value);
+        read.map(|(read, value)| value.mul_add(skips[head.index], read)).collect()
+    })
+}

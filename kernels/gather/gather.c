@@ -1,0 +1,21 @@
+#include <string.h>
+
+#include "elementwise/tiles.h"
+
+void kc_select_rows(float *y, const float *x, const uint32_t *indices, size_t selected, size_t width, kc_work *work) {
+    KC_FOR_TILES(row, work, selected) memcpy(y + row * width, x + indices[row] * width, width * sizeof *y);
+}
+
+void kc_spread_rows(float *y, const float *x, const uint32_t *indices, size_t rows, size_t selected, size_t width,
+                    kc_work *work) {
+    KC_FOR_ROWS(row, work, rows, width) {
+        size_t after = selected;
+        while (after && indices[after - 1] != row) after--;
+        if (after) memcpy(y + row * width, x + (after - 1) * width, width * sizeof *y);
+        else memset(y + row * width, 0, width * sizeof *y);
+    }
+}
+
+void kc_columns(float *y, const float *x, size_t rows, size_t width, size_t first, size_t count, kc_work *work) {
+    KC_FOR_ROWS(row, work, rows, count) memcpy(y + row * count, x + row * width + first, count * sizeof *y);
+}
