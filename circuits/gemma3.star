@@ -22,6 +22,7 @@ DEFAULTS = {
     "activations": ["gelu_pytorch_tanh"],
 }
 
+
 def layer(x, w, step, cfg):
     def norm(rows, name):
         return rms_norm(rows, w(name), cfg.epsilon)
@@ -29,15 +30,23 @@ def layer(x, w, step, cfg):
     slides = cfg.slides[step.index]
     h = norm(x, "attn_norm")
     q, k, v = [linear(h, w(name)) for name in ["attn_q", "attn_k", "attn_v"]]
-    q = named("rope_q", rope(norm(q, "attn_q_norm"), step.rotations[slides], cfg.head_size, adjacent = False))
-    k = named("rope_k", rope(norm(k, "attn_k_norm"), step.rotations[slides], cfg.head_size, adjacent = False))
+    q = named("rope_q", rope(norm(q, "attn_q_norm"), step.rotations[slides], cfg.head_size, adjacent=False))
+    k = named("rope_k", rope(norm(k, "attn_k_norm"), step.rotations[slides], cfg.head_size, adjacent=False))
     mixed = attention(q, kv_append(step.cache(cfg.window if slides else None), k, v), cfg.scale)
     x = step.keep(named("attended", add(x, norm(linear(mixed, w("attn_output")), "post_attention_norm"))))
     return add(x, norm(gated_ffn(norm(x, "ffn_norm"), w, gelu_tanh), "post_ffw_norm"))
 
+
 def sandwich_tensors(cfg, plus):
-    norms = {"post_attention_norm": "post_attention", "ffn_norm": "pre_feedforward", "post_ffw_norm": "post_feedforward"}
-    return common_tensors(cfg, plus) | {name: held(stem + "_layernorm", [cfg.hidden], plus = plus) for name, stem in norms.items()}
+    norms = {
+        "post_attention_norm": "post_attention",
+        "ffn_norm": "pre_feedforward",
+        "post_ffw_norm": "post_feedforward",
+    }
+    return common_tensors(cfg, plus) | {
+        name: held(stem + "_layernorm", [cfg.hidden], plus=plus) for name, stem in norms.items()
+    }
+
 
 def window_settings(cfg, default_window):
     """Adds `slides` for each layer, their `window`, and the `cap` on logits."""
@@ -45,28 +54,42 @@ def window_settings(cfg, default_window):
     require(cfg, "attn_logit_softcapping")
     require(cfg, "use_bidirectional_attention", False, "vision")
     window = count(cfg, "sliding_window", "attention.sliding_window", 0 if cfg.gguf else default_window)
-    key = "attention.sliding_window_pattern" if cfg.gguf else "layer_types" if given(cfg, "layer_types") else "sliding_window_pattern"
+    key = (
+        "attention.sliding_window_pattern"
+        if cfg.gguf
+        else "layer_types"
+        if given(cfg, "layer_types")
+        else "sliding_window_pattern"
+    )
     if type(given(cfg, key)) == "list":
         slides = sliding_layers(cfg, key, None)
     else:
         period = positive(key, given(cfg, key, 6))
         slides = [(index + 1) % period != 0 for index in range(cfg.layers)]
     slides = write(cfg, "attention.sliding_window_pattern", [each and window > 0 for each in slides])
-    return extended(cfg, window = window, slides = slides, cap = number(cfg, "final_logit_softcapping", "final_logit_softcapping", 0))
+    return extended(
+        cfg, window=window, slides=slides, cap=number(cfg, "final_logit_softcapping", "final_logit_softcapping", 0)
+    )
 
-def rotations_by_kind(checkpoint, cfg, positions, full_default, head_sizes = {}):
+
+def rotations_by_kind(checkpoint, cfg, positions, full_default, head_sizes={}):
     """For sliding layers under True, and for the others under False."""
     nested = given(cfg, "rope_parameters", {})
     if type(nested) != "dict" or [key for key in nested if key not in ["full_attention", "sliding_attention"]]:
         fail("the RoPE settings %r are not implemented" % nested)
     parameters = {
-        False: {"rope_theta": given(cfg, "rope_theta", 1e6)} | (nested.get("full_attention") or full_default) | given(cfg, "rope_scaling", {}),
+        False: {"rope_theta": given(cfg, "rope_theta", 1e6)}
+        | (nested.get("full_attention") or full_default)
+        | given(cfg, "rope_scaling", {}),
         True: {"rope_theta": given(cfg, "rope_local_base_freq", 1e4)} | (nested.get("sliding_attention") or {}),
     }
     return {
-        slides: named(name, rope_angles(checkpoint, cfg, parameters[slides], head_sizes.get(slides), sliding = slides)(positions))
+        slides: named(
+            name, rope_angles(checkpoint, cfg, parameters[slides], head_sizes.get(slides), sliding=slides)(positions)
+        )
         for slides, name in [(False, "rotations"), (True, "sliding_rotations")]
     }
+
 
 def build(checkpoint):
     cfg = window_settings(decoder_settings(checkpoint, "gemma3", DEFAULTS | {"layers": 26, "vocabulary": 262208}), 4096)
@@ -76,9 +99,11 @@ def build(checkpoint):
     scalar = number(cfg, "query_pre_attn_scalar", None, implied if cfg.gguf else 256)
     if scalar != implied:
         gguf_obstacle("its query_pre_attn_scalar is not %d" % implied)
-    cfg = extended(cfg, scale = power(scalar, -0.5))
+    cfg = extended(cfg, scale=power(scalar, -0.5))
 
-    w = weight_finder(checkpoint, cfg, sandwich_tensors(cfg, plus = 1))
-    inputs = entries(cfg, w, embedding_scale = power(cfg.hidden, 0.5))
-    x = layers(inputs.x, w, cfg, layer, inputs.wanted, rotations = rotations_by_kind(checkpoint, cfg, inputs.positions, {}))
+    w = weight_finder(checkpoint, cfg, sandwich_tensors(cfg, plus=1))
+    inputs = entries(cfg, w, embedding_scale=power(cfg.hidden, 0.5))
+    x = layers(
+        inputs.x, w, cfg, layer, inputs.wanted, rotations=rotations_by_kind(checkpoint, cfg, inputs.positions, {})
+    )
     logits(rms_norm(x, w("output_norm"), cfg.epsilon), w, cfg, cfg.cap)

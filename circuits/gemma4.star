@@ -20,30 +20,44 @@ load(
     "select_rows",
     "spread_rows",
 )
-load("lib/settings.star", "count", "decoder_settings", "each_layer", "extended", "flag", "given", "head_size", "positive", "require", "write")
+load(
+    "lib/settings.star",
+    "count",
+    "decoder_settings",
+    "each_layer",
+    "extended",
+    "flag",
+    "given",
+    "head_size",
+    "positive",
+    "require",
+    "write",
+)
 load("lib/weights.star", "held", "weight_finder")
 
 ARCHITECTURES = ["gemma4", "gemma4_text"]
+
 
 def attend(h, w, step, cfg):
     slides = cfg.slides[step.index]
     size, turns = cfg.head_sizes[slides], step.rotations[slides]
     q = rms_norm(linear(h, w("attn_q")), w("attn_q_norm"), cfg.epsilon)
     if step.index >= cfg.own_caches:
-        # Nothing is stored from here on, so only the wanted rows are left. A query's place tells attention its position.
+        # Only the wanted rows are left by now. They go back to their places, which tell attention their positions.
         for name in ["attn_k", "attn_v", "attn_k_norm"]:
-            w(name, unused = True)
-        q = named("rope_q", rope(spread_rows(q, step.wanted), turns, size, adjacent = False))
+            w(name, unused=True)
+        q = named("rope_q", rope(spread_rows(q, step.wanted), turns, size, adjacent=False))
         return select_rows(attention(q, step.latest_cache[slides], 1), step.wanted)
 
     k = linear(h, w("attn_k"))
-    values = w("attn_v", optional = not slides and cfg.keys_may_be_values)
+    values = w("attn_v", optional=not slides and cfg.keys_may_be_values)
     v = plain_rms_norm(linear(h, values) if values else k, size, cfg.epsilon)
-    q = named("rope_q", rope(q, turns, size, adjacent = False))
-    k = named("rope_k", rope(rms_norm(k, w("attn_k_norm"), cfg.epsilon), turns, size, adjacent = False))
+    q = named("rope_q", rope(q, turns, size, adjacent=False))
+    k = named("rope_k", rope(rms_norm(k, w("attn_k_norm"), cfg.epsilon), turns, size, adjacent=False))
     cache = step.cache(cfg.window if slides else None, cfg.layer_kv_heads[step.index], size)
     step.latest_cache[slides] = kv_append(cache, k, v)
     return attention(q, step.latest_cache[slides], 1)
+
 
 def layer(x, w, step, cfg):
     def norm(rows, name):
@@ -54,7 +68,9 @@ def layer(x, w, step, cfg):
 
     y = gated_ffn(norm(x, "ffn_norm"), w, gelu_tanh)
     if cfg.experts:
-        scores = linear(scale(named("routed", norm(x, "ffn_gate_inp.scale")), power(cfg.hidden, -0.5)), w("ffn_gate_inp"))
+        scores = linear(
+            scale(named("routed", norm(x, "ffn_gate_inp.scale")), power(cfg.hidden, -0.5)), w("ffn_gate_inp")
+        )
         routed = expert_ffn(norm(x, "pre_ffw_norm_2"), scores, w, gelu_tanh, cfg.slots, True, w("ffn_down_exps.scale"))
         y = add(norm(y, "post_ffw_norm_1"), norm(routed, "post_ffw_norm_2"))
     x = add(x, norm(y, "post_ffw_norm"))
@@ -63,32 +79,43 @@ def layer(x, w, step, cfg):
         sides = select_rows(step.sides, step.wanted) if step.index >= cfg.own_caches - 1 else step.sides
         gated = mul(gelu_tanh(linear(x, w("inp_gate"))), columns(sides, step.index * cfg.side_size, cfg.side_size))
         x = add(x, norm(linear(gated, w("proj")), "post_norm"))
-    factor = w("layer_output_scale", optional = cfg.gguf)
+    factor = w("layer_output_scale", optional=cfg.gguf)
     return scale(x, read(factor)[0] if factor else 1)
+
 
 def side_inputs(inputs, w, cfg):
     """Every layer's own input, side by side: from the token, and from its embedding."""
     looked_up = scale(embedding(inputs.tokens, w("per_layer_token_embd")), power(cfg.side_size, 0.5))
     projected = scale(linear(inputs.x, w("per_layer_model_proj")), power(cfg.hidden, -0.5))
-    return named("sides", scale(add(rms_norm(projected, w("per_layer_proj_norm"), cfg.epsilon), looked_up), power(2, -0.5)))
+    return named(
+        "sides", scale(add(rms_norm(projected, w("per_layer_proj_norm"), cfg.epsilon), looked_up), power(2, -0.5))
+    )
+
 
 def _tensors(cfg, index):
-    own = extended(cfg, head_size = cfg.head_sizes[cfg.slides[index]], kv_heads = cfg.layer_kv_heads[index], ffn = cfg.layer_ffn[index])
+    own = extended(
+        cfg, head_size=cfg.head_sizes[cfg.slides[index]], kv_heads=cfg.layer_kv_heads[index], ffn=cfg.layer_ffn[index]
+    )
     sides = cfg.layers * cfg.side_size
-    return sandwich_tensors(own, plus = 0) | expert_tensors(cfg, "router.proj", "experts") | {
-        "per_layer_token_embd": held("embed_tokens_per_layer", [cfg.vocabulary, sides], once = True),
-        "per_layer_model_proj": held("per_layer_model_projection", [sides, cfg.hidden], once = True),
-        "per_layer_proj_norm": held("per_layer_projection_norm", [cfg.side_size], once = True),
-        "inp_gate": ("per_layer_input_gate", [cfg.side_size, cfg.hidden]),
-        "proj": ("per_layer_projection", [cfg.hidden, cfg.side_size]),
-        "post_norm": ("post_per_layer_input_norm", [cfg.hidden]),
-        "layer_output_scale": ("layer_scalar", [1]),
-        "ffn_gate_inp.scale": ("router.scale", [cfg.hidden]),
-        "ffn_down_exps.scale": ("router.per_expert_scale", [cfg.experts]),
-        "pre_ffw_norm_2": ("pre_feedforward_layernorm_2", [cfg.hidden]),
-        "post_ffw_norm_1": ("post_feedforward_layernorm_1", [cfg.hidden]),
-        "post_ffw_norm_2": ("post_feedforward_layernorm_2", [cfg.hidden]),
-    }
+    return (
+        sandwich_tensors(own, plus=0)
+        | expert_tensors(cfg, "router.proj", "experts")
+        | {
+            "per_layer_token_embd": held("embed_tokens_per_layer", [cfg.vocabulary, sides], once=True),
+            "per_layer_model_proj": held("per_layer_model_projection", [sides, cfg.hidden], once=True),
+            "per_layer_proj_norm": held("per_layer_projection_norm", [cfg.side_size], once=True),
+            "inp_gate": ("per_layer_input_gate", [cfg.side_size, cfg.hidden]),
+            "proj": ("per_layer_projection", [cfg.hidden, cfg.side_size]),
+            "post_norm": ("post_per_layer_input_norm", [cfg.hidden]),
+            "layer_output_scale": ("layer_scalar", [1]),
+            "ffn_gate_inp.scale": ("router.scale", [cfg.hidden]),
+            "ffn_down_exps.scale": ("router.per_expert_scale", [cfg.experts]),
+            "pre_ffw_norm_2": ("pre_feedforward_layernorm_2", [cfg.hidden]),
+            "post_ffw_norm_1": ("post_feedforward_layernorm_1", [cfg.hidden]),
+            "post_ffw_norm_2": ("post_feedforward_layernorm_2", [cfg.hidden]),
+        }
+    )
+
 
 def _full_layers(cfg):
     """The head size and the KV heads of the layers that do not slide, in either spelling of config.json."""
@@ -102,6 +129,7 @@ def _full_layers(cfg):
         fail("per_layer_config = %r is not implemented" % overrides)
     return full.get("head_dim", cfg.head_size), full.get("num_key_value_heads", cfg.kv_heads)
 
+
 def _layer_sizes(cfg):
     if cfg.gguf:
         sizes = {False: cfg.head_size, True: given(cfg, "attention.key_length_swa")}
@@ -109,23 +137,26 @@ def _layer_sizes(cfg):
     else:
         full_size, full_heads = _full_layers(cfg)
         sizes = {False: full_size, True: cfg.head_size}
-        kv_heads = [cfg.kv_heads if slides else positive("num_global_key_value_heads", full_heads) for slides in cfg.slides]
+        kv_heads = [
+            cfg.kv_heads if slides else positive("num_global_key_value_heads", full_heads) for slides in cfg.slides
+        ]
         doubles = flag(cfg, "use_double_wide_mlp", None, False)
         ffn = [cfg.ffn * (2 if doubles and index >= cfg.own_caches else 1) for index in range(cfg.layers)]
     for slides, suffix in [(False, ""), (True, "_swa")]:
         size = write(cfg, "attention.key_length" + suffix, head_size("the head size", sizes[slides]))
         require(cfg, "attention.value_length" + suffix, write(cfg, "attention.value_length" + suffix, size))
     kv_heads, ffn = write(cfg, "attention.head_count_kv", kv_heads), write(cfg, "feed_forward_length", ffn)
-    return extended(cfg, head_sizes = sizes, layer_kv_heads = kv_heads, layer_ffn = ffn)
+    return extended(cfg, head_sizes=sizes, layer_kv_heads=kv_heads, layer_ffn=ffn)
+
 
 def _settings(checkpoint):
     defaults = DEFAULTS | {"layers": 30, "vocabulary": 262144}
-    cfg = window_settings(decoder_settings(checkpoint, "gemma4", defaults, by_layer = ["ffn", "kv_heads"]), 512)
+    cfg = window_settings(decoder_settings(checkpoint, "gemma4", defaults, by_layer=["ffn", "kv_heads"]), 512)
     slides = write(cfg, "attention.sliding_window_pattern", cfg.slides if cfg.gguf else cfg.slides[:-1] + [False])
     own_caches = cfg.layers - count(cfg, "num_kv_shared_layers", "attention.shared_kv_layers", 0)
     if own_caches < 1 or [kind for kind in slides[own_caches:] if kind not in slides[:own_caches]]:
         fail("a layer shares the cache of an earlier one of its kind, but there is none")
-    if own_caches < cfg.layers and slides[max(own_caches - 2, 0):own_caches] != [True, False]:
+    if own_caches < cfg.layers and slides[max(own_caches - 2, 0) : own_caches] != [True, False]:
         gguf_obstacle("its shared caches are not those of a sliding layer and the full one after it")
 
     has_experts = given(cfg, "expert_count", 0) != 0 if cfg.gguf else flag(cfg, "enable_moe_block", None, False)
@@ -133,27 +164,30 @@ def _settings(checkpoint):
     side_size = count(cfg, "hidden_size_per_layer_input", "embedding_length_per_layer_input", 0 if no_side else 256)
     if side_size:
         require(cfg, "vocab_size_per_layer_input", cfg.vocabulary)
-    return _layer_sizes(extended(
-        cfg,
-        slides = slides,
-        own_caches = own_caches,
-        side_size = side_size,
-        keys_may_be_values = flag(cfg, "attention_k_eq_v", None, cfg.gguf),
-        experts = count(cfg, "num_experts", "expert_count") if has_experts else 0,
-        slots = count(cfg, "top_k_experts", "expert_used_count", None if has_experts else 0),
-        expert_ffn = count(cfg, "moe_intermediate_size", "expert_feed_forward_length", None if has_experts else 0),
-    ))
+    return _layer_sizes(
+        extended(
+            cfg,
+            slides=slides,
+            own_caches=own_caches,
+            side_size=side_size,
+            keys_may_be_values=flag(cfg, "attention_k_eq_v", None, cfg.gguf),
+            experts=count(cfg, "num_experts", "expert_count") if has_experts else 0,
+            slots=count(cfg, "top_k_experts", "expert_used_count", None if has_experts else 0),
+            expert_ffn=count(cfg, "moe_intermediate_size", "expert_feed_forward_length", None if has_experts else 0),
+        )
+    )
+
 
 def build(checkpoint):
     cfg = _settings(checkpoint)
     tables = [_tensors(cfg, index) for index in range(cfg.layers)]
     w = weight_finder(checkpoint, cfg, lambda index: tables[index])
-    inputs = entries(cfg, w, embedding_scale = power(cfg.hidden, 0.5))
+    inputs = entries(cfg, w, embedding_scale=power(cfg.hidden, 0.5))
     proportional = {"rope_type": "proportional", "partial_rotary_factor": 0.25}
     shared = {
         "rotations": rotations_by_kind(checkpoint, cfg, inputs.positions, proportional, cfg.head_sizes),
         "sides": side_inputs(inputs, w, cfg) if cfg.side_size else None,
         "latest_cache": {},
     }
-    x = layers(inputs.x, w, cfg, layer, inputs.wanted, last_with_state = cfg.own_caches - 1, **shared)
+    x = layers(inputs.x, w, cfg, layer, inputs.wanted, last_with_state=cfg.own_caches - 1, **shared)
     logits(rms_norm(x, w("output_norm"), cfg.epsilon), w, cfg, cfg.cap)

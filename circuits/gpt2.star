@@ -7,8 +7,10 @@ load("lib/weights.star", "held", "split", "weight_finder")
 
 ARCHITECTURES = ["gpt2"]
 
+
 def norm(x, w, name, cfg):
     return layer_norm(x, w(name), w(name + ".bias"), cfg.epsilon)
+
 
 def layer(x, w, step, cfg):
     def affine(rows, name):
@@ -16,24 +18,28 @@ def layer(x, w, step, cfg):
 
     h = norm(x, w, "attn_norm", cfg)
     thirds = {name: cfg.hidden for name in ["attn_q", "attn_k", "attn_v"]}
-    q, k, v = [linear(h, rows, bias) for rows, bias in zip(split(w("attn_qkv"), thirds), split(w("attn_qkv.bias"), thirds))]
+    q, k, v = [
+        linear(h, rows, bias) for rows, bias in zip(split(w("attn_qkv"), thirds), split(w("attn_qkv.bias"), thirds))
+    ]
     mixed = attention(q, kv_append(step.cache(), k, v), cfg.scale)
     x = step.keep(named("attended", add(x, affine(mixed, "attn_output"))))
     return add(x, affine(gelu_tanh(affine(norm(x, w, "ffn_norm", cfg), "ffn_up")), "ffn_down"))
 
+
 def _tensors(cfg):
     return {
-        "token_embd": held("wte", [cfg.vocabulary, cfg.hidden], once = True),
-        "position_embd": held("wpe", [cfg.context, cfg.hidden], once = True, exact = True),
-        "output_norm": held("ln_f", [cfg.hidden], once = True),
-        "output": held("lm_head", [cfg.vocabulary, cfg.hidden], once = True),
+        "token_embd": held("wte", [cfg.vocabulary, cfg.hidden], once=True),
+        "position_embd": held("wpe", [cfg.context, cfg.hidden], once=True, exact=True),
+        "output_norm": held("ln_f", [cfg.hidden], once=True),
+        "output": held("lm_head", [cfg.vocabulary, cfg.hidden], once=True),
         "attn_norm": ("ln_1", [cfg.hidden]),
-        "attn_qkv": held("attn.c_attn", [3 * cfg.hidden, cfg.hidden], transpose = True),
-        "attn_output": held("attn.c_proj", [cfg.hidden, cfg.hidden], transpose = True),
+        "attn_qkv": held("attn.c_attn", [3 * cfg.hidden, cfg.hidden], transpose=True),
+        "attn_output": held("attn.c_proj", [cfg.hidden, cfg.hidden], transpose=True),
         "ffn_norm": ("ln_2", [cfg.hidden]),
-        "ffn_up": held("mlp.c_fc", [cfg.ffn, cfg.hidden], transpose = True),
-        "ffn_down": held("mlp.c_proj", [cfg.hidden, cfg.ffn], transpose = True),
+        "ffn_up": held("mlp.c_fc", [cfg.ffn, cfg.hidden], transpose=True),
+        "ffn_down": held("mlp.c_proj", [cfg.hidden, cfg.ffn], transpose=True),
     }
+
 
 _KEYS = {
     "hidden": ("n_embd", "embedding_length"),
@@ -43,6 +49,7 @@ _KEYS = {
     "context": ("n_positions", "context_length"),
     "epsilon": ("layer_norm_epsilon", "attention.layer_norm_epsilon"),
 }
+
 
 def build(checkpoint):
     hidden = positive("n_embd", checkpoint.settings.get("n_embd", 768))
@@ -55,7 +62,7 @@ def build(checkpoint):
         if name.endswith(".attn.bias") or name.endswith(".attn.masked_bias"):  # the causal mask
             ignore(name)
 
-    w = weight_finder(checkpoint, cfg, _tensors(cfg), layers = "h")
+    w = weight_finder(checkpoint, cfg, _tensors(cfg), layers="h")
     inputs = entries(cfg, w)
     x = named("placed", add(inputs.x, embedding(inputs.positions, w("position_embd"))))
     logits(norm(layers(x, w, cfg, layer, inputs.wanted), w, "output_norm", cfg), w, cfg)

@@ -11,6 +11,7 @@ ARCHITECTURES = ["llama", "mistral", "nanbeige"]
 
 _MAX_LOOPS = 16
 
+
 def layer(x, w, step, cfg):
     if cfg.norm_between_loops and step.index > 0 and step.index % cfg.layers == 0:
         x = rms_norm(x, w("output_norm"), cfg.epsilon)
@@ -18,15 +19,21 @@ def layer(x, w, step, cfg):
     q, k, v = [linear(h, w(name)) for name in ["attn_q", "attn_k", "attn_v"]]
 
     # GGUF reorders the rows of Q and K, so that RoPE pairs neighbours instead of halves.
-    q = named("rope_q", rope(q, step.rotations, cfg.head_size, adjacent = cfg.gguf))
-    k = named("rope_k", rope(k, step.rotations, cfg.head_size, adjacent = cfg.gguf))
+    q = named("rope_q", rope(q, step.rotations, cfg.head_size, adjacent=cfg.gguf))
+    k = named("rope_k", rope(k, step.rotations, cfg.head_size, adjacent=cfg.gguf))
     mixed = attention(q, kv_append(step.cache(cfg.window), k, v), cfg.scale)
     x = step.keep(named("attended", add(x, linear(mixed, w("attn_output")))))
     return add(x, gated_ffn(rms_norm(x, w("ffn_norm"), cfg.epsilon), w, silu))
 
+
 def _interleaved_in_gguf(name, shape, head_size):
     half = head_size // 2
-    return held(name, shape, gguf_rows = lambda: [row - row % head_size + row % head_size // 2 + row % 2 * half for row in range(shape[0])])
+    return held(
+        name,
+        shape,
+        gguf_rows=lambda: [row - row % head_size + row % head_size // 2 + row % 2 * half for row in range(shape[0])],
+    )
+
 
 def build(checkpoint):
     kind = checkpoint.settings.get("model_type") or checkpoint.settings["general.architecture"]
@@ -42,7 +49,7 @@ def build(checkpoint):
         norm_between_loops = not flag(cfg, "skip_loop_final_norm", "skip_loop_final_norm", False)
     if loops > _MAX_LOOPS:
         fail("num_loops is %d; the limit is %d" % (loops, _MAX_LOOPS))
-    cfg = extended(cfg, window = window, norm_between_loops = norm_between_loops)
+    cfg = extended(cfg, window=window, norm_between_loops=norm_between_loops)
 
     tensors = common_tensors(cfg)
     for name in ["attn_q", "attn_k"]:

@@ -10,20 +10,23 @@ load("lib/windows.star", "windows_on_request")
 
 ARCHITECTURES = ["qwen3"]
 
+
 def attend(x, w, step, cfg):
     h = rms_norm(x, w("attn_norm"), cfg.epsilon)
     q, k, v = [linear(h, w(name)) for name in ["attn_q", "attn_k", "attn_v"]]
     q, k = rms_norm(q, w("attn_q_norm"), cfg.epsilon), rms_norm(k, w("attn_k_norm"), cfg.epsilon)
-    q = named("rope_q", rope(q, step.rotations, cfg.head_size, adjacent = False))
-    k = named("rope_k", rope(k, step.rotations, cfg.head_size, adjacent = False))
+    q = named("rope_q", rope(q, step.rotations, cfg.head_size, adjacent=False))
+    k = named("rope_k", rope(k, step.rotations, cfg.head_size, adjacent=False))
     mixed = attention(q, kv_append(step.cache(cfg.windows[step.index]), k, v), cfg.scale)
     return step.keep(named("attended", add(x, linear(mixed, w("attn_output")))))
+
 
 def layer(x, w, step, cfg):
     x = attend(x, w, step, cfg)
     return add(x, gated_ffn(rms_norm(x, w("ffn_norm"), cfg.epsilon), w, silu))
 
+
 def build(checkpoint):
     cfg = decoder_settings(checkpoint, "qwen3", {"context": 32768, "epsilon": 1e-6, "head_size": 128})
-    cfg = extended(cfg, windows = windows_on_request(cfg))
+    cfg = extended(cfg, windows=windows_on_request(cfg))
     decoder(cfg, weight_finder(checkpoint, cfg, common_tensors(cfg)), rope_angles(checkpoint, cfg), layer)

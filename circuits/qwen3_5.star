@@ -2,26 +2,43 @@
 
 load("lib/blocks.star", "convolved", "gated_ffn")
 load("lib/decoder.star", "decoder")
-load("lib/ops.star", "add", "attention", "gated_delta", "kv_append", "linear", "mul", "recurrent_state", "rms_norm", "rope", "sigmoid", "silu")
+load(
+    "lib/ops.star",
+    "add",
+    "attention",
+    "gated_delta",
+    "kv_append",
+    "linear",
+    "mul",
+    "recurrent_state",
+    "rms_norm",
+    "rope",
+    "sigmoid",
+    "silu",
+)
 load("lib/rope.star", "rope_angles", "rope_parameters")
 load("lib/settings.star", "count", "decoder_settings", "each_layer", "extended", "given", "require", "write")
 load("lib/weights.star", "common_tensors", "held", "part", "split", "weight_finder")
 
 ARCHITECTURES = ["qwen3_5", "qwen3_5_text", "qwen35"]
 
+
 def gated_attention(h, w, step, cfg):
     # Each head's rows are its query, and then its gate.
     both, size = w("attn_q"), cfg.head_size
     q, gate = [
-        linear(h, part(name, both, [((2 * head + half) * size, (2 * head + half + 1) * size) for head in range(cfg.heads)]))
+        linear(
+            h, part(name, both, [((2 * head + half) * size, (2 * head + half + 1) * size) for head in range(cfg.heads)])
+        )
         for half, name in enumerate(["attn_query", "attn_query_gate"])
     ]
     k, v = [linear(h, w(name)) for name in ["attn_k", "attn_v"]]
     q, k = rms_norm(q, w("attn_q_norm"), cfg.epsilon), rms_norm(k, w("attn_k_norm"), cfg.epsilon)
-    q = named("rope_q", rope(q, step.rotations, size, adjacent = False))
-    k = named("rope_k", rope(k, step.rotations, size, adjacent = False))
+    q = named("rope_q", rope(q, step.rotations, size, adjacent=False))
+    k = named("rope_k", rope(k, step.rotations, size, adjacent=False))
     mixed = attention(q, kv_append(step.cache(), k, v), cfg.scale)
     return linear(mul(mixed, sigmoid(gate)), w("attn_output"))
+
 
 def delta_net(h, w, step, cfg):
     keys, values = cfg.key_heads * cfg.key_size, cfg.value_heads * cfg.value_size
@@ -29,38 +46,46 @@ def delta_net(h, w, step, cfg):
     gate, steps, strengths = [linear(h, w(name)) for name in ["attn_gate", "ssm_alpha", "ssm_beta"]]
     q, k, v = convolved(streams, w("ssm_conv1d"), None, step.index)
     memory = recurrent_state("memory.%d" % step.index, [cfg.value_heads, cfg.key_size, cfg.value_size])
-    read = gated_delta(q, k, v, steps, w("ssm_dt.bias"), w("ssm_a"), strengths, memory, epsilon = 1e-6, tiled = cfg.gguf)
+    read = gated_delta(q, k, v, steps, w("ssm_dt.bias"), w("ssm_a"), strengths, memory, epsilon=1e-6, tiled=cfg.gguf)
     return linear(mul(silu(gate), rms_norm(read, w("ssm_norm"), cfg.epsilon)), w("ssm_out"))
+
 
 def layer(x, w, step, cfg):
     mixer = delta_net if cfg.recurrent[step.index] else gated_attention
     x = step.keep(named("attended", add(x, mixer(rms_norm(x, w("attn_norm"), cfg.epsilon), w, step, cfg))))
     return add(x, gated_ffn(rms_norm(x, w("post_attention_norm"), cfg.epsilon), w, silu))
 
+
 def _tensors(cfg):
     heads, keys, values = cfg.value_heads, 2 * cfg.key_heads * cfg.key_size, cfg.value_heads * cfg.value_size
 
-    def tiled(size, after = 0):
+    def tiled(size, after=0):
         """Safetensors keeps together the value heads that share a key head. GGUF deals them out in turn."""
         sharing = heads // cfg.key_heads
         old = lambda new: new % cfg.key_heads * sharing + new // cfg.key_heads
         return lambda: list(range(after)) + [after + old(at // size) * size + at % size for at in range(heads * size)]
 
-    return common_tensors(cfg, norms_plus = 1) | {
+    return common_tensors(cfg, norms_plus=1) | {
         "attn_q": ("self_attn.q_proj", [2 * cfg.heads * cfg.head_size, cfg.hidden]),
-        "post_attention_norm": held("post_attention_layernorm", [cfg.hidden], plus = 1),
-        "attn_qkv": held("linear_attn.in_proj_qkv", [keys + values, cfg.hidden], gguf_rows = tiled(cfg.value_size, keys)),
-        "attn_gate": held("linear_attn.in_proj_z", [values, cfg.hidden], gguf_rows = tiled(cfg.value_size)),
-        "ssm_alpha": held("linear_attn.in_proj_a", [heads, cfg.hidden], gguf_rows = tiled(1)),
-        "ssm_beta": held("linear_attn.in_proj_b", [heads, cfg.hidden], gguf_rows = tiled(1)),
-        "ssm_conv1d": held("linear_attn.conv1d", [keys + values, cfg.taps], exact = True, gguf_rows = tiled(cfg.value_size, keys)),
-        "ssm_dt.bias": held("linear_attn.dt_bias", [heads], gguf_columns = tiled(1)),
-        "ssm_a": held("linear_attn.A_log", [heads], compute = lambda value: -exp(value), gguf_suffix = "", gguf_columns = tiled(1)),
+        "post_attention_norm": held("post_attention_layernorm", [cfg.hidden], plus=1),
+        "attn_qkv": held("linear_attn.in_proj_qkv", [keys + values, cfg.hidden], gguf_rows=tiled(cfg.value_size, keys)),
+        "attn_gate": held("linear_attn.in_proj_z", [values, cfg.hidden], gguf_rows=tiled(cfg.value_size)),
+        "ssm_alpha": held("linear_attn.in_proj_a", [heads, cfg.hidden], gguf_rows=tiled(1)),
+        "ssm_beta": held("linear_attn.in_proj_b", [heads, cfg.hidden], gguf_rows=tiled(1)),
+        "ssm_conv1d": held(
+            "linear_attn.conv1d", [keys + values, cfg.taps], exact=True, gguf_rows=tiled(cfg.value_size, keys)
+        ),
+        "ssm_dt.bias": held("linear_attn.dt_bias", [heads], gguf_columns=tiled(1)),
+        "ssm_a": held(
+            "linear_attn.A_log", [heads], compute=lambda value: -exp(value), gguf_suffix="", gguf_columns=tiled(1)
+        ),
         "ssm_norm": ("linear_attn.norm", [cfg.value_size]),
-        "ssm_out": held("linear_attn.out_proj", [cfg.hidden, values], gguf_columns = tiled(cfg.value_size)),
+        "ssm_out": held("linear_attn.out_proj", [cfg.hidden, values], gguf_columns=tiled(cfg.value_size)),
     }
 
+
 _RECURS = {"linear_attention": True, "full_attention": False, True: True, False: False}
+
 
 def build(checkpoint):
     cfg = decoder_settings(checkpoint, "qwen35", {"context": 32768, "epsilon": 1e-6, "head_size": 256, "kv_heads": 4})
@@ -71,7 +96,7 @@ def build(checkpoint):
     for name in checkpoint.tensors:
         if name.split(".")[:2] in [["blk", str(index)] for index in range(layers, cfg.layers)]:
             ignore(name)
-    cfg = extended(cfg, layers = layers)
+    cfg = extended(cfg, layers=layers)
 
     interval = count(cfg, "full_attention_interval", "full_attention_interval", 4)
     usual = [(index + 1) % interval != 0 for index in range(layers)]
@@ -79,12 +104,12 @@ def build(checkpoint):
     key_size = count(cfg, "linear_key_head_dim", "ssm.state_size", 128)
     cfg = extended(
         cfg,
-        recurrent = write(cfg, "attention.recurrent_layers", recurrent),
-        taps = count(cfg, "linear_conv_kernel_dim", "ssm.conv_kernel", 4),
-        key_heads = count(cfg, "linear_num_key_heads", "ssm.group_count", 16),
-        value_heads = count(cfg, "linear_num_value_heads", "ssm.time_step_rank", 32),
-        key_size = key_size,
-        value_size = count(cfg, "linear_value_head_dim", None, key_size if cfg.gguf else 128),
+        recurrent=write(cfg, "attention.recurrent_layers", recurrent),
+        taps=count(cfg, "linear_conv_kernel_dim", "ssm.conv_kernel", 4),
+        key_heads=count(cfg, "linear_num_key_heads", "ssm.group_count", 16),
+        value_heads=count(cfg, "linear_num_value_heads", "ssm.time_step_rank", 32),
+        key_size=key_size,
+        value_size=count(cfg, "linear_value_head_dim", None, key_size if cfg.gguf else 128),
     )
     require(cfg, "ssm.inner_size", write(cfg, "ssm.inner_size", cfg.value_heads * cfg.value_size))
     require(cfg, "attn_output_gate", True)
@@ -92,7 +117,11 @@ def build(checkpoint):
         gguf_obstacle("its DeltaNet keys and values differ in size")
 
     # Text has one position on every axis of M-RoPE, so the sections change nothing.
-    parameters = rope_parameters(cfg, partial_rotary_factor = 0.25)
-    write(cfg, "rope.dimension_sections", (given(cfg, "rope.dimension_sections", parameters.get("mrope_section", [11, 11, 10])) + [0])[:4])
-    angles = rope_angles(checkpoint, cfg, parameters, partial = True)
+    parameters = rope_parameters(cfg, partial_rotary_factor=0.25)
+    write(
+        cfg,
+        "rope.dimension_sections",
+        (given(cfg, "rope.dimension_sections", parameters.get("mrope_section", [11, 11, 10])) + [0])[:4],
+    )
+    angles = rope_angles(checkpoint, cfg, parameters, partial=True)
     decoder(cfg, weight_finder(checkpoint, cfg, _tensors(cfg)), angles, layer)

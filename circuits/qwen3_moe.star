@@ -11,6 +11,7 @@ load("qwen3.star", "attend")
 
 ARCHITECTURES = ["qwen3_moe", "qwen3moe"]
 
+
 def layer(x, w, step, cfg):
     x = attend(x, w, step, cfg)
     h = rms_norm(x, w("ffn_norm"), cfg.epsilon)
@@ -18,17 +19,18 @@ def layer(x, w, step, cfg):
         return add(x, gated_ffn(h, w, silu))
     return add(x, expert_ffn(h, linear(h, w("ffn_gate_inp")), w, silu, cfg.slots, cfg.renormalise))
 
+
 def build(checkpoint):
     cfg = decoder_settings(checkpoint, "qwen3moe", {"context": 32768, "epsilon": 1e-6, "kv_heads": 4, "ffn": 6144})
     every, listed = count(cfg, "decoder_sparse_step", None, 1), given(cfg, "mlp_only_layers", [])
     cfg = extended(
         cfg,
-        windows = windows_on_request(cfg, first_layer = 0),
-        experts = count(cfg, "num_experts", "expert_count", given(cfg, "num_local_experts", 128)),
-        slots = count(cfg, "num_experts_per_tok", "expert_used_count", 8),
-        expert_ffn = count(cfg, "moe_intermediate_size", "expert_feed_forward_length", 768),
-        renormalise = flag(cfg, "norm_topk_prob", None, cfg.gguf),
-        dense = [index for index in range(cfg.layers) if index in listed or (index + 1) % every],
+        windows=windows_on_request(cfg, first_layer=0),
+        experts=count(cfg, "num_experts", "expert_count", given(cfg, "num_local_experts", 128)),
+        slots=count(cfg, "num_experts_per_tok", "expert_used_count", 8),
+        expert_ffn=count(cfg, "moe_intermediate_size", "expert_feed_forward_length", 768),
+        renormalise=flag(cfg, "norm_topk_prob", None, cfg.gguf),
+        dense=[index for index in range(cfg.layers) if index in listed or (index + 1) % every],
     )
     if cfg.dense or not cfg.renormalise:
         gguf_obstacle("it has layers without experts" if cfg.dense else "its norm_topk_prob is false")

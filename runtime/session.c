@@ -25,7 +25,8 @@ kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_session 
     session->weights = weights;
     session->arena = kc_reserve(model->arena_bytes);
     kc_status status = KC_OUT_OF_MEMORY;
-    if (session->arena) status = kc_pool_open(threads, model->thread_scratch_bytes, model->provider_count, &session->pool);
+    if (session->arena)
+        status = kc_pool_open(threads, model->thread_scratch_bytes, model->provider_count, &session->pool);
     if (status) {
         kc_session_close(session);
         return status;
@@ -70,7 +71,8 @@ static kc_status fill_segments(kc_session *session, const kc_plan *plan, const k
     for (size_t i = 0; i < step->span_count; i++) {
         const kc_span *span = &step->spans[i];
         const kc_sequence *sequence = span->sequence;
-        if (!span->rows || span->rows > rows - row || sequence->model != session->weights->model) return KC_BAD_ARGUMENT;
+        if (!span->rows || span->rows > rows - row || sequence->model != session->weights->model)
+            return KC_BAD_ARGUMENT;
         for (size_t earlier = 0; earlier < i; earlier++)
             if (step->spans[earlier].sequence == sequence) return KC_BAD_ARGUMENT;
         if (span->rows > sequence->capacity - sequence->length) return KC_SEQUENCE_FULL;

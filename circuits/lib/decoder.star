@@ -6,25 +6,30 @@ load("lib/settings.star", "refuse_unread")
 _PREFILL_ROWS = 512
 _DECODE_ROWS = 8
 
-def entries(cfg, w, embedding_scale = 1):
+
+def entries(cfg, w, embedding_scale=1):
     """Writes the entry that embeds tokens, and starts the forward pass. Gives the inputs of that."""
     max_length(cfg.context)
     entry("embed", {"prefill": {"rows": _PREFILL_ROWS}, "decode": {"rows": _DECODE_ROWS}})
-    rows = embedding(input("tokens", "index", ["rows"], limit = cfg.vocabulary), w("token_embd"))
+    rows = embedding(input("tokens", "index", ["rows"], limit=cfg.vocabulary), w("token_embd"))
     output("embeddings", scale(rows, embedding_scale))
 
-    entry("forward", {
-        "prefill": {"rows": _PREFILL_ROWS, "wanted": _PREFILL_ROWS},
-        "decode": {"rows": _DECODE_ROWS, "wanted": _DECODE_ROWS},
-    })
+    entry(
+        "forward",
+        {
+            "prefill": {"rows": _PREFILL_ROWS, "wanted": _PREFILL_ROWS},
+            "decode": {"rows": _DECODE_ROWS, "wanted": _DECODE_ROWS},
+        },
+    )
     return struct(
-        x = input("embeddings", "f32", ["rows", cfg.hidden]),
-        positions = input("positions", "index", ["rows"], limit = cfg.context),
-        wanted = input("wanted", "index", ["wanted"], limit = "rows"),
-        tokens = input("tokens", "index", ["rows"], limit = cfg.vocabulary),
+        x=input("embeddings", "f32", ["rows", cfg.hidden]),
+        positions=input("positions", "index", ["rows"], limit=cfg.context),
+        wanted=input("wanted", "index", ["wanted"], limit="rows"),
+        tokens=input("tokens", "index", ["rows"], limit=cfg.vocabulary),
     )
 
-def layers(x, w, cfg, layer, wanted, count = None, last_with_state = None, **shared):
+
+def layers(x, w, cfg, layer, wanted, count=None, last_with_state=None, **shared):
     """Calls layer(x, w, step, cfg) `count` times, which goes round the weights again if it is more than cfg.layers.
 
     `step` has all that is `shared`, `index`, `wanted`, `cache(window)` and `keep`. In the last layer with state,
@@ -35,22 +40,24 @@ def layers(x, w, cfg, layer, wanted, count = None, last_with_state = None, **sha
     for index in range(count):
         section("layer %d" % index)
 
-        def cache(window = None, kv_heads = cfg.kv_heads, head_size = cfg.head_size):
+        def cache(window=None, kv_heads=cfg.kv_heads, head_size=cfg.head_size):
             return kv_cache("cache.%d" % index, kv_heads, head_size, window)
 
         keep = (lambda rows: select_rows(rows, wanted)) if index == last else (lambda rows: rows)
-        step = struct(index = index, cache = cache, keep = keep, wanted = wanted, **shared)
+        step = struct(index=index, cache=cache, keep=keep, wanted=wanted, **shared)
         x = named("output", layer(x, lambda name, **how: w(name, index % cfg.layers, **how), step, cfg))
     section("head")
     return x
 
-def logits(normed, w, cfg, cap = 0):
+
+def logits(normed, w, cfg, cap=0):
     refuse_unread(cfg)
     scores = linear(normed, w("output"))
     output("logits", soft_cap(named("uncapped", scores), cap) if cap else scores)
 
-def decoder(cfg, w, angles, layer, count = None):
+
+def decoder(cfg, w, angles, layer, count=None):
     """The usual model: the layers, with `step.rotations` from `angles`, then an RMS norm and the head."""
     inputs = entries(cfg, w)
-    x = layers(inputs.x, w, cfg, layer, inputs.wanted, count, rotations = named("rotations", angles(inputs.positions)))
+    x = layers(inputs.x, w, cfg, layer, inputs.wanted, count, rotations=named("rotations", angles(inputs.positions)))
     logits(rms_norm(x, w("output_norm"), cfg.epsilon), w, cfg)

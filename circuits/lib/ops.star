@@ -3,123 +3,159 @@
 load("@numerics", "KV_CACHE", "LINEAR", "REQUIRES")
 load("lib/quant.star", "block_length")
 
+
 def _op(name, operands, requires, **attributes):
     if not requires and name not in REQUIRES:
         fail("this numerics profile has no contract for %s" % name)
     return apply(name, operands, attributes, requires or REQUIRES[name])
 
+
 def _role(weight):
     """attn_q for blk.0.attn_q.weight. A result is named after the weight that made it."""
     return weight.name.removesuffix(".weight").removesuffix(".scale").split(".")[-1]
 
+
 def filled(value, size):
     return constant("%d times %r" % (size, value), [value] * size)
 
-def add(left, right, requires = None):
+
+def add(left, right, requires=None):
     return _op("add", [left, right], requires)
 
-def mul(left, right, requires = None):
+
+def mul(left, right, requires=None):
     return _op("mul", [left, right], requires)
 
-def silu(x, requires = None):
+
+def silu(x, requires=None):
     return _op("silu", [x], requires)
 
-def sigmoid(x, requires = None):
+
+def sigmoid(x, requires=None):
     return _op("sigmoid", [x], requires)
 
-def gelu_tanh(x, requires = None):
+
+def gelu_tanh(x, requires=None):
     return _op("gelu_tanh", [x], requires)
 
-def relu_squared(x, requires = None):
+
+def relu_squared(x, requires=None):
     return _op("relu_squared", [x], requires)
 
-def soft_cap(x, cap, requires = None):
-    return _op("soft_cap", [x], requires, cap = cap)
 
-def scale(x, factor, requires = None):
-    return x if factor == 1 else _op("scale", [x], requires, factor = factor)
+def soft_cap(x, cap, requires=None):
+    return _op("soft_cap", [x], requires, cap=cap)
 
-def scale_columns(x, factors, requires = None):
+
+def scale(x, factor, requires=None):
+    return x if factor == 1 else _op("scale", [x], requires, factor=factor)
+
+
+def scale_columns(x, factors, requires=None):
     return named(_role(factors), _op("scale_columns", [x, factors], requires))
 
-def add_bias(x, bias, requires = None):
+
+def add_bias(x, bias, requires=None):
     return _op("add_bias", [x, bias], requires)
 
-def embedding(tokens, table, requires = None):
+
+def embedding(tokens, table, requires=None):
     return _op("embedding", [tokens, table], requires)
 
-def select_rows(x, indices, requires = None):
+
+def select_rows(x, indices, requires=None):
     return _op("select_rows", [x, indices], requires)
 
-def spread_rows(x, indices, requires = None):
+
+def spread_rows(x, indices, requires=None):
     return _op("spread_rows", [x, indices], requires)
 
-def columns(x, first, count, requires = None):
-    return _op("columns", [x], requires, first = first, count = count)
 
-def rms_norm(x, weight, epsilon, requires = None):
+def columns(x, first, count, requires=None):
+    return _op("columns", [x], requires, first=first, count=count)
+
+
+def rms_norm(x, weight, epsilon, requires=None):
     """Normalises each run of a row that is as long as `weight`: the whole row, or each head."""
-    return named(_role(weight), _op("rms_norm", [x, weight], requires, epsilon = epsilon))
+    return named(_role(weight), _op("rms_norm", [x, weight], requires, epsilon=epsilon))
 
-def plain_rms_norm(x, size, epsilon, requires = None):
+
+def plain_rms_norm(x, size, epsilon, requires=None):
     """Normalises each run of `size`, with no weight."""
-    return named(x.name + "_normed", _op("rms_norm", [x, filled(1.0, size)], requires, epsilon = epsilon))
+    return named(x.name + "_normed", _op("rms_norm", [x, filled(1.0, size)], requires, epsilon=epsilon))
 
-def layer_norm(x, weight, bias, epsilon, requires = None):
-    return named(_role(weight), _op("layer_norm", [x, weight, bias], requires, epsilon = epsilon))
+
+def layer_norm(x, weight, bias, epsilon, requires=None):
+    return named(_role(weight), _op("layer_norm", [x, weight, bias], requires, epsilon=epsilon))
+
 
 def _times_weights(name, x, weights, more, requires):
     block = block_length(weights.dtype)
     if not requires and block not in LINEAR.get(name, {}):
         fail("this numerics profile has no contract for %s weights, such as %s" % (weights.dtype, weights.name))
     if block > 1:
-        x = named("%s_q8x%d" % (x.name, block), _op("quantize", [x], None, block = block))
+        x = named("%s_q8x%d" % (x.name, block), _op("quantize", [x], None, block=block))
     return named(_role(weights), _op(name, [x, weights] + more, requires or LINEAR[name][block]))
 
-def linear(x, weights, bias = None, requires = None):
+
+def linear(x, weights, bias=None, requires=None):
     y = _times_weights("linear", x, weights, [], requires)
     return named(y.name, add_bias(named(y.name + "_unbiased", y), bias)) if bias else y
 
-def expert_linear(x, weights, chosen, requires = None):
+
+def expert_linear(x, weights, chosen, requires=None):
     return _times_weights("expert_linear", x, weights, [chosen], requires)
 
-def top_k(scores, slots, requires = None):
-    return _op("top_k", [scores], requires, slots = slots)
 
-def route_weights(scores, chosen, factors, among_chosen, requires = None):
-    return _op("route_weights", [scores, chosen, factors], requires, among_chosen = int(among_chosen))
+def top_k(scores, slots, requires=None):
+    return _op("top_k", [scores], requires, slots=slots)
 
-def mix_experts(x, weights, requires = None):
+
+def route_weights(scores, chosen, factors, among_chosen, requires=None):
+    return _op("route_weights", [scores, chosen, factors], requires, among_chosen=int(among_chosen))
+
+
+def mix_experts(x, weights, requires=None):
     return _op("mix_experts", [x, weights], requires)
 
-def rotations(positions, frequencies, magnitude = 1, requires = None):
-    return _op("rotations", [positions, frequencies], requires, magnitude = magnitude)
 
-def stepped_rotations(positions, divisors, ratio, scale, requires = None):
-    return _op("stepped_rotations", [positions, divisors], requires, ratio = ratio, scale = scale)
+def rotations(positions, frequencies, magnitude=1, requires=None):
+    return _op("rotations", [positions, frequencies], requires, magnitude=magnitude)
 
-def rope(x, rotations, head_size, adjacent, requires = None):
-    return _op("rope", [x, rotations], requires, head_size = head_size, adjacent = int(adjacent))
 
-def kv_cache(name, kv_heads, head_size, window = None):
-    return state(name, [kv_heads, head_size], window = window, **KV_CACHE)
+def stepped_rotations(positions, divisors, ratio, scale, requires=None):
+    return _op("stepped_rotations", [positions, divisors], requires, ratio=ratio, scale=scale)
 
-def kv_append(cache, keys, values, requires = None):
+
+def rope(x, rotations, head_size, adjacent, requires=None):
+    return _op("rope", [x, rotations], requires, head_size=head_size, adjacent=int(adjacent))
+
+
+def kv_cache(name, kv_heads, head_size, window=None):
+    return state(name, [kv_heads, head_size], window=window, **KV_CACHE)
+
+
+def kv_append(cache, keys, values, requires=None):
     """Gives the cache with this step's rows in it."""
     return _op("kv_append", [cache, keys, values], requires)
 
-def attention(q, cache, scale, requires = None):
-    return _op("attention", [q, cache], requires, scale = scale)
+
+def attention(q, cache, scale, requires=None):
+    return _op("attention", [q, cache], requires, scale=scale)
+
 
 def recurrent_state(name, shape):
-    return state(name, shape, dtype = "f32", layout = "rows.v1")
+    return state(name, shape, dtype="f32", layout="rows.v1")
 
-def causal_conv_silu(x, taps, bias, state, requires = None):
+
+def causal_conv_silu(x, taps, bias, state, requires=None):
     return _op("causal_conv_silu", [x, taps, bias, state], requires)
 
-def gated_delta(q, k, v, steps, step_bias, rates, strengths, state, epsilon, tiled, requires = None):
-    operands = [q, k, v, steps, step_bias, rates, strengths, state]
-    return _op("gated_delta", operands, requires, epsilon = epsilon, tiled = int(tiled))
 
-def selective_scan(q, k, v, steps, step_bias, rates, skips, state, requires = None):
+def gated_delta(q, k, v, steps, step_bias, rates, strengths, state, epsilon, tiled, requires=None):
+    operands = [q, k, v, steps, step_bias, rates, strengths, state]
+    return _op("gated_delta", operands, requires, epsilon=epsilon, tiled=int(tiled))
+
+
+def selective_scan(q, k, v, steps, step_bias, rates, skips, state, requires=None):
     return _op("selective_scan", [q, k, v, steps, step_bias, rates, skips, state], requires)

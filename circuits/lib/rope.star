@@ -21,12 +21,15 @@ _SCALING = {
     "yarn_truncate": "truncate",
 }
 
-def _number(parameters, key, default = None):
+
+def _number(parameters, key, default=None):
     return positive(key, default if parameters.get(key) == None else parameters[key], "float")
+
 
 def _plain(base, size):
     """With the roundings of transformers."""
     return [f32(1 / f32(power(f32(base), f32(2 * pair / size)))) for pair in range(size // 2)]
+
 
 def _band_divisor(frequency, parameters):
     """Llama 3 slows long waves by a factor, keeps short ones, and blends between."""
@@ -37,10 +40,14 @@ def _band_divisor(frequency, parameters):
     blend = (turns - low) / (high - low)
     return f32(1 / ((1 - blend) / factor + blend))
 
+
 def _yarn(cfg, parameters, base, size, factor):
     """Gives the frequencies and the magnitude. Like Llama 3, but it blends by the pair's index."""
     original, defaults = _number(parameters, _ORIGINAL, cfg.context), {"beta_fast": 32, "beta_slow": 1}
-    low, high = [size * log(original / (_number(parameters, key, turns) * _TURN)) / (2 * log(base)) for key, turns in defaults.items()]
+    low, high = [
+        size * log(original / (_number(parameters, key, turns) * _TURN)) / (2 * log(base))
+        for key, turns in defaults.items()
+    ]
     if parameters.get("truncate") != False:
         low, high = low // 1, -(-high // 1)
     low, high = max(low, 0), min(high, size - 1)
@@ -54,6 +61,7 @@ def _yarn(cfg, parameters, base, size, factor):
     frequencies = [plain * (1 - share + share / factor) for plain, share in zip(_plain(base, size), slowed)]
     return frequencies, _number(parameters, "attention_factor", 1 + 0.1 * log(max(factor, 1)))
 
+
 def rope_parameters(cfg, **defaults):
     """The RoPE settings of config.json, in either of their spellings."""
     parameters = given(cfg, "rope_scaling") or given(cfg, "rope_parameters") or {}
@@ -62,14 +70,18 @@ def rope_parameters(cfg, **defaults):
     outside = {key: given(cfg, key) for key in ["rope_theta", "partial_rotary_factor"] if given(cfg, key) != None}
     return defaults | outside | {key: value for key, value in parameters.items() if value != None}
 
+
 def _gguf_parameters(cfg, suffix):
     parameters = {"rope_theta": given(cfg, "rope.freq_base" + suffix)}
     if not suffix:
         parameters |= {ours: given(cfg, "rope.scaling." + key) for key, ours in _SCALING.items()}
         parameters["factor"] = parameters["factor"] or given(cfg, "rope.scale_linear") or 1
         require(cfg, "rope.scaling.type", "none", "linear", "yarn")
-        parameters["rope_type"] = {None: "linear", "none": "default"}.get(parameters["rope_type"], parameters["rope_type"])
+        parameters["rope_type"] = {None: "linear", "none": "default"}.get(
+            parameters["rope_type"], parameters["rope_type"]
+        )
     return parameters
+
 
 def _by_steps(positions, size, base, factor, divisors):
     """With the roundings of llama.cpp, whose powf is certain to round to the nearest only away from a tie."""
@@ -78,7 +90,8 @@ def _by_steps(positions, size, base, factor, divisors):
         fail("cannot tell how llama.cpp rounds the RoPE ratio for a base of %r and heads of %d" % (base, size))
     return stepped_rotations(positions, constant("RoPE angle divisors", divisors), ratio, 1 / f32(factor))
 
-def rope_angles(checkpoint, cfg, parameters = None, head_size = None, sliding = False, partial = False):
+
+def rope_angles(checkpoint, cfg, parameters=None, head_size=None, sliding=False, partial=False):
     """Gives the function from positions to their rotations.
 
     `parameters` are as in config.json. GGUF keeps those of `sliding` layers apart, and never scales them. Only a
@@ -92,8 +105,15 @@ def rope_angles(checkpoint, cfg, parameters = None, head_size = None, sliding = 
     base, share = _number(parameters, "rope_theta", 10000), _number(parameters, "partial_rotary_factor", 1)
     size = given(cfg, "rope.dimension_count" + suffix, head_size if kind == "proportional" else int(head_size * share))
     if positive("rope.dimension_count", size) % 2 or size > head_size or (size < head_size and not partial):
-        fail("a partial_rotary_factor or rope.dimension_count that turns %d of %d elements is not implemented" % (size, head_size))
-    factor = _number(parameters, "factor", 1 if kind == "proportional" else None) if kind in ["linear", "yarn", "proportional"] else 1.0
+        fail(
+            "a partial_rotary_factor or rope.dimension_count that turns %d of %d elements is not implemented"
+            % (size, head_size)
+        )
+    factor = (
+        _number(parameters, "factor", 1 if kind == "proportional" else None)
+        if kind in ["linear", "yarn", "proportional"]
+        else 1.0
+    )
 
     divisors = None
     if kind == "llama3":
@@ -120,5 +140,7 @@ def rope_angles(checkpoint, cfg, parameters = None, head_size = None, sliding = 
         return lambda positions: _by_steps(positions, size, base, factor, divisors)
     else:
         frequencies, magnitude = [f32(plain / f32(factor)) for plain in _plain(base, size)], 1
-    frequencies = [frequency / divisor if divisor < _STILL / 2 else 0 for frequency, divisor in zip(frequencies, divisors)]
+    frequencies = [
+        frequency / divisor if divisor < _STILL / 2 else 0 for frequency, divisor in zip(frequencies, divisors)
+    ]
     return lambda positions: rotations(positions, constant("RoPE frequencies", frequencies), magnitude)

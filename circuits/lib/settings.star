@@ -5,33 +5,40 @@ A GGUF key is given without the architecture's name. What is read under one is a
 
 load("lib/quant.star", "recipe")
 
-def positive(key, value, kind = "int", zero_too = False):
+
+def positive(key, value, kind="int", zero_too=False):
     if value == None:
         fail("the setting %s is missing" % key)
     if type(value) not in [kind, "int"] or not ((0 <= value if zero_too else 0 < value) and value < 1e30):
         fail("the setting %s must be a positive %s, not %r" % (key, kind, value))
     return float(value) if kind == "float" else value
 
-def given(cfg, key, default = None):
+
+def given(cfg, key, default=None):
     """A setting of the checkpoint's own container, unchecked."""
     cfg.asked[key] = True
     return default if cfg.raw.get(key) == None else cfg.raw[key]
 
+
 def write(cfg, gguf_key, value):
     gguf_setting(cfg.architecture + "." + gguf_key, value)
     return value
+
 
 def _read(cfg, config_key, gguf_key, default, check):
     key = gguf_key if cfg.gguf else config_key
     value = check(key, given(cfg, key, default))
     return write(cfg, gguf_key, value) if gguf_key else value
 
-def count(cfg, config_key, gguf_key, default = None):
+
+def count(cfg, config_key, gguf_key, default=None):
     """A default of 0 makes 0 a valid value too."""
     return _read(cfg, config_key, gguf_key, default, lambda key, value: positive(key, value, "int", default == 0))
 
-def number(cfg, config_key, gguf_key, default = None):
+
+def number(cfg, config_key, gguf_key, default=None):
     return _read(cfg, config_key, gguf_key, default, lambda key, value: positive(key, value, "float", default == 0))
+
 
 def flag(cfg, config_key, gguf_key, default):
     def check(key, value):
@@ -39,7 +46,8 @@ def flag(cfg, config_key, gguf_key, default):
 
     return _read(cfg, config_key, gguf_key, default, check)
 
-def each_layer(cfg, key, default, meanings = None):
+
+def each_layer(cfg, key, default, meanings=None):
     """A value for each layer, from a list or from one for all. `meanings` translates them; else they are counts."""
     values = given(cfg, key, default)
     values = values if type(values) == "list" else [values] * cfg.layers
@@ -48,17 +56,21 @@ def each_layer(cfg, key, default, meanings = None):
     for value in values:
         if meanings and value not in meanings.keys():
             fail("%r in %s is not implemented" % (value, key))
-    return [meanings[value] if meanings else positive(key, value, zero_too = True) for value in values[:cfg.layers]]
+    return [meanings[value] if meanings else positive(key, value, zero_too=True) for value in values[: cfg.layers]]
+
 
 def require(cfg, key, *implemented):
     """Refuses a setting that is present with any other value."""
     if given(cfg, key) != None and given(cfg, key) not in implemented:
         fail("%s = %r is not implemented" % (key, given(cfg, key)))
 
+
 def extended(cfg, **more):
     return struct(**({field: getattr(cfg, field) for field in dir(cfg)} | more))
 
+
 _WITHOUT_EFFECT = ["tensor_data_layout", "rope.scaling.finetuned", "rope.scaling.original_context_length"]
+
 
 def refuse_unread(cfg):
     """Every key under a GGUF's architecture describes the computation, so one that nobody read is a missing feature."""
@@ -66,16 +78,18 @@ def refuse_unread(cfg):
         if key not in cfg.asked and key not in _WITHOUT_EFFECT and value != 0:
             fail("the setting %s.%s is not implemented" % (cfg.architecture, key))
 
+
 def _source(checkpoint, architecture):
     gguf, raw = checkpoint.container == "gguf", checkpoint.settings
     if gguf:
         prefix = raw["general.architecture"] + "."
-        raw = {key[len(prefix):]: value for key, value in raw.items() if key.startswith(prefix)}
+        raw = {key[len(prefix) :]: value for key, value in raw.items() if key.startswith(prefix)}
         if "token_embd.weight" in checkpoint.tensors:
             raw["vocab_size"] = checkpoint.tensors["token_embd.weight"]["shape"][0]
     elif type(raw.get("text_config")) == "dict":
         raw = raw | raw["text_config"] | {key: raw[key] for key in ["tie_word_embeddings"] if key in raw}
-    return struct(architecture = architecture, gguf = gguf, raw = raw, asked = {})
+    return struct(architecture=architecture, gguf=gguf, raw=raw, asked={})
+
 
 # Field: its key in config.json, and in GGUF.
 _KEYS = {
@@ -90,12 +104,14 @@ _KEYS = {
     "epsilon": ("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
 }
 
+
 def head_size(key, value):
     if positive(key, value) % 2 or value > 4096:
         fail("%s must be even and at most 4096, not %d" % (key, value))
     return value
 
-def decoder_settings(checkpoint, architecture, defaults, keys = {}, by_layer = []):
+
+def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[]):
     """`defaults` are those of the family's class in transformers, by field, and `keys` its own names for fields.
 
     Of a field that GGUF may list `by_layer`, this gives the largest.
@@ -103,15 +119,18 @@ def decoder_settings(checkpoint, architecture, defaults, keys = {}, by_layer = [
     cfg, keys = _source(checkpoint, architecture), _KEYS | keys
     defaults = {} if cfg.gguf else defaults
 
-    def field(name, default = None):
+    def field(name, default=None):
         key = keys[name][int(cfg.gguf)]
         if name in by_layer and type(given(cfg, key)) == "list":
-            return max([1] + [positive(key, size, zero_too = True) for size in given(cfg, key)])
-        return count(cfg, default = defaults.get(name, default), *keys[name])
+            return max([1] + [positive(key, size, zero_too=True) for size in given(cfg, key)])
+        return count(cfg, default=defaults.get(name, default), *keys[name])
 
     fields = {name: field(name) for name in ["hidden", "ffn", "layers", "heads", "vocabulary", "context"]}
     if fields["layers"] > len(checkpoint.tensors):
-        fail("%s is %d, but there are only %d tensors" % (keys["layers"][int(cfg.gguf)], fields["layers"], len(checkpoint.tensors)))
+        fail(
+            "%s is %d, but there are only %d tensors"
+            % (keys["layers"][int(cfg.gguf)], fields["layers"], len(checkpoint.tensors))
+        )
     fields["kv_heads"] = field("kv_heads", fields["heads"])
     size = head_size(keys["head_size"][int(cfg.gguf)], field("head_size", fields["hidden"] // fields["heads"]))
     require(cfg, "attention.value_length", write(cfg, "attention.value_length", size))
@@ -127,9 +146,9 @@ def decoder_settings(checkpoint, architecture, defaults, keys = {}, by_layer = [
         gguf_setting("general.file_type", recipe(checkpoint.quant).file_type)
     return extended(
         cfg,
-        head_size = size,
-        scale = power(size, -0.5),
-        epsilon = number(cfg, default = defaults.get("epsilon"), *keys["epsilon"]),
-        tied = cfg.gguf or given(cfg, "tie_word_embeddings", defaults.get("tied")) == True,
-        **fields
+        head_size=size,
+        scale=power(size, -0.5),
+        epsilon=number(cfg, default=defaults.get("epsilon"), *keys["epsilon"]),
+        tied=cfg.gguf or given(cfg, "tie_word_embeddings", defaults.get("tied")) == True,
+        **fields,
     )

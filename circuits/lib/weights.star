@@ -2,18 +2,20 @@
 
 load("lib/quant.star", "recipe", "stored_format")
 
+
 def held(
-        names,
-        shape,
-        once = False,
-        exact = False,
-        plus = 0,
-        transpose = False,
-        compute = None,
-        gguf_suffix = ".weight",
-        gguf_shape = None,
-        gguf_rows = None,
-        gguf_columns = None):
+    names,
+    shape,
+    once=False,
+    exact=False,
+    plus=0,
+    transpose=False,
+    compute=None,
+    gguf_suffix=".weight",
+    gguf_shape=None,
+    gguf_rows=None,
+    gguf_columns=None,
+):
     """How a weight is held, where a pair of its name in safetensors and its shape is not enough.
 
     names: one, or alternatives. One with %d stands for a tensor at each index of the first dimension.
@@ -23,32 +25,33 @@ def held(
     gguf_rows, gguf_columns: functions that give the order in which GGUF holds those of safetensors.
     """
     return struct(
-        names = names if type(names) == "list" else [names],
-        shape = shape,
-        once = once,
-        exact = exact or len(shape) == 1,
-        plus = plus,
-        transpose = transpose,
-        compute = compute,
-        gguf_suffix = gguf_suffix,
-        gguf_shape = gguf_shape or shape,
-        gguf_rows = gguf_rows,
-        gguf_columns = gguf_columns,
+        names=names if type(names) == "list" else [names],
+        shape=shape,
+        once=once,
+        exact=exact or len(shape) == 1,
+        plus=plus,
+        transpose=transpose,
+        compute=compute,
+        gguf_suffix=gguf_suffix,
+        gguf_shape=gguf_shape or shape,
+        gguf_rows=gguf_rows,
+        gguf_columns=gguf_columns,
     )
 
-def common_tensors(cfg, norms_plus = 0):
+
+def common_tensors(cfg, norms_plus=0):
     """For each GGUF name, the name in safetensors and the shape."""
     queries, keys = cfg.heads * cfg.head_size, cfg.kv_heads * cfg.head_size
     return {
-        "token_embd": held("embed_tokens", [cfg.vocabulary, cfg.hidden], once = True),
-        "output_norm": held("norm", [cfg.hidden], once = True, plus = norms_plus),
-        "output": held("lm_head", [cfg.vocabulary, cfg.hidden], once = True),
-        "attn_norm": held("input_layernorm", [cfg.hidden], plus = norms_plus),
+        "token_embd": held("embed_tokens", [cfg.vocabulary, cfg.hidden], once=True),
+        "output_norm": held("norm", [cfg.hidden], once=True, plus=norms_plus),
+        "output": held("lm_head", [cfg.vocabulary, cfg.hidden], once=True),
+        "attn_norm": held("input_layernorm", [cfg.hidden], plus=norms_plus),
         "attn_q": ("self_attn.q_proj", [queries, cfg.hidden]),
         "attn_k": ("self_attn.k_proj", [keys, cfg.hidden]),
         "attn_v": ("self_attn.v_proj", [keys, cfg.hidden]),
-        "attn_q_norm": held("self_attn.q_norm", [cfg.head_size], plus = norms_plus),
-        "attn_k_norm": held("self_attn.k_norm", [cfg.head_size], plus = norms_plus),
+        "attn_q_norm": held("self_attn.q_norm", [cfg.head_size], plus=norms_plus),
+        "attn_k_norm": held("self_attn.k_norm", [cfg.head_size], plus=norms_plus),
         "attn_output": ("self_attn.o_proj", [cfg.hidden, queries]),
         "ffn_norm": ("post_attention_layernorm", [cfg.hidden]),
         "ffn_gate": ("mlp.gate_proj", [cfg.ffn, cfg.hidden]),
@@ -56,27 +59,40 @@ def common_tensors(cfg, norms_plus = 0):
         "ffn_down": ("mlp.down_proj", [cfg.hidden, cfg.ffn]),
     }
 
+
 def _product(sizes):
     return sizes[0] * _product(sizes[1:]) if sizes else 1
+
+
+def _sum(sizes):
+    total = 0
+    for size in sizes:
+        total += size
+    return total
+
 
 def reshaped(view, shape):
     return view if view.shape == shape else rows_of(view, [(0, _product(view.shape[:-1]))], shape)
 
+
 def part(name, whole, runs):
     """Runs of a matrix's rows, or of a vector's elements, as a weight called `name` beside the whole."""
-    size = 0
-    for start, end in runs:
-        size += end - start
+    size = _sum([end - start for start, end in runs])
     rows = reshaped(whole, [whole.shape[0], _product(whole.shape[1:])])
-    return weight(".".join(whole.name.split(".")[:-2] + [name, whole.name.split(".")[-1]]), rows_of(rows, runs, [size] + whole.shape[1:]))
+    return weight(
+        ".".join(whole.name.split(".")[:-2] + [name, whole.name.split(".")[-1]]),
+        rows_of(rows, runs, [size] + whole.shape[1:]),
+    )
 
-def split(whole, sizes, start = 0):
+
+def split(whole, sizes, start=0):
     """Consecutive parts. `sizes` gives the size of each by its name."""
     parts = []
     for name, size in sizes.items():
         parts.append(part(name, whole, [(start, start + size)]))
         start += size
     return parts
+
 
 # A tensor that may hold several weights, row after row: its GGUF name, its name in safetensors, and those weights.
 _MERGED = [
@@ -91,13 +107,15 @@ _ROOTS = ["model.", "model.language_model.", "language_model.model.", "backbone.
 # Parts of a checkpoint for other inputs than text, or for guessing further tokens.
 _OTHER_MODELS = ["vision_tower", "visual", "multi_modal_projector", "embed_vision", "audio_tower", "embed_audio", "mtp"]
 
+
 def _entry(table, name):
     if name in table:
         return held(*table[name]) if type(table[name]) == "tuple" else table[name]
     owner = _entry(table, name.removesuffix(".bias")) if name.endswith(".bias") else fail("no weight is called " + name)
-    return held([stem + ".bias" for stem in owner.names], owner.shape[:1], once = owner.once)
+    return held([stem + ".bias" for stem in owner.names], owner.shape[:1], once=owner.once)
 
-def weight_finder(checkpoint, cfg, tensors, layers = "layers"):
+
+def weight_finder(checkpoint, cfg, tensors, layers="layers"):
     """Gives w(name, layer = None). `tensors` is as from common_tensors, or a function from the layer to that.
 
     A name followed by .bias is that weight's bias. `optional` gives None for a missing weight, and `unused` lets a
@@ -113,18 +131,26 @@ def weight_finder(checkpoint, cfg, tensors, layers = "layers"):
     def candidates(name, entry, layer):
         if cfg.gguf:
             return [gguf_name(name, entry, layer)]
-        places = ["", "language_model."] if name == "output" else [root if entry.once else "%s%s.%d." % (root, layers, layer)]
+        places = (
+            ["", "language_model."]
+            if name == "output"
+            else [root if entry.once else "%s%s.%d." % (root, layers, layer)]
+        )
         suffixes = [""] if name.endswith(".bias") else [".weight", ""]
         return [place + stem + suffix for place in places for stem in entry.names for suffix in suffixes]
 
     def present(name, entry, layer):
-        return ([each for each in candidates(name, entry, layer) if each.replace("%d", "0") in checkpoint.tensors] + [None])[0]
+        return (
+            [each for each in candidates(name, entry, layer) if each.replace("%d", "0") in checkpoint.tensors] + [None]
+        )[0]
 
     def load_tensor(stored, entry):
         if cfg.gguf:
             return reshaped(tensor(stored, entry.gguf_shape), entry.shape)
         if "%d" in stored:
-            return tensor([stored % index for index in range(min(entry.shape[0], len(checkpoint.tensors)))], entry.shape)
+            return tensor(
+                [stored % index for index in range(min(entry.shape[0], len(checkpoint.tensors)))], entry.shape
+            )
         view = transposed(tensor(stored, reversed(entry.shape))) if entry.transpose else tensor(stored, entry.shape)
         return constant(stored, [entry.compute(value) for value in read(view)]) if entry.compute else view
 
@@ -136,7 +162,7 @@ def weight_finder(checkpoint, cfg, tensors, layers = "layers"):
             if stored:
                 shapes = [_entry(table, each + dot + suffix).shape for each in names]
                 shapes = [shape + [1] if suffix else shape for shape in shapes]
-                total, first = [_sum([shape[-2] for shape in some]) for some in [shapes, shapes[:names.index(stem)]]]
+                total, first = [_sum([shape[-2] for shape in some]) for some in [shapes, shapes[: names.index(stem)]]]
                 shape = shapes[names.index(stem)]
                 whole = tensor(stored, shape[:-2] + [total, shape[-1]])
                 starts = [index * total + first for index in range(_product(shape[:-2]))]
@@ -150,7 +176,7 @@ def weight_finder(checkpoint, cfg, tensors, layers = "layers"):
 
     tied = cfg.tied and not present("output", _entry(table_of(0), "output"), None)
 
-    def w(name, layer = None, optional = False, unused = False):
+    def w(name, layer=None, optional=False, unused=False):
         role, table = name.removesuffix("_exps"), table_of(layer or 0)
         if tied and name in ["token_embd", "output"]:
             name, role = "token_embd", "output"
@@ -164,10 +190,12 @@ def weight_finder(checkpoint, cfg, tensors, layers = "layers"):
         view = view or fail("the tensor %r is missing" % candidates(name, entry, layer)[0].replace("%d", "0"))
         store = "f32" if entry.exact else None
         if checkpoint.quant != None and not store:
-            store = stored_format(recipe(checkpoint.quant), role, entry.shape[-1], None if entry.once else layer, cfg.layers)
-        view = weight(gguf_name(name, entry, layer), view, store = store, plus = 0 if cfg.gguf else entry.plus)
+            store = stored_format(
+                recipe(checkpoint.quant), role, entry.shape[-1], None if entry.once else layer, cfg.layers
+            )
+        view = weight(gguf_name(name, entry, layer), view, store=store, plus=0 if cfg.gguf else entry.plus)
         rows, columns = order(name + " rows", entry.gguf_rows), order(name + " columns", entry.gguf_columns)
-        gguf_tensor(reshaped(view, entry.gguf_shape), gguf_rows = rows, gguf_columns = columns)
+        gguf_tensor(reshaped(view, entry.gguf_shape), gguf_rows=rows, gguf_columns=columns)
         return view
 
     for name in checkpoint.tensors:
@@ -175,6 +203,3 @@ def weight_finder(checkpoint, cfg, tensors, layers = "layers"):
         if name.endswith(".rotary_emb.inv_freq") or name.removeprefix("model.").split(".")[0] in _OTHER_MODELS:
             ignore(name)
     return w
-
-def _sum(sizes):
-    return sizes[0] + _sum(sizes[1:]) if sizes else 0

@@ -34,7 +34,11 @@ REQUIRES = {
 
 # By the length of the weights' blocks, which is also the length that activations are quantized in.
 LINEAR = {
-    name: {1: needs(name + ".float_chain.v1"), 32: needs(name + ".blocks_of_32.v1"), 256: needs(name + ".blocks_of_256.v1")}
+    name: {
+        1: needs(name + ".float_chain.v1"),
+        32: needs(name + ".blocks_of_32.v1"),
+        256: needs(name + ".blocks_of_256.v1"),
+    }
     for name in ["linear", "expert_linear"]
 }
 

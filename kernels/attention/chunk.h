@@ -47,7 +47,8 @@ typedef struct {
 /* The queries among `within` whose view starts by the key `early` and reaches the key `late`. */
 KC_INLINE query_range queries_seeing(query_set set, size_t early, size_t late, query_range within) {
     size_t start = set.segment->start, first = kc_max(within.first, kc_excess(late, start) * set.group);
-    size_t end = set.cache.window ? kc_min(within.end, kc_excess(early + set.cache.window, start) * set.group) : within.end;
+    size_t end =
+        set.cache.window ? kc_min(within.end, kc_excess(early + set.cache.window, start) * set.group) : within.end;
     return (query_range){first, kc_max(first, end)};
 }
 
@@ -149,7 +150,8 @@ KC_INLINE void merge(partial *into, const partial *next, size_t head_size) {
     into->largest = raises ? next->largest : into->largest;
     into->total = f_first(f_fma(f_splat(next->total), added, f_mul(f_splat(into->total), kept)));
     for (size_t at = 0; at < head_size; at += KC_LANES)
-        f_store(into->weighted + at, f_fma(f_load(next->weighted + at), added, f_mul(f_load(into->weighted + at), kept)));
+        f_store(into->weighted + at,
+                f_fma(f_load(next->weighted + at), added, f_mul(f_load(into->weighted + at), kept)));
 }
 
 KC_INLINE void finish(float *y, const partial *result, size_t head_size) {

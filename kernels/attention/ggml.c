@@ -21,10 +21,13 @@ typedef struct {
 } partial;
 
 static const uint16_t *chunk_of(const query *query, size_t token) {
-    return kc_chunk_keys(query->segment, query->cache, token / KC_KV_CHUNK, query->kv_head, query->kv_heads, query->head_size);
+    return kc_chunk_keys(query->segment, query->cache, token / KC_KV_CHUNK, query->kv_head, query->kv_heads,
+                         query->head_size);
 }
 
-static const uint16_t *keys_at(const query *query, size_t token) { return chunk_of(query, token) + token % KC_KV_CHUNK; }
+static const uint16_t *keys_at(const query *query, size_t token) {
+    return chunk_of(query, token) + token % KC_KV_CHUNK;
+}
 
 static const uint16_t *values_at(const query *query, size_t token) {
     return chunk_of(query, token) + kc_values_offset(query->head_size) + token % KC_KV_CHUNK * query->head_size;

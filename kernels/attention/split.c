@@ -19,7 +19,8 @@ static void merge_queries(float *y, void *results, size_t stride, query_set set)
     for (size_t query = 0; query < set.segment->rows * set.group; query++) {
         size_t chunk = first_chunk_of(set, query) - earliest, last = token_of(set, query) / KC_KV_CHUNK - earliest;
         partial *merged = partial_at(results, chunk * stride + query, set.head_size);
-        while (++chunk <= last) merge(merged, partial_at(results, chunk * stride + query, set.head_size), set.head_size);
+        while (++chunk <= last)
+            merge(merged, partial_at(results, chunk * stride + query, set.head_size), set.head_size);
         finish(y + query_offset(set, query), merged, set.head_size);
     }
 }

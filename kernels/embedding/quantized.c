@@ -13,7 +13,8 @@ static void decode_chunk(float *y, kc_format format, const uint8_t *chunk, size_
         if (format.scale_bits && format.has_minimum)
             floor *= (float)(factors.minimum_pairs[run / 2][column] >> (run % 2 * 16) & 0xffff);
         uint8_t group[KC_LANES][4];
-        i_store(group, kc_group(codes + at / KC_SLAB * kc_slab_bytes(format), at % KC_SLAB / 4, KC_SLAB_GROUPS, format.code_bits));
+        i_store(group, kc_group(codes + at / KC_SLAB * kc_slab_bytes(format), at % KC_SLAB / 4, KC_SLAB_GROUPS,
+                                format.code_bits));
         for (size_t i = 0; i < 4; i++) {
             uint8_t code = group[lane][i];
             y[at + i] = step * (float)(format.has_codebook ? KC_CODEBOOK[code] : code - format.zero_code) - floor;

@@ -31,7 +31,8 @@ void kc_route_weights(float *y, const float *scores, const uint32_t *chosen, con
         float largest = -__builtin_inff(), total = 0;
         for (size_t i = 0; i < count; i++)
             if (own[among_chosen ? picked[i] : i] > largest) largest = own[among_chosen ? picked[i] : i];
-        for (size_t i = 0; i < count; i++) total += f_first(kc_exp(f_splat(own[among_chosen ? picked[i] : i] - largest)));
+        for (size_t i = 0; i < count; i++)
+            total += f_first(kc_exp(f_splat(own[among_chosen ? picked[i] : i] - largest)));
         for (size_t i = 0; i < slots; i++)
             y[row * slots + i] = f_first(kc_exp(f_splat(own[picked[i]] - largest))) / total * factors[picked[i]];
     }

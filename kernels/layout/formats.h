@@ -21,10 +21,13 @@ typedef struct {
 #define KC_Q8_0   ((kc_format){.block = 32, .run = 32, .code_bits = 8, .zero_code = 128})
 #define KC_IQ4_NL ((kc_format){.block = 32, .run = 32, .code_bits = 4, .has_codebook = true})
 #define KC_Q2_K   ((kc_format){.block = 256, .run = 16, .code_bits = 2, .scale_bits = 4, .has_minimum = true})
-#define KC_Q3_K   ((kc_format){.block = 256, .run = 16, .code_bits = 3, .zero_code = 4, .scale_bits = 6, .zero_scale = 32})
+#define KC_Q3_K \
+    ((kc_format){.block = 256, .run = 16, .code_bits = 3, .zero_code = 4, .scale_bits = 6, .zero_scale = 32})
 #define KC_Q4_K   ((kc_format){.block = 256, .run = 32, .code_bits = 4, .scale_bits = 6, .has_minimum = true})
 #define KC_Q5_K   ((kc_format){.block = 256, .run = 32, .code_bits = 5, .scale_bits = 6, .has_minimum = true})
-#define KC_Q6_K   ((kc_format){.block = 256, .run = 16, .code_bits = 6, .zero_code = 32, .scale_bits = 8, .zero_scale = 128})
-#define KC_IQ4_XS ((kc_format){.block = 256, .run = 32, .code_bits = 4, .scale_bits = 6, .zero_scale = 32, .has_codebook = true})
+#define KC_Q6_K \
+    ((kc_format){.block = 256, .run = 16, .code_bits = 6, .zero_code = 32, .scale_bits = 8, .zero_scale = 128})
+#define KC_IQ4_XS \
+    ((kc_format){.block = 256, .run = 32, .code_bits = 4, .scale_bits = 6, .zero_scale = 32, .has_codebook = true})
 
 #endif

@@ -69,7 +69,9 @@ KC_INLINE size_t kc_panel_bytes(kc_format format, size_t depth) {
     return depth / KC_CHUNK * kc_chunk_bytes(format, KC_SLABS) + kc_chunk_bytes(format, depth % KC_CHUNK / KC_SLAB);
 }
 
-KC_INLINE size_t kc_slabs_in(size_t chunk, size_t depth) { return kc_min(KC_SLABS, depth / KC_SLAB - chunk * KC_SLABS); }
+KC_INLINE size_t kc_slabs_in(size_t chunk, size_t depth) {
+    return kc_min(KC_SLABS, depth / KC_SLAB - chunk * KC_SLABS);
+}
 
 /* All of a chunk but its codes, widened to a lane per column. */
 typedef struct {
@@ -93,8 +95,8 @@ KC_INLINE void kc_read_factors(kc_format format, const uint8_t *chunk, size_t sl
         int groups = kc_runs(format) / 4;
         KC_UNROLL for (int group = 0; group < groups; group++) {
             vi scales = kc_group(planes, group, kc_scale_groups(format), format.scale_bits);
-            KC_UNROLL for (int i = 0; i < 4; i++)
-                i_store(&factors->scales[4 * group + i][column], i_add(kc_byte(scales, i), i_splat(-format.zero_scale)));
+            KC_UNROLL for (int i = 0; i < 4; i++) i_store(&factors->scales[4 * group + i][column],
+                                                          i_add(kc_byte(scales, i), i_splat(-format.zero_scale)));
             if (!format.has_minimum) continue;
             vi minimums = kc_group(planes, groups + group, kc_scale_groups(format), format.scale_bits);
             KC_UNROLL for (int i = 0; i < 2; i++)

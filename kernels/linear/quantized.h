@@ -51,7 +51,8 @@ static void gemv_panel(float *sums, const void *x, const uint8_t *panel, size_t 
                 stream_panel(count, sums + row * KC_PANEL, record_at(x, rows, 0, row), panel, rows, depth, stream);
 }
 
-static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth, kc_work *work) {
+static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
+                 kc_work *work) {
     size_t panel_bytes = kc_panel_bytes(FORMAT, depth), panels = rows ? kc_ceil_div(columns, KC_PANEL) : 0;
     size_t per_tile = kc_ceil_div(GEMV_TILE_BYTES, 2 * panel_bytes);
     kc_stream stream = {0};
@@ -79,18 +80,20 @@ KC_INLINE void multiply_rows(int count, gemm_scratch *scratch, size_t row, const
     _Pragma("GCC unroll 1") for (int first = 0; first < GEMM_COLUMNS; first += STRIDE)
         _Pragma("GCC unroll 1") for (int column = 0; column < STRIDE; column += STRIP)
             add_chunk((quantized_tile){FORMAT, count, GEMM_VECTORS, false, NULL, scratch->codes[first / KC_PANEL][0],
-                                       &scratch->factors[first / KC_PANEL], column, slabs, x, &scratch->sums[row][first],
-                                       GEMM_COLUMNS});
+                                       &scratch->factors[first / KC_PANEL], column, slabs, x,
+                                       &scratch->sums[row][first], GEMM_COLUMNS});
 }
 
 /* `next` is the first panel's next chunk; fetching a little of it for each few rows hides the wait for memory. */
 static void multiply_chunk(gemm_scratch *scratch, const uint8_t *x, size_t rows, size_t slabs, const uint8_t *next,
                            size_t panel_bytes) {
-    size_t row = 0, fetched = 0, step = GEMM_ROWS * record_bytes(FORMAT), chunk_bytes = kc_chunk_bytes(FORMAT, KC_SLABS);
+    size_t row = 0, fetched = 0, step = GEMM_ROWS * record_bytes(FORMAT),
+           chunk_bytes = kc_chunk_bytes(FORMAT, KC_SLABS);
     size_t share = kc_ceil_div(chunk_bytes, kc_ceil_div(rows, GEMM_ROWS));
     for (size_t due = share; row + GEMM_ROWS <= rows; row += GEMM_ROWS, x += step, due += share) {
         for (; fetched < due; fetched += KC_CACHE_LINE)
-            KC_UNROLL for (size_t panel = 0; panel < GEMM_PANELS; panel++) kc_prefetch(next, panel * panel_bytes + fetched);
+            KC_UNROLL for (size_t panel = 0; panel < GEMM_PANELS; panel++)
+                kc_prefetch(next, panel * panel_bytes + fetched);
         multiply_rows(GEMM_ROWS, scratch, row, x, slabs);
     }
     for (; row + 2 <= rows; row += 2, x += 2 * record_bytes(FORMAT)) multiply_rows(2, scratch, row, x, slabs);

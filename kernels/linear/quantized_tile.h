@@ -44,7 +44,8 @@ KC_INLINE size_t record_bytes(kc_format format) { return format.block == 32 ? si
 KC_INLINE vi unpack_group(kc_format format, const uint8_t *slab, int group) {
     const vi top_bits = i_splat((int32_t)0x80808080u);
     vi codes = kc_group(slab, group, KC_SLAB_GROUPS, format.code_bits);
-    if (format.has_codebook) return KC_WIDE_ZERO ? i_xor(i_look_up(KC_CODEBOOK, codes), top_bits) : i_look_up(KC_CODEBOOK, codes);
+    if (format.has_codebook)
+        return KC_WIDE_ZERO ? i_xor(i_look_up(KC_CODEBOOK, codes), top_bits) : i_look_up(KC_CODEBOOK, codes);
     return format.code_bits == 8 && !KC_WIDE_ZERO ? i_xor(codes, top_bits) : codes;
 }
 
@@ -100,7 +101,8 @@ KC_INLINE void dot_groups(quantized_tile tile, size_t slab, int first, int count
             const uint8_t *codes = (const uint8_t *)tile.x + (size_t)r * record_bytes(tile.format);
             vi x = i_splat_from(codes + slab * KC_SLAB + 4 * (first + i));
             EACH_VECTOR(tile)
-                dots[r][v] = is_wide(tile.format) ? i_dot_wide(dots[r][v], weights[v], x) : i_dot(dots[r][v], weights[v], x);
+            dots[r][v] =
+                is_wide(tile.format) ? i_dot_wide(dots[r][v], weights[v], x) : i_dot(dots[r][v], weights[v], x);
         }
     }
 }
@@ -131,7 +133,8 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
 }
 
 KC_INLINE void prefetch_slab(quantized_tile tile, size_t slab) {
-    if (tile.packed) kc_stream_advance(tile.stream, tile.codes + slab * (kc_chunk_bytes(tile.format, KC_SLABS) / KC_SLABS));
+    if (tile.packed)
+        kc_stream_advance(tile.stream, tile.codes + slab * (kc_chunk_bytes(tile.format, KC_SLABS) / KC_SLABS));
 }
 
 /* linear.blocks_of_32.v1 */
@@ -146,7 +149,8 @@ KC_INLINE void add_small_blocks(quantized_tile tile) {
         add_run(tile, slab, 0, totals);
         EACH_OUTPUT(tile) {
             vf x_step = f_splat(x[r].steps[slab]);
-            sums[r][v] = f_fma(f_from_int(totals[r][v]), f_mul(f_load(FACTOR(tile, v, stored.steps, slab)), x_step), sums[r][v]);
+            sums[r][v] =
+                f_fma(f_from_int(totals[r][v]), f_mul(f_load(FACTOR(tile, v, stored.steps, slab)), x_step), sums[r][v]);
             if (!tile.format.has_minimum) continue;
             vf negated_sum = f_mul(f_from_int(i_splat(x[r].negated_sums[slab])), x_step);
             sums[r][v] = f_fma(f_load(FACTOR(tile, v, stored.floors, slab)), negated_sum, sums[r][v]);
@@ -161,7 +165,8 @@ KC_INLINE void add_run_sums(quantized_tile tile, bool minimums, vi totals[MAX_RO
     _Pragma("GCC unroll 1") for (int pair = 0; pair < kc_runs(tile.format) / 2; pair++) {
         vi factors[MAX_VECTORS];
         EACH_VECTOR(tile)
-            factors[v] = i_load(minimums ? FACTOR(tile, v, stored.minimum_pairs, pair) : FACTOR(tile, v, offset_pairs, pair));
+        factors[v] =
+            i_load(minimums ? FACTOR(tile, v, stored.minimum_pairs, pair) : FACTOR(tile, v, offset_pairs, pair));
         EACH_ROW(tile) {
             vi sums = i_splat_from((tile.format.run == 16 ? x[r].sums_of_16 : x[r].sums_of_32) + 2 * pair);
             EACH_VECTOR(tile) totals[r][v] = i_dot_halves(totals[r][v], factors[v], sums);

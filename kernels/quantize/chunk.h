@@ -13,7 +13,8 @@ static inline float kc_plain_step(int count, float largest) { return (void)count
 /* Writes the codes of `count` values and the sum of each `run` of them. Returns the step. */
 KC_INLINE float quantize_block(kc_step_rule *step, const float *x, int count, int run, int8_t *codes, int32_t *sums) {
     vi magnitudes = i_splat(0);
-    KC_UNROLL for (int at = 0; at < count; at += KC_LANES) magnitudes = i_max(magnitudes, kc_magnitude_bits(f_load(x + at)));
+    KC_UNROLL for (int at = 0; at < count; at += KC_LANES) magnitudes =
+        i_max(magnitudes, kc_magnitude_bits(f_load(x + at)));
     int32_t bits = i_largest(magnitudes);
     float largest = f_first(f_from_bits(i_splat(bits)));
     if (bits >= KC_INFINITY_BITS || largest < 0x1p-100f) {

@@ -42,7 +42,8 @@ KC_INLINE void prepare(bool delta, const scan *scan, block *block, size_t head, 
     for (size_t i = 0; i < 2 * count; i++) {
         const float *from = (i % 2 ? scan->keys : scan->queries) + (first + i / 2) * scan->key_width + key_head * size;
         float times = i % 2 ? 1 : 1 / sqrtf((float)size);
-        copy_scaled(block->floats + i * size, from, size, delta ? times / sqrtf(kc_sum(from, size, true) + scan->epsilon) : 1);
+        copy_scaled(block->floats + i * size, from, size,
+                    delta ? times / sqrtf(kc_sum(from, size, true) + scan->epsilon) : 1);
     }
 }
 
@@ -84,20 +85,22 @@ KC_INLINE void flush(float *strip, size_t lines, size_t stride, int vectors) {
         }
 }
 
-/* Rows `first` on of a segment. A strip that many tokens pass over is copied, as its own lines would share cache sets. */
-KC_INLINE void run_strip(bool delta, int vectors, const scan *scan, block *block, const kc_segment *segment, size_t head,
-                         float *matrix, size_t column, size_t first, size_t count) {
+/* A strip that many tokens pass over is copied, as its own lines would share cache sets. */
+KC_INLINE void run_strip(bool delta, int vectors, const scan *scan, block *block, const kc_segment *segment,
+                         size_t head, float *matrix, size_t column, size_t first, size_t count) {
     size_t size = scan->key_size, width = (size_t)vectors * KC_LANES, wide = scan->value_size;
     bool copies = count >= FEWEST_TO_COPY && width < wide;
     float *strip = copies ? block->floats + 2 * BLOCK_ROWS * size : matrix + column;
-    for (size_t i = 0; copies && i < size; i++) memcpy(strip + i * width, matrix + i * wide + column, width * sizeof *strip);
+    for (size_t i = 0; copies && i < size; i++)
+        memcpy(strip + i * width, matrix + i * wide + column, width * sizeof *strip);
     for (size_t row = 0; row < count; row++) {
         size_t offset = ((segment->first_row + first + row) * scan->heads + head) * wide + column;
         EACH_VECTOR kc_prefetch_near(scan->values, (offset + 2 * scan->heads * wide + v * KC_LANES) * sizeof(float));
         advance(delta, vectors, scan, block, row, head, strip, copies ? width : wide, offset);
         if ((segment->start + first + row + 1) % FLUSH_PERIOD == 0) flush(strip, size, copies ? width : wide, vectors);
     }
-    for (size_t i = 0; copies && i < size; i++) memcpy(matrix + i * wide + column, strip + i * width, width * sizeof *strip);
+    for (size_t i = 0; copies && i < size; i++)
+        memcpy(matrix + i * wide + column, strip + i * width, width * sizeof *strip);
 }
 
 KC_INLINE void run(bool delta, const scan *scan, kc_state state, kc_segments segments, block *block, kc_work *work) {
@@ -110,9 +113,10 @@ KC_INLINE void run(bool delta, const scan *scan, kc_state state, kc_segments seg
             for (size_t first = 0; first < segment->rows; first += BLOCK_ROWS) {
                 size_t count = kc_min(BLOCK_ROWS, segment->rows - first), column = 0;
                 prepare(delta, scan, block, head, segment->first_row + first, count);
-                KC_UNROLL for (int vectors = MOST_VECTORS; vectors; vectors /= 2)
-                    for (; column + (size_t)vectors * KC_LANES <= scan->value_size; column += (size_t)vectors * KC_LANES)
+                KC_UNROLL for (int vectors = MOST_VECTORS; vectors; vectors /= 2) {
+                    for (size_t width = (size_t)vectors * KC_LANES; column + width <= scan->value_size; column += width)
                         run_strip(delta, vectors, scan, block, segment, head, matrix, column, first, count);
+                }
             }
         }
 }

@@ -13,7 +13,8 @@ KC_INLINE vf kc_ggml_exp(vf x) {
     p = f_fma(p, square, f_mul(r, f_splat(0x1.ffffecp-1f)));
 
     /* Beyond the normal exponents, 2^n is applied in two factors. */
-    vf last = f_if_less(f_splat(126), n, f_splat(0x1p127f), f_if_less(n, f_splat(-126), f_splat(0x1p-125f), f_splat(1)));
+    vf last =
+        f_if_less(f_splat(126), n, f_splat(0x1p127f), f_if_less(n, f_splat(-126), f_splat(0x1p-125f), f_splat(1)));
     vi inverse = i_add(i_xor(f_bits(last), i_splat(-1)), i_splat(0x7f000001)); /* the exponent of 1 / last */
     vf first = f_from_bits(i_add(i_shift_left(f_bits(shifted), 23), inverse));
     vf result = f_if_less(n, f_splat(-192), f_splat(0), f_mul(f_fma(p, first, first), last));

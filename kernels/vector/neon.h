@@ -36,7 +36,9 @@ KC_INLINE void i_store_bytes(int8_t *to, vi a) {
     memcpy(to, &word, sizeof word);
 }
 KC_INLINE vi i_splat(int32_t a) { return vdupq_n_s32(a); }
-KC_INLINE vi i_add(vi a, vi b) { return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(a), vreinterpretq_u32_s32(b))); }
+KC_INLINE vi i_add(vi a, vi b) {
+    return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(a), vreinterpretq_u32_s32(b)));
+}
 KC_INLINE vi i_mul(vi a, vi b) { return vmulq_s32(a, b); }
 KC_INLINE vi i_max(vi a, vi b) { return vmaxq_s32(a, b); }
 KC_INLINE int32_t i_largest(vi a) { return vmaxvq_s32(a); }

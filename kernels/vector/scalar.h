@@ -74,7 +74,8 @@ KC_INLINE vi i_look_up(const int8_t table[16], vi bytes) {
 
 /* Adds the four products of a lane's weight bytes and its signed activation bytes. */
 KC_INLINE vi i_dot_wide(vi sum, vi weights, vi activations) {
-    KC_UNROLL for (int at = 0; at < 32; at += 8) sum = i_add(sum, (uint8_t)(weights >> at) * (int8_t)(activations >> at));
+    KC_UNROLL for (int at = 0; at < 32; at += 8) sum =
+        i_add(sum, (uint8_t)(weights >> at) * (int8_t)(activations >> at));
     return sum;
 }
 

@@ -7,7 +7,7 @@
 
 #include "kernel.h"
 
-enum { KC_CACHE_LINE = 64, KC_PAGE = 4096, KC_WAYS = 4, KC_WINDOW = KC_WAYS * KC_PAGE };
+enum { KC_CACHE_LINE = 64, KC_PAGE = 4096, KC_WAYS = 8, KC_WINDOW = KC_WAYS * KC_PAGE };
 
 /* Zero at first. Prefetches are hints, so these addresses may lie outside any object. */
 typedef struct {

@@ -88,14 +88,14 @@ fn the_comparison_notices_each_weight() {
 #[test]
 fn the_comparison_notices_each_step_of_a_circuit() {
     let edits = [
-        ("llama_odd", "llama", "adjacent = cfg.gguf", "adjacent = True"),
-        ("qwen3_5", "qwen3_5", "tiled = cfg.gguf", "tiled = True"),
+        ("llama_odd", "llama", "adjacent=cfg.gguf", "adjacent=True"),
+        ("qwen3_5", "qwen3_5", "tiled=cfg.gguf", "tiled=True"),
         ("qwen3_5", "qwen3_5", "mul(mixed, sigmoid(gate))", "mixed"),
-        ("qwen3_5", "qwen3_5", "norms_plus = 1", "norms_plus = 0"),
+        ("qwen3_5", "qwen3_5", "norms_plus=1", "norms_plus=0"),
         ("qwen3_5", "qwen3_5", "mul(silu(gate), rms_norm(read,", "(rms_norm(mul(silu(gate), read),"),
-        ("gemma3", "gemma3", "plus = 1", "plus = 0"),
+        ("gemma3", "gemma3", "plus=1", "plus=0"),
         ("gemma3", "gemma3", "power(cfg.hidden, 0.5)", "1"),
-        ("gemma4", "gemma4", "plus = 0", "plus = 1"),
+        ("gemma4", "gemma4", "plus=0", "plus=1"),
         (
             "gemma4",
             "gemma4",
@@ -106,7 +106,7 @@ fn the_comparison_notices_each_step_of_a_circuit() {
         ("nemotron_h", "nemotron_h", "read)), cfg.inner // cfg.groups,", "read)), cfg.inner,"),
         ("nemotron_h", "nemotron_h", "linear(relu_squared(", "linear(silu("),
         ("nemotron_h", "nemotron_h", "selective_scan(c, b,", "selective_scan(b, c,"),
-        ("gpt2", "gpt2", "[cfg.hidden, cfg.hidden], transpose = True", "[cfg.hidden, cfg.hidden]"),
+        ("gpt2", "gpt2", "[cfg.hidden, cfg.hidden], transpose=True", "[cfg.hidden, cfg.hidden]"),
     ];
     for (name, circuit, right, wrong) in edits {
         let tiny = Tiny::new(name);

@@ -22,7 +22,7 @@ ROOT = DATA.parents[1]
 KERNCAST = ROOT / "target/release/kerncast"
 TOKENS = (noise("tokens", LENGTH) + 128).tolist()
 # llama.cpp also rounds queries, attention weights and its GELU to FP16. A wrong tensor or setting costs hundreds.
-LIMITS = {"llama.cpp on ours": 10, "kerncast on theirs": 2}
+LIMITS = {"llama.cpp on ours": 4, "kerncast on theirs": 2}
 # GGUF has no way to say these, and `convert` refuses them.
 INEXPRESSIBLE = ["qwen2_windows", "qwen3_moe_mixed", "olmo2"]
 CLASSES = {
@@ -65,10 +65,14 @@ def convert_with_llama_cpp(folder: Path, settings: dict, output: Path) -> None:
 
         def set_vocab(self) -> None:
             self.gguf_writer.add_tokenizer_model("no_vocab")
+            if "sliding_window_pattern" in settings:  # it takes for granted the 6 of the published models
+                self.gguf_writer.add_sliding_window_pattern(settings["sliding_window_pattern"])
 
     vocabulary = {"model": {"vocab": list(range(settings["vocab_size"]))}, "added_tokens": []}
     (folder / "tokenizer.json").write_text(json.dumps(vocabulary))
-    Converter(folder, gguf.LlamaFileType.ALL_F32, output, eager=True).write()
+    # The defaults of transformers would make it take Nemotron-H for the variant with experts.
+    as_written = {"hparams": dict(settings)} if settings["model_type"] == "nemotron_h" else {}
+    Converter(folder, gguf.LlamaFileType.ALL_F32, output, eager=True, **as_written).write()
 
 
 def compare(name: str, settings: dict, recorded: dict, folder: Path) -> bool:

@@ -15,7 +15,8 @@ enum { POISON = 0xff, MOST = 512, POISONED_BYTES = 64 << 20 };
 static size_t whole_pages(size_t bytes) { return kc_round_up(bytes, (size_t)sysconf(_SC_PAGESIZE)); }
 
 static void *guarded(size_t bytes) {
-    uint8_t *pages = mmap(NULL, whole_pages(bytes) + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+    uint8_t *pages =
+        mmap(NULL, whole_pages(bytes) + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
     if (pages == MAP_FAILED || mprotect(pages + whole_pages(bytes), 1, PROT_NONE)) exit(3);
     return memset(pages + whole_pages(bytes) - bytes, POISON, kc_min(bytes, POISONED_BYTES));
 }
