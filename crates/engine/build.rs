@@ -2,6 +2,6 @@
 
 fn main() {
     for folder in ["circuits", "kernels", "runtime"] {
-        println!("cargo::rerun-if-changed=../../{folder}");
+        println!("cargo::rerun-if-changed=embedded/{folder}");
     }
 }

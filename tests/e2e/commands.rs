@@ -170,3 +170,10 @@ fn think_reaches_the_template_and_is_unset_by_default() {
         kerncast("run -p hello").arg(tiny.path()).words(option).fails(&[said]);
     }
 }
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(kerncast("completions").arg(shell).stdout().contains("allow-origin"));
+    }
+}

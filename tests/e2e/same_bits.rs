@@ -39,7 +39,7 @@ fn sweep(compiler: &str) {
 }
 
 /// Between them, these use every operation, and experts with float and quantized weights.
-const FAMILIES: [(&str, &str); 10] = [
+pub const FAMILIES: [(&str, &str); 10] = [
     ("mistral", "bf16"),
     ("nanbeige", "f16"),
     ("qwen2", "q8_0"),

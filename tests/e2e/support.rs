@@ -67,9 +67,9 @@ impl Run {
         self
     }
 
-    pub fn stdin(mut self, text: &str) -> Self {
+    pub fn stdin(mut self, text: impl AsRef<[u8]>) -> Self {
         let mut file = tempfile::tempfile().unwrap();
-        file.write_all(text.as_bytes()).unwrap();
+        file.write_all(text.as_ref()).unwrap();
         std::io::Seek::rewind(&mut file).unwrap();
         self.0.stdin(file);
         self

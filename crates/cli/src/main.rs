@@ -2,6 +2,8 @@
 
 mod bench;
 mod cache;
+mod chat_args;
+mod compile;
 mod convert;
 mod explain;
 mod feeding;
@@ -12,12 +14,13 @@ mod perplexity;
 mod registry;
 mod report;
 mod run;
+mod serve;
 mod tokenize;
 mod xray;
 
 use std::{io, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Compiles model checkpoints to C and runs them on CPUs, with the same bits on every one.
 #[derive(Parser)]
@@ -25,6 +28,10 @@ use clap::Parser;
 enum Command {
     /// Answers a prompt, or chats when there is none
     Run(run::Args),
+    /// Serves a model over OpenAI's HTTP API
+    Serve(serve::Args),
+    /// Writes a model as a C project that builds with make alone
+    Compile(compile::Args),
     /// Prints a file's token ids as a JSON array, adding no BOS
     Tokenize(tokenize::Args),
     /// Writes the float32 logits of every position as a NumPy file
@@ -46,11 +53,15 @@ enum Command {
     Registry(registry::Command),
     /// Shows or clears the compiled models
     Cache(cache::Args),
+    /// Prints completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => args.run(),
+        Command::Serve(args) => args.run(),
+        Command::Compile(args) => args.run(),
         Command::Tokenize(args) => args.run(),
         Command::Logits(args) => args.run(),
         Command::Bench(args) => args.run(),
@@ -61,6 +72,11 @@ fn main() -> ExitCode {
         Command::Report(args) => args.run(),
         Command::Registry(command) => command.run(),
         Command::Cache(args) => args.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "kerncast", &mut script);
+            output::say(String::from_utf8_lossy(&script))
+        }
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use kerncast_conformance::Bench;
-use kerncast_engine::{Compilation, Model, Options, native_target};
+use kerncast_engine::{Model, Options, native_target};
 use kerncast_hub::{Need, locate};
 use kerncast_registry::Target;
 
@@ -46,13 +45,6 @@ pub fn target(name: &str) -> Result<Target> {
     if name == "native" { Ok(native_target()) } else { name.parse() }
 }
 
-/// Refuses a user's kernel that does not match its contract.
-pub fn load(path: &Path, options: &Options) -> Result<Model> {
-    let (bench, compilation) = (Bench::on_this_cpu(options.target)?, Compilation::new(path, options)?);
-    bench.vet(&compilation)?;
-    Model::build(compilation, &bench.cache, bench.toolchain)
-}
-
 impl ModelArgs {
     pub fn options(&self) -> Options {
         Options {
@@ -74,7 +66,7 @@ impl ModelArgs {
     }
 
     pub fn load(&self, path: &Path) -> Result<Model> {
-        load(path, &self.options())
+        kerncast::load_model(path, &self.options())
     }
 
     pub fn context(&self, model: &Model) -> usize {

@@ -36,3 +36,21 @@ pub fn write_file(path: &Path, inputs: &[&Path], fill: impl FnOnce(&mut dyn Writ
     partial.as_file().sync_all().with_context(cannot)?;
     partial.persist(&real).map(drop).with_context(cannot)
 }
+
+/// Writes a folder whole or not at all, and never over one that holds anything.
+pub fn write_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let cannot = || format!("cannot write {}", path.display());
+    let is_free = !path.exists() || fs::read_dir(path).with_context(cannot)?.next().is_none();
+    ensure!(is_free, "{} is not empty; choose another folder, or remove that one", path.display());
+    let real = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let parent = real.parent().with_context(cannot)?;
+    fs::create_dir_all(parent).with_context(cannot)?;
+    // A folder that exists stays itself: it may be a mount, or a shell's working directory.
+    let home = if real.exists() { &real } else { parent };
+    let partial = tempfile::Builder::new().prefix(".kerncast-").tempdir_in(home).with_context(cannot)?;
+    fill(partial.path())?;
+    fs::create_dir_all(&real).with_context(cannot)?;
+    fs::read_dir(partial.path())?
+        .try_for_each(|entry| entry.and_then(|entry| fs::rename(entry.path(), real.join(entry.file_name()))))
+        .with_context(cannot)
+}

@@ -55,9 +55,19 @@ pub struct Generator<'a> {
 }
 
 impl Model {
+    pub fn sampler(&self) -> Result<Sampler<'_>> {
+        self.library.sampler(self.vocabulary())
+    }
+
+    /// How many tokens before the end of a prompt to [mark](Sequence::mark) a sequence, if it cannot go back without.
+    /// The next prompt of a chat may rewrite the answer and the few tokens that open it.
+    pub fn mark_distance(&self, capacity: usize) -> Option<usize> {
+        (self.compilation.lowered.model.rewinding().intact_length < capacity).then_some(self.step_rows().0)
+    }
+
     pub fn generator(&self, threads: usize, context: usize) -> Result<Generator<'_>> {
         let (session, sequence, sampler) =
-            (self.session(threads)?, self.sequence(context)?, self.library.sampler(self.vocabulary())?);
+            (self.session(threads)?, self.sequence(context)?, self.sampler()?);
         Ok(Generator { session, sequence, sampler, drafter: None })
     }
 }
@@ -91,10 +101,8 @@ impl Generator<'_> {
             guessed_right: 0,
         };
         let running = || request.max_tokens > 0 && !request.cancelled.load(Ordering::Relaxed);
-        // The next prompt of a chat may rewrite this answer and the few tokens that open it, so the mark goes before
-        // those. Only a model that cannot go back pays for the step that this takes.
-        let marks = model.compilation.lowered.model.rewinding().intact_length < capacity;
-        let held_back = if marks { decode_rows } else { prefill_rows };
+        let distance = model.mark_distance(capacity);
+        let (marks, held_back) = (distance.is_some(), distance.unwrap_or(prefill_rows));
         while unfed.len() > held_back && running() {
             let rows = if marks { prefill_rows.min(unfed.len() - held_back) } else { prefill_rows };
             self.session.step(&mut [(&mut self.sequence, &unfed[..rows], Logits::None)])?;

@@ -2,9 +2,11 @@
 
 mod artifacts;
 mod cache;
+mod checksum;
 mod compilation;
 mod convert;
 mod draft;
+mod export;
 mod generate;
 mod model;
 mod native;
@@ -17,9 +19,10 @@ pub use cache::{Cache, CachedModel};
 pub use compilation::{Compilation, Options};
 pub use convert::convert;
 pub use draft::{DraftModel, Drafter, Lookup};
+pub use export::Project;
 pub use generate::{Finish, Generator, Outcome, Request};
 pub use model::Model;
-pub use native::Limits;
+pub use native::{Limits, Sampler};
 pub use session::{Logits, Observer, Sequence, Session};
 pub use sources::Sources;
 pub use toolchain::{Toolchain, missing_feature, native_target};

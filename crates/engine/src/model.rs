@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kerncast_ir::{DType, Dim, Graph, Type};
+use kerncast_ir::{DType, Dim, Graph, KvLayout, Type};
 
 use crate::{Builder, Cache, Compilation, Options, Toolchain, compilation::progress_bar, native::Library};
 
@@ -119,6 +119,12 @@ impl Model {
             (_, false) => Some("this model's recurrent state cannot take a wrong guess back"),
             _ => None,
         }
+    }
+
+    /// The most memory that a sequence has taken once it has held this many tokens, with the copy for its mark.
+    pub fn state_bytes(&self, tokens: usize) -> usize {
+        let (states, tokens) = (&self.compilation.lowered.model.states, tokens.next_multiple_of(KvLayout::CHUNK));
+        states.iter().map(|state| 2 * state.fixed_bytes() + tokens * state.bytes_per_token()).sum()
     }
 
     /// The most tokens in one step.

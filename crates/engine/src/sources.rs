@@ -1,7 +1,7 @@
 //! The circuits, kernel maps and C that ship inside the binary, and those that a user adds.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
     sync::Arc,
@@ -15,9 +15,10 @@ use kerncast_registry::{Document, Provider, Registry};
 
 use crate::cache::Key;
 
-static CIRCUITS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../circuits");
-static KERNELS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../kernels");
-static RUNTIME: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../runtime");
+// `embedded` holds links to the folders, so that a packaged crate has them too.
+static CIRCUITS: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/circuits");
+static KERNELS: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/kernels");
+static RUNTIME: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/runtime");
 
 /// How many folders deep a user's files may lie. It also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 4;
@@ -118,6 +119,38 @@ impl Sources {
 
     pub fn is_built_in(&self, provider: &Provider) -> bool {
         self.built_in.contains(provider.id())
+    }
+
+    pub(crate) fn text_of(&self, path: &str) -> Option<&str> {
+        self.trees.iter().flat_map(|tree| &tree.files).find(|file| file.path == path).map(|file| &*file.text)
+    }
+
+    /// These C files by path, with all that they and the file `generated` include.
+    pub(crate) fn with_includes<'a>(&self, paths: impl Iterator<Item = &'a str>, generated: &str) -> BTreeMap<String, &str> {
+        let included = |path: &str, text: &str| -> Vec<String> {
+            let names = text.lines().filter_map(|line| line.trim().strip_prefix("#include")?.trim().get(1..)?.split(['"', '>']).next());
+            let beside = |name: &str| {
+                let mut parts = Vec::from_iter(path.split('/'));
+                parts.pop();
+                name.split('/').for_each(|part| if part == ".." { parts.pop(); } else { parts.push(part) });
+                parts.join("/")
+            };
+            names.filter_map(|name| [beside(name), name.to_owned()].into_iter().find(|path| self.text_of(path).is_some())).collect()
+        };
+        let (mut found, mut pending) = (BTreeMap::new(), included("", generated));
+        pending.extend(paths.map(String::from));
+        while let Some(path) = pending.pop() {
+            if let Some(text) = self.text_of(&path).filter(|_| !found.contains_key(&path)) {
+                pending.extend(included(&path, text));
+                found.insert(path, text);
+            }
+        }
+        found
+    }
+
+    /// A template for exported projects.
+    pub(crate) fn standalone(name: &str) -> &'static str {
+        RUNTIME.get_file(format!("standalone/{name}")).and_then(|file| file.contents_utf8()).expect("it is built in")
     }
 
     /// The runtime's C files.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kerncast_registry::Target;
 
 /// After any flags in `CC`, so that these win.
-const FLAGS: [&str; 10] = [
+pub(crate) const FLAGS: [&str; 10] = [
     "-std=c11",
     "-D_DEFAULT_SOURCE",
     "-D_DARWIN_C_SOURCE",
@@ -28,6 +28,15 @@ fn features(target: Target) -> &'static [&'static str] {
         Target::Avx512 => &["avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"],
         Target::Neon => &["neon", "dotprod"],
     }
+}
+
+pub(crate) fn target_flags(target: Target) -> Vec<String> {
+    let mut flags = vec![format!("-DKC_TARGET_{}", target.name().to_uppercase())];
+    match target {
+        Target::Neon => flags.push("-march=armv8.2-a+dotprod".into()),
+        _ => flags.extend(features(target).iter().map(|feature| format!("-m{feature}"))),
+    }
+    flags
 }
 
 fn cpu_has(feature: &str) -> bool {
@@ -74,12 +83,7 @@ impl Toolchain {
     pub fn new(command: &str, target: Target) -> Result<Self> {
         let words = if Path::new(command).is_file() { vec![command] } else { command.split_whitespace().collect() };
         ensure!(!words.is_empty(), "the C compiler's name is empty");
-        let mut flags = Vec::from(FLAGS.map(String::from));
-        flags.push(format!("-DKC_TARGET_{}", target.name().to_uppercase()));
-        match target {
-            Target::Neon => flags.push("-march=armv8.2-a+dotprod".into()),
-            _ => flags.extend(features(target).iter().map(|feature| format!("-m{feature}"))),
-        }
+        let flags = [FLAGS.map(String::from).into(), target_flags(target)].concat();
         let mut toolchain =
             Self { words: words.into_iter().map(OsString::from).collect(), version: String::new(), flags };
         let version = Command::new(&toolchain.words[0]).args(&toolchain.words[1..]).arg("--version").output();

@@ -11,6 +11,7 @@ mod pipeline;
 mod sampling;
 mod stops;
 mod stream;
+mod tables;
 mod vocabulary;
 
 use std::path::{Path, PathBuf};
@@ -25,6 +26,7 @@ use crate::description::Description;
 use crate::encoder::Encoder;
 pub use crate::sampling::Sampling;
 pub use crate::stream::TextStream;
+pub use crate::tables::Tables;
 
 /// Everything a model states about text.
 pub struct Text {
@@ -93,6 +95,13 @@ impl Text {
         let mut stream = self.stream(&[], &[]);
         let text = ids.iter().map(|&id| stream.push(id)).collect::<Result<String>>()?;
         Ok(text + &stream.finish()?)
+    }
+
+    /// The bytes that a token prints, which may be part of a character. A control token has none.
+    pub fn bytes_of(&self, id: u32) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.description.vocabulary.print(id, &mut bytes);
+        bytes
     }
 
     /// Whether an id means the same to both models, so that one can draft for the other.

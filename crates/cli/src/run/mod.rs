@@ -12,10 +12,10 @@ use anyhow::{Context, Result, ensure};
 use kerncast_checkpoint::read_text;
 use kerncast_engine::{DraftModel, Lookup, Model, Options};
 use kerncast_hub::{Need, locate};
-use kerncast_text::{ChatOptions, Message, Sampling, Text};
+use kerncast_text::{Message, Sampling, Text};
 
 use self::speaker::Speaker;
-use crate::model_args::{ModelArgs, load};
+use crate::{chat_args::ChatArgs, model_args::ModelArgs};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input"))]
@@ -29,15 +29,8 @@ pub struct Args {
     /// Continues the prompt as it is, with no chat template
     #[arg(long, requires = "input", conflicts_with_all = ["system", "date", "think"])]
     raw: bool,
-    /// The system prompt
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    system: Option<String>,
-    /// The date and time that the chat template sees, such as 2025-07-26 [default: now]
-    #[arg(long)]
-    date: Option<jiff::civil::DateTime>,
-    /// Turns thinking on or off, in a model whose chat template has that switch [default: the template's own]
-    #[arg(long, value_name = "on|off", hide_possible_values = true, value_parser = clap::builder::BoolishValueParser::new())]
-    think: Option<bool>,
+    #[command(flatten)]
+    chat: ChatArgs,
     /// The most tokens in an answer [default: until it ends or the context is full]
     #[arg(short = 'n', long, value_name = "N")]
     max_tokens: Option<usize>,
@@ -103,20 +96,6 @@ impl SamplingArgs {
     }
 }
 
-fn message(role: &str, content: &str) -> Message {
-    Message { role: role.into(), content: content.into() }
-}
-
-const THINKING: &str = "enable_thinking";
-
-fn has_thinking_switch(text: &Text, options: &ChatOptions) -> Result<bool> {
-    let render = |think: bool| {
-        let variables = [(THINKING.to_owned(), think.into())].into_iter().collect();
-        text.render_chat(&[message("user", "Hello")], &ChatOptions { variables, date: options.date })
-    };
-    Ok(render(true)? != render(false)?)
-}
-
 impl Args {
     fn load_draft(&self, text: &Text) -> Result<Option<Model>> {
         let Some(draft) = &self.draft else { return Ok(None) };
@@ -126,14 +105,13 @@ impl Args {
             "{} has another vocabulary, so it cannot draft for this model",
             draft.display()
         );
-        load(&path, &Options { circuit: None, ..self.model.options() }).map(Some)
+        kerncast::load_model(&path, &Options { circuit: None, ..self.model.options() }).map(Some)
     }
 
     pub fn run(self) -> Result<()> {
         let prompt = self.file.as_deref().map(read_text).transpose()?.or(self.prompt.clone());
         ensure!(prompt.as_deref() != Some(""), "the prompt is empty: it has 0 characters, and at least 1 is needed");
-        let path = self.model.locate()?;
-        let (model, text) = (self.model.load(&path)?, Text::load(&path)?);
+        let kerncast::Loaded { model, text } = kerncast::load(&self.model.model, &self.model.options())?;
         let (threads, context, draft) = (self.model.threads(), self.model.context(&model), self.load_draft(&text)?);
         let mut generator = model.generator(threads, context)?;
         if let Some(draft) = &draft {
@@ -151,17 +129,9 @@ impl Args {
             stops: &self.stop,
             stats: self.stats,
         };
-        let options = ChatOptions {
-            date: Some(self.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime())),
-            variables: self.think.iter().map(|&think| (THINKING.to_owned(), think.into())).collect(),
-        };
-        ensure!(
-            self.think.is_none() || has_thinking_switch(&text, &options)?,
-            "this model's chat template has no switch for thinking"
-        );
-        let mut messages = Vec::from_iter(self.system.as_deref().map(|system| message("system", system)));
+        let (options, mut messages) = (self.chat.options(&text)?, self.chat.opening());
         let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, &options) };
-        messages.push(message("user", &prompt));
+        messages.push(Message::new("user", &prompt));
         let tokens = if self.raw { text.encode_prompt(&prompt)? } else { text.encode_chat(&messages, &options)? };
         speaker.speak(&tokens, self.raw).map(drop)
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
+use serde_json::{Map, Value};
 
 use super::Message;
 use super::tojson::unicode_escape;
@@ -35,10 +36,28 @@ impl<'a> Mask<'a> {
     }
 
     pub fn apply(&self, message: &Message) -> Message {
-        let role = if message.role.chars().all(is_word) { message.role.clone() } else { self.hide(&message.role) };
+        let role = self.hide_unless_word(&message.role);
         let content =
             self.tags.iter().fold(self.hide(&message.content), |text, tag| text.replace(&self.hide(tag), tag));
-        Message { role, content }
+        Message { role, content, more: self.apply_to_fields(&message.more) }
+    }
+
+    pub fn apply_to_fields(&self, fields: &Map<String, Value>) -> Map<String, Value> {
+        fields.iter().map(|(name, value)| (self.hide_unless_word(name), self.apply_to_value(value))).collect()
+    }
+
+    fn apply_to_value(&self, value: &Value) -> Value {
+        match value {
+            Value::String(text) => self.hide_unless_word(text).into(),
+            Value::Array(items) => items.iter().map(|item| self.apply_to_value(item)).collect(),
+            Value::Object(fields) => self.apply_to_fields(fields).into(),
+            other => other.clone(),
+        }
+    }
+
+    /// A template compares roles, types and field names, so those must stay as they are.
+    fn hide_unless_word(&self, text: &str) -> String {
+        if text.chars().all(is_word) { text.to_owned() } else { self.hide(text) }
     }
 
     pub fn remove(&self, masked: &str) -> String {

@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow};
 
 use self::mask::Mask;
 use self::template::Template;
+pub(crate) use self::template::source;
 use crate::description::Description;
 use crate::encoder::{Encoder, Finder};
 use crate::vocabulary::Kind;
@@ -19,14 +20,22 @@ use crate::vocabulary::Kind;
 pub struct Message {
     pub role: String,
     pub content: String,
+    /// More fields for the template, such as `tool_calls`. Like the content, they stay text.
+    pub more: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Message {
+    pub fn new(role: &str, content: &str) -> Self {
+        Self { role: role.into(), content: content.into(), more: Default::default() }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct ChatOptions {
     /// What `strftime_now` reports; the local time if `None`.
     pub date: Option<jiff::civil::DateTime>,
-    /// More variables for the template, such as `enable_thinking` or `tools`. Like the template, and unlike a message,
-    /// they can write control tokens.
+    /// More variables for the template, such as `enable_thinking` or `tools`. Like a message, they cannot write
+    /// a control token.
     pub variables: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -56,7 +65,8 @@ impl Chat {
         let controls = controls.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         let prompt = template.render(messages)?;
         let mask = Mask::new(vocabulary, template.source(), messages, &prompt)?;
-        let masked = template.render(&messages.iter().map(|message| mask.apply(message)).collect::<Vec<_>>())?;
+        let masked_options = ChatOptions { date: options.date, variables: mask.apply_to_fields(&options.variables) };
+        let masked = Template::new(description, &masked_options)?.render(&messages.iter().map(|message| mask.apply(message)).collect::<Vec<_>>())?;
 
         let ids = encoder.encode(&prompt)?;
         let own = controls.spelled_in(&masked);

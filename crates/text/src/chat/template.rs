@@ -24,7 +24,7 @@ pub(super) struct Template<'a> {
 
 impl<'a> Template<'a> {
     pub fn new(description: &'a Description, options: &'a ChatOptions) -> Result<Template<'a>> {
-        let source = choose(description, options)?;
+        let source = source(description, options)?;
         let size = source.len();
         ensure!(size <= MAX_SOURCE_BYTES, "the chat template has {size} bytes; the limit is {MAX_SOURCE_BYTES}");
         let mut environment = environment(options.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime()))?;
@@ -47,7 +47,11 @@ impl<'a> Template<'a> {
 
     pub fn render(&self, messages: &[Message]) -> Result<String> {
         ensure!(!messages.is_empty(), "a chat needs at least one message");
-        let entry = |message: &Message| Value::from_pairs([("role", &*message.role), ("content", &*message.content)]);
+        let entry = |message: &Message| {
+            let more = message.more.iter().map(|(name, value)| (name.as_str(), python::from_json(value)));
+            let own = [("role", Value::from(&*message.role)), ("content", Value::from(&*message.content))];
+            Value::from_pairs(own.into_iter().chain(more))
+        };
         let mut variables = self.variables.clone();
         variables.insert("messages", messages.iter().map(entry).collect());
         let rendered = self.environment.get_template(NAME)?.render(Value::from_pairs(variables));
@@ -61,7 +65,7 @@ impl<'a> Template<'a> {
     }
 }
 
-fn choose<'a>(description: &'a Description, options: &ChatOptions) -> Result<&'a str> {
+pub(crate) fn source<'a>(description: &'a Description, options: &ChatOptions) -> Result<&'a str> {
     let templates = description.templates.as_ref().map_err(|error| anyhow!("{error:#}"))?;
     ensure!(!templates.is_empty(), "the model has no chat template, so it takes only raw prompts");
     let has_tools = options.variables.get("tools").is_some_and(|tools| !tools.is_null());

@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use crate::vocabulary::{Matching, Token, Vocabulary};
 
-pub(super) enum Segment<'a> {
+pub(crate) enum Segment<'a> {
     /// Never empty.
     Text(&'a str),
     Token(u32),
@@ -41,7 +41,7 @@ impl Finder {
         self.automaton.find_iter(text).map(|found| self.tokens[found.pattern().as_usize()].0).collect()
     }
 
-    pub(super) fn split<'a>(&self, text: &'a str, accept: &dyn Fn(u32) -> bool) -> Vec<Segment<'a>> {
+    pub fn split<'a>(&self, text: &'a str, accept: &dyn Fn(u32) -> bool) -> Vec<Segment<'a>> {
         let is_word = |symbol: char| symbol.is_alphanumeric() || symbol == '_';
         let mut segments = Vec::new();
         let mut done = 0;

@@ -9,15 +9,15 @@ use rustc_hash::FxHashMap;
 use crate::description::Description;
 use crate::vocabulary::{Alphabet, Kind, Vocabulary, byte_symbols};
 
-pub(super) struct Bpe {
+pub(crate) struct Bpe {
     vocabulary: Arc<Vocabulary>,
     /// The rank and the joined token of each pair.
-    merges: FxHashMap<[u32; 2], (u32, u32)>,
+    pub merges: FxHashMap<[u32; 2], (u32, u32)>,
     byte_symbols: [char; 256],
     /// The token for each single byte.
-    byte_tokens: [Option<u32>; 256],
-    unknown: Option<u32>,
-    fuse_unknown: bool,
+    pub byte_tokens: [Option<u32>; 256],
+    pub unknown: Option<u32>,
+    pub fuse_unknown: bool,
     ignore_merges: bool,
 }
 
@@ -52,13 +52,17 @@ impl Bpe {
     }
 
     pub fn append(&self, word: &str, ids: &mut Vec<u32>) {
-        match self.ignore_merges.then(|| self.whole(word)).flatten() {
+        match self.whole(word) {
             Some(id) => ids.push(id),
             None => ids.extend(self.merge(self.atoms(word))),
         }
     }
 
-    fn whole(&self, word: &str) -> Option<u32> {
+    /// The token of a word that skips the merges.
+    pub fn whole(&self, word: &str) -> Option<u32> {
+        if !self.ignore_merges {
+            return None;
+        }
         let spelling: String = match self.vocabulary.alphabet {
             Alphabet::ByteLevel => word.bytes().map(|byte| self.byte_symbols[usize::from(byte)]).collect(),
             Alphabet::SentencePiece { .. } => word.to_owned(),

@@ -11,10 +11,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub(crate) use self::added::Finder;
-use self::added::Segment;
+pub(crate) use self::added::{Finder, Segment};
 use self::bpe::Bpe;
-use self::words::Words;
+pub(crate) use self::words::{Spaces, Words};
 use crate::description::Description;
 use crate::vocabulary::{Kind, Token, Vocabulary};
 
@@ -22,8 +21,8 @@ pub(crate) struct Encoder {
     vocabulary: Arc<Vocabulary>,
     before_normalizing: Finder,
     after_normalizing: Finder,
-    words: Words,
-    bpe: Bpe,
+    pub words: Words,
+    pub bpe: Bpe,
 }
 
 impl Encoder {
@@ -58,7 +57,7 @@ impl Encoder {
         Ok(ids)
     }
 
-    fn append(&self, text: &str, is_start: bool, accept: &dyn Fn(u32) -> bool, ids: &mut Vec<u32>) -> Result<()> {
+    pub fn append(&self, text: &str, is_start: bool, accept: &dyn Fn(u32) -> bool, ids: &mut Vec<u32>) -> Result<()> {
         let earlier = ids.len();
         for segment in self.before_normalizing.split(text, accept) {
             let normalized = match segment {

@@ -10,14 +10,14 @@ use tokenizers::pipeline::{Normalize, PreTokenize, PreTokenizerScratch};
 use crate::pipeline::Pipeline;
 use crate::vocabulary::SPACE_MARK;
 
-pub(super) struct Words {
+pub(crate) struct Words {
     /// Has the model's normalizers and pre-tokenizer, and a vocabulary only because it must.
     steps: Tokenizer,
-    spaces: Spaces,
+    pub spaces: Spaces,
 }
 
 /// What happens to the spaces of each stretch between added tokens.
-enum Spaces {
+pub(crate) enum Spaces {
     Unchanged,
     /// One is put in front, unless there is one.
     Prefixed,

@@ -7,6 +7,8 @@ mod read;
 mod sentencepiece;
 mod write;
 
+pub(crate) use self::{pre_tokenizers::pattern_of, sentencepiece::SpacePrefix};
+
 use kerncast_checkpoint::gguf::{Metadata, Value};
 
 pub(crate) use self::read::read;

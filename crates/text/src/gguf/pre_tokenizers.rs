@@ -69,7 +69,7 @@ fn table() -> Result<Vec<PreTokenizer>> {
     Ok(serde_json::from_str(include_str!("pre_tokenizers.json"))?)
 }
 
-fn pattern_of(step: &Value) -> Option<&str> {
+pub(crate) fn pattern_of(step: &Value) -> Option<&str> {
     if step["type"] == "Digits" && step["individual_digits"] == true {
         return Some(EACH_DIGIT);
     }

@@ -12,7 +12,7 @@ use crate::vocabulary::{Kind, Merge, SPACE_MARK, Token, Vocabulary};
 const MAX_PIECE_BYTES: usize = 2048;
 
 /// Where the tokenizer adds a space of its own.
-pub(super) enum SpacePrefix {
+pub(crate) enum SpacePrefix {
     Never,
     /// At the start and after every added token.
     Always,

@@ -113,7 +113,7 @@ pub fn load_gguf(metadata: &Metadata) -> anyhow::Result<Text> {
 pub fn messages(turns: &[(impl AsRef<str>, impl AsRef<str>)]) -> Vec<Message> {
     turns
         .iter()
-        .map(|(role, content)| Message { role: role.as_ref().into(), content: content.as_ref().into() })
+        .map(|(role, content)| Message::new(role.as_ref(), content.as_ref()))
         .collect()
 }
 

@@ -1,0 +1,47 @@
+//! `kerncast compile`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use kerncast_conformance::Bench;
+use kerncast_engine::{Compilation, Project, native_target};
+use kerncast_text::Text;
+
+use crate::{chat_args::ChatArgs, model_args::ModelArgs, output::write_folder};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write; it must be new or empty
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// The prefix of the library and of its C names; two models in one program need different ones
+    #[arg(long, default_value = "model")]
+    name: String,
+    #[command(flatten)]
+    chat: ChatArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        write_folder(&self.output, |folder| {
+            let (path, options) = (self.model.locate()?, self.model.options());
+            let (compilation, text) = (Compilation::new(&path, &options)?, Text::load(&path)?);
+            if !options.kernels.is_empty() {
+                Bench::on_this_cpu(native_target())?.vet(&compilation)?;
+            }
+            let tables = text.tables(&self.chat.opening(), &self.chat.options(&text)?)?;
+            match &tables.no_chat {
+                Some(reason) if !self.chat.opening().is_empty() => bail!("--system would have no effect: {reason}"),
+                Some(reason) => eprintln!("The program will need --raw: {reason}."),
+                None => {}
+            }
+            let context = self.model.context.unwrap_or(compilation.lowered.model.max_length);
+            Project { name: &self.name, compilation: &compilation, tables: &tables, sampling: text.sampling(), context }
+                .write(folder)
+        })?;
+        eprintln!("Wrote {}. Build it there with `make -j`, then try `./run -p Hello`.", self.output.display());
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! Runs language models on the CPU, by compiling them to C.
+//!
+//! [`load`] gives a [`Model`] and its [`Text`]. From the model come a [`Generator`], which holds one conversation, or a
+//! [`Session`] and any number of [`Sequence`]s, for logits and for batches of your own. Loading needs a C compiler.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/answer.rs")]
+//! ```
+
+use std::path::Path;
+
+use anyhow::Result;
+use kerncast_conformance::Bench;
+use kerncast_engine::Compilation;
+pub use kerncast_engine::{
+    DraftModel, Drafter, Finish, Generator, Logits, Lookup, Model, Options, Outcome, Request, Sampler, Sequence, Session,
+};
+use kerncast_hub::{Need, locate};
+pub use kerncast_registry::Target;
+pub use kerncast_text::{ChatOptions, Message, Sampling, Text, TextStream};
+
+/// A compiled model, with its tokenizer, chat template and sampling defaults.
+pub struct Loaded {
+    pub model: Model,
+    pub text: Text,
+}
+
+/// Loads a GGUF file, a folder with safetensors, or a hub name. What is not cached is downloaded and compiled.
+pub fn load(model: impl AsRef<Path>, options: &Options) -> Result<Loaded> {
+    let path = locate(model.as_ref(), Need::Weights)?;
+    Ok(Loaded { model: load_model(&path, options)?, text: Text::load(&path)? })
+}
+
+/// Like [`load`], for work on token ids: the checkpoint needs no tokenizer. A kernel from [`Options::kernels`] that does
+/// not match its contract is refused.
+pub fn load_model(model: impl AsRef<Path>, options: &Options) -> Result<Model> {
+    let path = locate(model.as_ref(), Need::Weights)?;
+    let (bench, compilation) = (Bench::on_this_cpu(options.target)?, Compilation::new(&path, options)?);
+    bench.vet(&compilation)?;
+    Model::build(compilation, &bench.cache, bench.toolchain)
+}

@@ -1,0 +1,160 @@
+//! Writes a model as a C project that needs nothing of kerncast.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+use kerncast_compiler::emit;
+use kerncast_registry::Target;
+use kerncast_text::{Sampling, Tables};
+
+use crate::{Compilation, Sources, checksum::Checksummed, compilation::progress_bar, model::Interface, toolchain};
+
+/// What the templates have where a project has its own name.
+const STAND_IN: &str = "kcm";
+const STANDALONE: [&str; 7] = ["api.c", "bpe.c", "machine.c", "printer.c", "tokenizer.c", "unicode.c", "variant.c"];
+
+pub struct Project<'a> {
+    /// The prefix of its C names.
+    pub name: &'a str,
+    pub compilation: &'a Compilation,
+    pub tables: &'a Tables,
+    pub sampling: Sampling,
+    /// The context that it opens with by default.
+    pub context: usize,
+}
+
+/// The functions that a C file defines for others. Each starts its line, as all of the runtime's do.
+fn defined_in(source: &str) -> impl Iterator<Item = &str> {
+    let starts = source.lines().filter(|line| line.starts_with(char::is_lowercase) && !line.starts_with("static"));
+    starts.filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next()).filter(|name| name.starts_with("kc_"))
+}
+
+impl Project<'_> {
+    /// Fills an empty folder.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let is_name = self.name.starts_with(|first: char| first.is_ascii_lowercase())
+            && self.name.chars().all(|next| next.is_ascii_lowercase() || next.is_ascii_digit() || next == '_');
+        ensure!(is_name, "the name {:?} must be lowercase letters, digits and _, starting with a letter", self.name);
+        ensure!(self.name != "kc", "the name kc is the runtime's own");
+        let mut files = self.code()?;
+
+        let bytes = self.compilation.lowered.weights.bytes;
+        let bar = progress_bar("Packing weights", bytes, "{bytes} of {total_bytes}");
+        let mut weights = Checksummed::new(BufWriter::new(File::create(folder.join("weights.bin"))?));
+        self.compilation.write_weights(&mut bar.wrap_write(&mut weights))?;
+        self.compilation.checkpoint.ensure_unchanged()?;
+        let mut tokenizer = Checksummed::new(File::create(folder.join("tokenizer.bin"))?);
+        tokenizer.write_all(&self.tables.bytes)?;
+        files.insert("src/about.h".into(), self.about(weights.finish()?, tokenizer.finish()?)?);
+
+        files.into_iter().try_for_each(|(path, text)| {
+            let path = folder.join(path);
+            fs::create_dir_all(path.parent().unwrap_or(folder))?;
+            Ok(fs::write(path, text)?)
+        })
+    }
+
+    fn named(&self, template: &str) -> String {
+        template.replace(STAND_IN, self.name).replace(&STAND_IN.to_uppercase(), &self.name.to_uppercase())
+    }
+
+    /// Every text file but `about.h`, by its path in the project.
+    fn code(&self) -> Result<BTreeMap<String, String>> {
+        let Compilation { sources, lowered, program, .. } = self.compilation;
+        let kernels: BTreeSet<String> = program.providers.iter().flat_map(|provider| provider.sources()).collect();
+        let is_plain = |path: &String| path.chars().all(|next| next.is_ascii_alphanumeric() || "_-./".contains(next));
+        let odd = kernels.iter().find(|path| !is_plain(path));
+        ensure!(odd.is_none(), "a Makefile cannot name {:?}; use letters, digits, _ and -", odd.unwrap_or(&String::new()));
+
+        let runtime = Sources::runtime().filter(|name| *name != "limits.c").map(String::from);
+        let own: Vec<String> = runtime.chain(STANDALONE.map(|name| format!("standalone/{name}"))).collect();
+        let (mut each, once): (Vec<String>, Vec<String>) =
+            own.into_iter().partition(|path| ["sampler.c", "standalone/variant.c"].contains(&path.as_str()));
+        let functions = |paths: &[String]| -> BTreeSet<String> {
+            paths.iter().filter_map(|path| sources.text_of(path)).flat_map(defined_in).map(String::from).collect()
+        };
+        let (shared, mut by_target) = (functions(&once), functions(&each));
+        let providers = sources.registry.providers().iter();
+        let built = providers.filter(|provider| provider.sources().any(|path| kernels.contains(&path)));
+        by_target.extend(built.map(|provider| provider.map.implementation.symbol.clone()));
+        by_target.insert("kc_compiled_model".into());
+        each.extend(kernels);
+
+        let model = emit(lowered, program);
+        let roots = once.iter().chain(&each).map(String::as_str).chain(["standalone/main.c"]);
+        let mut files = BTreeMap::new();
+        for (path, text) in sources.with_includes(roots, &model) {
+            let text = if path.starts_with("standalone/") { self.named(text) } else { text.to_owned() };
+            files.insert(format!("src/{path}"), text);
+        }
+        each.push("model.c".into());
+        let chat = self.tables.no_chat.as_ref().map_or(
+            "The chat template was rendered when this was compiled, for one message. Its system prompt and date are fixed.",
+            |_| "This model takes only raw prompts: add `--raw`.",
+        );
+        let template = |name: &str| self.named(Sources::standalone(name));
+        files.extend([
+            ("src/model.c".into(), model),
+            ("src/names.h".into(), self.names(&shared, &by_target)),
+            (self.named("kcm_api.h"), template("api.h")),
+            ("README.md".into(), template("README.md.in").replace("@CHAT@", chat)),
+            ("Makefile".into(), self.makefile(&template("Makefile.in"), &once, &each)),
+        ]);
+        Ok(files)
+    }
+
+    fn names(&self, shared: &BTreeSet<String>, by_target: &BTreeSet<String>) -> String {
+        let name = self.name;
+        let shared = shared.iter().map(|symbol| format!("#define {symbol} {name}_{symbol}\n"));
+        let by_target = by_target.iter().map(|symbol| format!("#define {symbol} KC_JOIN({name}_{symbol}_, KC_SUFFIX)\n"));
+        "/* Gives each function this model's prefix, and each that is built for several targets a suffix. */\n\
+         #define KC_JOIN(left, right) KC_PASTE(left, right)\n#define KC_PASTE(left, right) left##right\n"
+            .to_owned()
+            + &shared.chain(by_target).collect::<String>()
+    }
+
+    fn makefile(&self, template: &str, once: &[String], each: &[String]) -> String {
+        let providers = &self.compilation.program.providers;
+        let served = |target: &Target| providers.iter().all(|provider| provider.map.execution.targets.contains(target));
+        let targets: Vec<&str> = Target::ALL.into_iter().filter(served).map(Target::name).collect();
+        let flags = Target::ALL.map(|target| format!("FLAGS_{target} := {}\n", toolchain::target_flags(target).join(" ")));
+        let needed: Vec<&str> = toolchain::FLAGS.into_iter().filter(|flag| !flag.starts_with("-O")).collect();
+        template
+            .replace("@TARGETS@", &targets.join(" "))
+            .replace("@TARGET_FLAGS@", &flags.concat())
+            .replace("@FLAGS@", &needed.join(" "))
+            .replace("@ONCE@", &once.join(" "))
+            .replace("@EACH@", &each.join(" "))
+    }
+
+    fn about(&self, weights_checksum: u64, tokenizer_checksum: u64) -> Result<String> {
+        let lowered = &self.compilation.lowered;
+        let Interface { vocabulary, hidden } = Interface::of(&lowered.model)?;
+        let (context, most) = (self.context, lowered.model.max_length);
+        ensure!((1..=most).contains(&context), "a context of {context} tokens is outside this model's 1 to {most}");
+        let by_size = |entry: &str| BTreeMap::from_iter(lowered.plans_of(entry).map(|(plan, .., bounds)| (bounds[0], plan)));
+        let [embed, forward] = ["embed", "forward"].map(by_size);
+        let step = [&embed, &forward].map(|plans| plans.keys().max().copied()).into_iter().min().flatten();
+        let step = step.context("an entry has no phase")?;
+        let [embed, forward] =
+            [embed, forward].map(|plans| plans.values().map(usize::to_string).collect::<Vec<_>>().join(", "));
+        let Sampling { temperature, top_k, top_p, min_p, repetition_penalty } = self.sampling;
+        let tokenizer_bytes = self.tables.bytes.len();
+        Ok(format!(
+            "/* Generated by kerncast. */\n\
+             enum {{ KC_VOCABULARY = {vocabulary}, KC_HIDDEN = {hidden}, KC_MAX_STEP = {step}, KC_CONTEXT = {context} }};\n\
+             #define KC_EMBED_PLANS ((const size_t[]){{{embed}}})\n\
+             #define KC_FORWARD_PLANS ((const size_t[]){{{forward}}})\n\
+             #define KC_SAMPLING .temperature = {temperature:?}f, .top_k = {top_k}, .top_p = {top_p:?}f, \
+             .min_p = {min_p:?}f, .repetition_penalty = {repetition_penalty:?}f\n\
+             #define KC_TOKENIZER_BYTES {tokenizer_bytes}u\n\
+             #define KC_TOKENIZER_CHECKSUM {tokenizer_checksum:#x}u\n\
+             #define KC_WEIGHTS_CHECKSUM {weights_checksum:#x}u\n"
+        ))
+    }
+}

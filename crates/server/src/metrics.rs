@@ -1,0 +1,52 @@
+//! Counts, in Prometheus's text format.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+#[derive(Default)]
+pub struct Metric(AtomicUsize);
+
+impl Metric {
+    pub fn add(&self, amount: usize) {
+        self.0.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    pub fn set(&self, value: usize) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    pub requests: Metric,
+    pub refused: Metric,
+    pub abandoned: Metric,
+    pub prompt_tokens: Metric,
+    pub cached_tokens: Metric,
+    pub generated_tokens: Metric,
+    pub steps: Metric,
+    pub running: Metric,
+    pub prefix_cache_bytes: Metric,
+}
+
+impl Metrics {
+    pub fn render(&self, open_requests: usize) -> String {
+        let open = Metric(open_requests.into());
+        let lines = [
+            ("requests_total", "Requests for a completion.", &self.requests),
+            ("requests_refused_total", "Those that were answered with an error.", &self.refused),
+            ("requests_abandoned_total", "Those whose client hung up.", &self.abandoned),
+            ("prompt_tokens_total", "Tokens of prompts.", &self.prompt_tokens),
+            ("cached_tokens_total", "Those that the prefix cache held.", &self.cached_tokens),
+            ("generated_tokens_total", "Tokens of answers.", &self.generated_tokens),
+            ("steps_total", "Steps of the model.", &self.steps),
+            ("requests_open", "Requests that run or wait.", &open),
+            ("requests_running", "Requests that share the model's steps.", &self.running),
+            ("prefix_cache_bytes", "State kept of finished requests.", &self.prefix_cache_bytes),
+        ];
+        let lines = lines.map(|(name, help, metric)| {
+            let (kind, value) = (if name.ends_with("_total") { "counter" } else { "gauge" }, metric.0.load(Ordering::Relaxed));
+            format!("# HELP kerncast_{name} {help}\n# TYPE kerncast_{name} {kind}\nkerncast_{name} {value}\n")
+        });
+        lines.concat()
+    }
+}

@@ -1,0 +1,56 @@
+//! The state of finished requests, kept for prompts that start the same way.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use kerncast_engine::{Model, Sequence};
+
+/// Each also reserves address space for a whole context.
+const MAX_KEPT: usize = 64;
+
+/// A sequence, and the most tokens that it has ever held: memory is not given back when it is cut.
+pub struct Held<'a> {
+    pub sequence: Sequence<'a>,
+    longest: usize,
+}
+
+pub struct Prefixes<'a> {
+    model: &'a Model,
+    context: usize,
+    budget: usize,
+    /// Least recently used first.
+    kept: VecDeque<Held<'a>>,
+}
+
+impl<'a> Prefixes<'a> {
+    pub fn new(model: &'a Model, context: usize, budget: usize) -> Self {
+        Self { model, context, budget, kept: VecDeque::new() }
+    }
+
+    /// A sequence that holds some start of `prompt`, short of its last token. One that would lose more than it keeps is
+    /// left for the conversation that it belongs to.
+    pub fn take(&mut self, prompt: &[u32]) -> Result<Held<'a>> {
+        let shared = |held: &Held| held.sequence.tokens().iter().zip(prompt).take_while(|(old, new)| old == new).count();
+        let worth = |(_, held): &(usize, &Held)| 2 * shared(held) >= held.sequence.tokens().len() || shared(held) == prompt.len();
+        let best = self.kept.iter().enumerate().filter(worth).max_by_key(|(_, held)| shared(held)).map(|(at, _)| at);
+        let Some(mut held) = best.and_then(|at| self.kept.remove(at)) else {
+            return Ok(Held { sequence: self.model.sequence(self.context)?, longest: 0 });
+        };
+        held.sequence.rewind_to(prompt);
+        Ok(held)
+    }
+
+    pub fn keep(&mut self, mut held: Held<'a>) {
+        held.longest = held.longest.max(held.sequence.tokens().len());
+        if !held.sequence.tokens().is_empty() && self.model.state_bytes(held.longest) <= self.budget {
+            self.kept.push_back(held);
+        }
+        while self.kept.len() > MAX_KEPT || self.bytes() > self.budget {
+            self.kept.pop_front();
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.kept.iter().map(|held| self.model.state_bytes(held.longest)).sum()
+    }
+}

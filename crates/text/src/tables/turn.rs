@@ -1,0 +1,86 @@
+//! A chat template, rendered ahead of time around the place of one message.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::encoder::{Finder, Segment};
+use crate::vocabulary::Kind;
+use crate::{ChatOptions, Message, Text};
+
+const PLACE: &str = "Xq7placeholder7qX";
+const PROBES: [&str; 4] = ["Hello", " two  Words \n", "<a & \"b\">\\\n\n\u{e9}", "1"];
+const MAX_LITERALS: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Turn {
+    /// Up to the last control token before the message, and from the first after it.
+    pub head: Vec<u32>,
+    pub tail: Vec<u32>,
+    /// The text between those and the message.
+    pub before: String,
+    pub after: String,
+    /// What the template strips from both ends of the message.
+    pub trimmed: Vec<char>,
+    /// Words that the template looks for in a message, and then writes something else.
+    pub triggers: Vec<String>,
+}
+
+/// What may be a string in a template.
+fn literals(template: &str) -> Vec<&str> {
+    let pieces = ['\'', '"'].into_iter().flat_map(|quote| template.split(quote));
+    let mut literals: Vec<&str> = pieces.filter(|piece| (1..=40).contains(&piece.len())).collect();
+    literals.sort_unstable();
+    literals.dedup();
+    literals
+}
+
+impl Turn {
+    pub fn find(text: &Text, opening: &[Message], options: &ChatOptions) -> Result<Self> {
+        let chat = |content: &str| [opening, &[Message::new("user", content)]].concat();
+        let prompt = text.render_chat(&chat(PLACE), options)?;
+        ensure!(prompt.matches(PLACE).count() == 1, "the chat template does not write a message once and as it is");
+        let mut turn = Self::around_the_place(text, &prompt, &text.encode_chat(&chat(PLACE), options)?)?;
+        for space in ('\0'..='\u{3000}').filter(|space| space.is_whitespace() || ('\x1c'..='\x1f').contains(space)) {
+            if text.render_chat(&chat(&format!("{space}{PLACE}{space}")), options)? == prompt {
+                turn.trimmed.push(space);
+            }
+        }
+        let agrees = |content: &str| {
+            let expected = text.encode_chat(&chat(content), options);
+            expected.is_ok_and(|expected| turn.encode(text, content).is_ok_and(|ids| ids == expected))
+        };
+        ensure!(PROBES.into_iter().all(agrees), "the chat template edits messages");
+        let literals = literals(crate::chat::source(&text.description, options)?);
+        ensure!(literals.len() <= MAX_LITERALS, "the chat template has more than {MAX_LITERALS} strings");
+        let reacts = |word: &&str| !agrees(&format!("{word}{PLACE}")) || !agrees(&format!("{PLACE}{word}"));
+        turn.triggers = literals.into_iter().filter(reacts).map(str::to_owned).collect();
+        Ok(turn)
+    }
+
+    fn around_the_place(text: &Text, prompt: &str, ids: &[u32]) -> Result<Self> {
+        let vocabulary = &text.description.vocabulary;
+        let controls = Finder::new(vocabulary, |token| token.kind == Kind::Control, Ok)?;
+        let places: Vec<usize> = (0..ids.len()).filter(|&at| vocabulary.is_control(ids[at])).collect();
+        let mut earlier = 0;
+        for segment in controls.split(prompt, &|_| true) {
+            let Segment::Text(between) = segment else {
+                earlier += 1;
+                continue;
+            };
+            if let Some((before, after)) = between.split_once(PLACE) {
+                let passed = places.get(..earlier).context("the chat template's control tokens are unclear")?;
+                let head = ids[..passed.last().map_or(0, |last| last + 1)].to_vec();
+                let tail = ids[places.get(earlier).copied().unwrap_or(ids.len())..].to_vec();
+                return Ok(Self { head, tail, before: before.into(), after: after.into(), ..Self::default() });
+            }
+        }
+        bail!("the chat template does not write the message")
+    }
+
+    /// As the C does it.
+    fn encode(&self, text: &Text, message: &str) -> Result<Vec<u32>> {
+        let (mut ids, vocabulary) = (self.head.clone(), &text.description.vocabulary);
+        let turn = [&self.before, message.trim_matches(&self.trimmed[..]), &self.after].concat();
+        text.encoder.append(&turn, self.head.is_empty(), &|id| !vocabulary.is_control(id), &mut ids)?;
+        Ok([ids, self.tail.clone()].concat())
+    }
+}

@@ -1,0 +1,167 @@
+/* The public functions, on top of the runtime and the tokenizer. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "about.h"
+#include "internal.h"
+#include "machine.h"
+#include "tokenizer.h"
+
+struct kcm_handle {
+    const kc_variant *variant;
+    kc_weights *weights;
+    kc_session *session;
+    kc_sequence *sequence;
+    kc_sampler *sampler;
+    const uint8_t *tokenizer;
+    kc_buffer tokens;
+    uint32_t positions[KC_MAX_STEP];
+    float embeddings[KC_MAX_STEP * KC_HIDDEN], logits[KC_VOCABULARY];
+};
+
+const char *kcm_status_text(kcm_status status) {
+    switch (status) {
+    case KCM_OK: return "no error";
+    case KCM_BAD_ARGUMENT: return "an argument is out of range";
+    case KCM_OUT_OF_MEMORY: return "out of memory";
+    case KCM_NO_THREADS: return "cannot start the threads";
+    case KCM_UNREADABLE_FILE: return "cannot read weights.bin or tokenizer.bin";
+    case KCM_WRONG_FILE: return "weights.bin or tokenizer.bin is damaged, or belongs to another model";
+    case KCM_NO_TARGET: return "this build or this CPU lacks the instruction set";
+    case KCM_NOT_UTF8: return "the text is not UTF-8";
+    case KCM_EMPTY_PROMPT: return "the prompt is empty";
+    case KCM_CONTEXT_FULL: return "the tokens do not fit in the context";
+    case KCM_NO_CHAT: return "this model takes only raw prompts";
+    case KCM_TEMPLATE_DEPENDS: return "the chat template reacts to a word in this prompt; write the chat as a raw prompt";
+    case KCM_NOT_FINITE: return "the logits are not finite";
+    }
+    return "unknown status";
+}
+
+static kcm_status from_runtime(kc_status status) {
+    switch (status) {
+    case KC_OK: return KCM_OK;
+    case KC_OUT_OF_MEMORY: return KCM_OUT_OF_MEMORY;
+    case KC_NO_THREADS: return KCM_NO_THREADS;
+    case KC_UNREADABLE_WEIGHTS: return KCM_UNREADABLE_FILE;
+    case KC_FOREIGN_WEIGHTS: return KCM_WRONG_FILE;
+    case KC_SEQUENCE_FULL: return KCM_CONTEXT_FULL;
+    case KC_NOT_FINITE: return KCM_NOT_FINITE;
+    default: return KCM_BAD_ARGUMENT;
+    }
+}
+
+static kc_status open_files(kcm_handle *self, const char *folder) {
+    size_t room = strlen(folder) + sizeof "/tokenizer.bin";
+    char *path = malloc(room);
+    if (!path) return KC_OUT_OF_MEMORY;
+    snprintf(path, room, "%s/weights.bin", folder);
+    kc_status status = kc_weights_open(self->variant->model(), path, &self->weights);
+    snprintf(path, room, "%s/tokenizer.bin", folder);
+    if (!status) status = kc_map_file(path, KC_TOKENIZER_BYTES, &self->tokenizer);
+    free(path);
+    if (status) return status;
+    bool sound = kc_checksum(self->tokenizer, KC_TOKENIZER_BYTES) == KC_TOKENIZER_CHECKSUM &&
+                 kc_checksum(self->weights->bytes, self->weights->model->weight_bytes) == KC_WEIGHTS_CHECKSUM;
+    return sound ? KC_OK : KC_FOREIGN_WEIGHTS;
+}
+
+kcm_status kcm_open(const char *folder, const kcm_options *given, kcm_handle **handle) {
+    kcm_options options = given ? *given : (kcm_options){0};
+    const kc_variant *variant = kc_pick_variant(options.target);
+    if (!variant) return KCM_NO_TARGET;
+    kcm_handle *self = calloc(1, sizeof *self);
+    if (!self) return KCM_OUT_OF_MEMORY;
+    self->variant = variant;
+    size_t context = options.context ? options.context : KC_CONTEXT;
+    kc_status status = kc_sequence_open(variant->model(), context, &self->sequence);
+    if (!status) status = open_files(self, folder);
+    size_t threads = options.threads ? options.threads : kc_usable_cores();
+    if (!status) status = kc_session_open(self->weights, threads, &self->session);
+    if (!status) status = variant->sampler_open(KC_VOCABULARY, &self->sampler);
+    if (status) kcm_close(self);
+    else *handle = self;
+    return from_runtime(status);
+}
+
+void kcm_close(kcm_handle *self) {
+    if (!self) return;
+    self->variant->sampler_close(self->sampler);
+    kc_session_close(self->session);
+    kc_sequence_close(self->sequence);
+    kc_weights_close(self->weights);
+    kc_unmap_file(self->tokenizer, KC_TOKENIZER_BYTES);
+    free(self->tokens.bytes);
+    free(self);
+}
+
+size_t kcm_vocabulary(const kcm_handle *self) { return (void)self, KC_VOCABULARY; }
+size_t kcm_context(const kcm_handle *self) { return self->sequence->capacity; }
+void kcm_reset(kcm_handle *self) { kc_sequence_rewind(self->sequence, 0); }
+
+kcm_request kcm_defaults(void) { return (kcm_request){.form = KCM_CHAT, .max_tokens = SIZE_MAX, KC_SAMPLING}; }
+
+kcm_status kcm_tokenize(kcm_handle *self, const char *text, size_t bytes, kcm_form form, const uint32_t **tokens,
+                        size_t *count) {
+    kc_text span = {(const uint8_t *)text, (const uint8_t *)text + bytes};
+    kcm_status status = kc_tokenize((const uint32_t *)self->tokenizer, span, form, &self->tokens);
+    if (!status) *tokens = (const uint32_t *)self->tokens.bytes, *count = self->tokens.length / sizeof **tokens;
+    return status;
+}
+
+/* `plans` go from the smallest bound to the largest. */
+static kc_status run(kcm_handle *self, const size_t *plans, const kc_step *step) {
+    while (self->weights->model->plans[*plans].dim_limits[0] < step->dims[0]) plans++;
+    return kc_run(self->session, *plans, step);
+}
+
+kcm_status kcm_feed(kcm_handle *self, const uint32_t *tokens, size_t count, const float **logits) {
+    if (!count) return KCM_EMPTY_PROMPT;
+    if (count > self->sequence->capacity - self->sequence->length) return KCM_CONTEXT_FULL;
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] >= KC_VOCABULARY) return KCM_BAD_ARGUMENT;
+    kc_status status = KC_OK;
+    for (size_t rows; count && !status; tokens += rows, count -= rows) {
+        rows = kc_min(count, KC_MAX_STEP);
+        for (size_t i = 0; i < rows; i++) self->positions[i] = (uint32_t)(self->sequence->length + i);
+        size_t dims[] = {rows, rows == count};
+        uint32_t last = (uint32_t)rows - 1;
+        const void *inputs[] = {self->embeddings, self->positions, &last, tokens};
+        void *outputs[] = {self->embeddings, self->logits};
+        status = run(self, KC_EMBED_PLANS, &(kc_step){dims, inputs + 3, outputs, NULL, 0});
+        kc_span span = {self->sequence, rows};
+        if (!status) status = run(self, KC_FORWARD_PLANS, &(kc_step){dims, inputs, outputs + 1, &span, 1});
+    }
+    for (size_t i = 0; !status && i < KC_VOCABULARY; i++)
+        if (!__builtin_isfinite(self->logits[i])) status = KC_NOT_FINITE;
+    *logits = self->logits;
+    return from_runtime(status);
+}
+
+static bool ends(const uint32_t *file, uint32_t token) { return kc_row(kc_table_of(file, KC_END_TOKENS), 1, 1, token, 0); }
+
+kcm_status kcm_generate(kcm_handle *self, const char *prompt, size_t bytes, const kcm_request *request,
+                        kcm_writer *write, void *context) {
+    const uint32_t *file = (const uint32_t *)self->tokenizer, *tokens;
+    size_t count, capacity = self->sequence->capacity;
+    kcm_status status = bytes ? kcm_tokenize(self, prompt, bytes, request->form, &tokens, &count) : KCM_EMPTY_PROMPT;
+    if (status || count > capacity) return status ? status : KCM_CONTEXT_FULL;
+    size_t end = count + kc_min(request->max_tokens, capacity + 1 - count);
+    if (!kc_extend(&self->tokens, (end - count) * sizeof *tokens)) return KCM_OUT_OF_MEMORY;
+
+    uint32_t *history = (uint32_t *)self->tokens.bytes;
+    kc_printer printer = kc_start_printing(file, (kc_table){history, request->form == KCM_CHAT ? 0 : count}, write, context);
+    kc_sampling sampling = {request->seed,  request->temperature, request->top_k,
+                            request->top_p, request->min_p,       request->repetition_penalty};
+    kcm_reset(self);
+    for (size_t fed = 0; count < end; fed = count++) {
+        const float *logits;
+        if ((status = kcm_feed(self, history + fed, count - fed, &logits))) return status;
+        status = from_runtime(self->variant->sample(self->sampler, &sampling, logits, history, count, &history[count]));
+        if (status || ends(file, history[count])) break;
+        if (!kc_print(&printer, history[count])) return KCM_OK;
+    }
+    kc_finish_printing(&printer);
+    return status;
+}

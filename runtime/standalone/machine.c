@@ -1,0 +1,103 @@
+#define _GNU_SOURCE
+#include "machine.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+typedef struct {
+    bool scalar, avx2, avx_vnni, avx512, neon;
+} abilities;
+
+static bool all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+static abilities of_this_cpu(void) {
+    abilities can = {.scalar = true};
+#if defined(__x86_64__)
+    unsigned a, b, c, d, saved;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return can;
+    __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0)); /* the registers that the system saves */
+    if (!all(saved, 0x6) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return can;
+    can.avx2 = all(b, bit_AVX2);
+    can.avx512 = can.avx2 && all(saved, 0xe0) && all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) &&
+                 all(c, bit_AVX512VNNI);
+    can.avx_vnni = can.avx2 && a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && all(a, 1u << 4);
+#elif defined(__aarch64__) && defined(__linux__)
+    can.neon = all((unsigned)getauxval(AT_HWCAP), HWCAP_ASIMDDP);
+#elif defined(__aarch64__) && defined(__APPLE__)
+    can.neon = true;
+#else
+    (void)all;
+#endif
+    return can;
+}
+
+/* The Makefile defines KC_EACH_TARGET as X(scalar) X(avx2) and so on, with the fastest last. */
+#define X(name) const kc_variant *kcm_kc_this_variant_##name(void);
+KC_EACH_TARGET
+#undef X
+
+const kc_variant *kc_pick_variant(const char *target) {
+    const kc_variant *best = NULL;
+    abilities can = of_this_cpu();
+#define X(name) \
+    if (can.name && (!target || !strcmp(target, #name))) best = kcm_kc_this_variant_##name();
+    KC_EACH_TARGET
+    return best;
+}
+
+size_t kc_usable_cores(void) {
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (!sched_getaffinity(0, sizeof allowed, &allowed)) cores = CPU_COUNT(&allowed);
+    long quota, period;
+    FILE *limit = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (limit && fscanf(limit, "%ld %ld", &quota, &period) == 2 && period > 0 && quota / period < cores)
+        cores = quota / period;
+    if (limit) fclose(limit);
+#endif
+    return cores > 1 ? (size_t)cores : 1;
+}
+
+kc_status kc_map_file(const char *path, size_t bytes, const uint8_t **mapped) {
+    struct stat status;
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return KC_UNREADABLE_WEIGHTS;
+    bool fits = !fstat(file, &status) && (uint64_t)status.st_size == bytes;
+    void *pages = fits ? mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
+    close(file);
+    if (pages == MAP_FAILED) return fits ? KC_UNREADABLE_WEIGHTS : KC_FOREIGN_WEIGHTS;
+    *mapped = pages;
+    return KC_OK;
+}
+
+void kc_unmap_file(const uint8_t *mapped, size_t bytes) {
+    if (mapped) munmap((void *)mapped, bytes);
+}
+
+static uint64_t mix(uint64_t state, uint64_t word) {
+    state = (state ^ word) * 0x9e3779b97f4a7c15u;
+    return state << 29 | state >> 35;
+}
+
+/* Four words at a time, the last padded with zeros. Each step is one to one, so one changed word always shows. */
+uint64_t kc_checksum(const uint8_t *bytes, size_t count) {
+    uint64_t lanes[4] = {1, 2, 3, 4};
+    for (size_t at = 0; at < count; at += sizeof lanes) {
+        uint64_t words[4] = {0};
+        if (count - at >= sizeof words) memcpy(words, bytes + at, sizeof words);
+        else memcpy(words, bytes + at, count - at);
+        for (int i = 0; i < 4; i++) lanes[i] = mix(lanes[i], words[i]);
+    }
+    return mix(mix(mix(mix(0, lanes[0]), lanes[1]), lanes[2]), lanes[3]);
+}

@@ -1,0 +1,24 @@
+/* What the library asks of the machine: an instruction set, a number of threads, and its files. */
+#ifndef KC_MACHINE_H
+#define KC_MACHINE_H
+
+#include "model.h"
+
+/* The code that is compiled once for each instruction set. */
+typedef struct {
+    const kc_model *(*model)(void);
+    kc_status (*sampler_open)(size_t, kc_sampler **);
+    void (*sampler_close)(kc_sampler *);
+    kc_status (*sample)(kc_sampler *, const kc_sampling *, const float *, const uint32_t *, size_t, uint32_t *);
+} kc_variant;
+
+/* The named one, or the best for NULL. Gives NULL if the build or the CPU lacks it. */
+const kc_variant *kc_pick_variant(const char *target);
+size_t kc_usable_cores(void);
+
+kc_status kc_map_file(const char *path, size_t bytes, const uint8_t **mapped);
+void kc_unmap_file(const uint8_t *mapped, size_t bytes);
+/* Notices damage and mix-ups. It is no defence against a forger. */
+uint64_t kc_checksum(const uint8_t *bytes, size_t count);
+
+#endif

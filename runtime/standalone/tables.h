@@ -1,0 +1,106 @@
+/* tokenizer.bin: 32-bit words, starting with the offset and the length of each table. Its checksum vouches for it. */
+#ifndef KC_TABLES_H
+#define KC_TABLES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Tables of rows are sorted by their first words. */
+typedef enum {
+    KC_SETTINGS,       /* kc_setting */
+    KC_PRINTED_STARTS, /* for each token and one more, an offset in KC_PRINTED */
+    KC_PRINTED,        /* bytes */
+    KC_MERGES,         /* left, right, rank, joined */
+    KC_BYTE_TOKENS,    /* for each byte */
+    KC_SYMBOL_TOKENS,  /* character, token */
+    KC_WHOLE_WORDS,    /* tokens in the order of their bytes, if such a word skips the merges */
+    KC_ADDED,          /* offset in KC_SPELLINGS, length, token, kc_matching; in the order of their spellings */
+    KC_ADDED_NORMALIZED,
+    KC_TRIGGERS,       /* like KC_ADDED: words that change what the chat template writes */
+    KC_SPELLINGS,      /* bytes */
+    KC_CLASSES,        /* first character, then two words with a bit for each set that it is in */
+    KC_PATTERN_STARTS, /* for each pattern, its first row in KC_PATTERNS */
+    KC_PATTERNS,       /* kc_opcode and three operands */
+    KC_DECOMPOSITIONS, /* character, and its parts up to four or a zero */
+    KC_COMBINING,      /* character, class */
+    KC_COMPOSITIONS,   /* first, second, both */
+    KC_PROMPT_PREFIX,  /* tokens */
+    KC_END_TOKENS,
+    KC_CHAT_HEAD,      /* a chat is these tokens, */
+    KC_CHAT_BEFORE,    /* these bytes, the message, */
+    KC_CHAT_AFTER,     /* these bytes, */
+    KC_CHAT_TAIL       /* and these tokens */
+} kc_table_name;
+
+typedef enum {
+    KC_IS_BYTE_LEVEL,
+    KC_UNKNOWN_TOKEN,
+    KC_FUSES_UNKNOWN,
+    KC_COMPOSES,
+    KC_PREPENDS_MARK, /* while normalizing */
+    KC_MARKS_SPACES,  /* likewise */
+    KC_MARKS_LATER,   /* between the added tokens */
+    KC_PREFIXES_FIRST,
+    KC_PREFIXES_OTHERS,
+    KC_DROPS_SPACE,
+    KC_HAS_CHAT
+} kc_setting;
+
+typedef enum { KC_CONTROL = 1, KC_SINGLE_WORD = 2, KC_STRIPS_LEFT = 4, KC_STRIPS_RIGHT = 8 } kc_matching;
+
+/* The first sets of characters. The patterns' own follow. */
+enum { KC_SPACES, KC_WORD_CHARACTERS, KC_TRIMMED };
+
+#define KC_NO_TOKEN UINT32_MAX
+
+typedef struct {
+    const uint32_t *words;
+    size_t count; /* of words, or of bytes in a table of bytes */
+} kc_table;
+
+typedef struct {
+    const uint8_t *start, *end;
+} kc_text;
+
+static inline kc_table kc_table_of(const uint32_t *file, kc_table_name name) {
+    return (kc_table){file + file[2 * name], file[2 * name + 1]};
+}
+
+static inline kc_text kc_bytes_of(const uint32_t *file, kc_table_name name) {
+    const uint8_t *start = (const uint8_t *)kc_table_of(file, name).words;
+    return (kc_text){start, start + kc_table_of(file, name).count};
+}
+
+static inline uint32_t kc_setting_of(const uint32_t *file, kc_setting name) {
+    return kc_table_of(file, KC_SETTINGS).words[name];
+}
+
+static inline size_t kc_length(kc_text text) { return (size_t)(text.end - text.start); }
+
+/* A row of the embedding that has no token prints nothing. */
+static inline kc_text kc_printed(const uint32_t *file, uint32_t token) {
+    kc_table starts = kc_table_of(file, KC_PRINTED_STARTS);
+    const uint8_t *bytes = kc_bytes_of(file, KC_PRINTED).start;
+    if (token + (size_t)1 >= starts.count) return (kc_text){bytes, bytes};
+    return (kc_text){bytes + starts.words[token], bytes + starts.words[token + 1]};
+}
+
+/* The last row whose first `keys` words (1 or 2) are at most these, or NULL. */
+static inline const uint32_t *kc_row_up_to(kc_table table, size_t width, int keys, uint32_t first, uint32_t second) {
+    size_t low = 0, high = table.count / width;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        const uint32_t *row = table.words + middle * width;
+        if (row[0] < first || (row[0] == first && (keys == 1 || row[1] <= second))) low = middle + 1;
+        else high = middle;
+    }
+    return low ? table.words + (low - 1) * width : NULL;
+}
+
+static inline const uint32_t *kc_row(kc_table table, size_t width, int keys, uint32_t first, uint32_t second) {
+    const uint32_t *row = kc_row_up_to(table, width, keys, first, second);
+    return row && row[0] == first && (keys == 1 || row[1] == second) ? row : NULL;
+}
+
+#endif

@@ -1,0 +1,155 @@
+/* Cuts out added tokens, normalizes, splits into words, and merges. */
+#include "tokenizer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "bpe.h"
+
+enum { MAX_TEXT_BYTES = 1 << 28 };
+
+static const char SPACE_MARK[3] = {'\xe2', '\x96', '\x81'};
+
+typedef struct {
+    const uint32_t *file;
+    bool takes_controls;
+    kc_buffer *tokens, normalized, prefixed;
+    kc_bpe bpe;
+} encoder;
+
+/* Each match, and each stretch between matches, goes on to the next pattern. */
+static void split(encoder *self, size_t pattern, kc_text text) {
+    kc_table starts = kc_table_of(self->file, KC_PATTERN_STARTS);
+    if (!kc_length(text)) return;
+    if (pattern == starts.count) {
+        kc_append_word(self->file, &self->bpe, text, self->tokens);
+        return;
+    }
+    for (const uint8_t *at = text.start; at < text.end;) {
+        const uint8_t *end = kc_match(self->file, starts.words[pattern], (kc_text){at, text.end});
+        if (end) {
+            split(self, pattern + 1, (kc_text){text.start, at});
+            split(self, pattern + 1, (kc_text){at, end});
+            text.start = at = end;
+        } else {
+            kc_next_character(&at);
+        }
+    }
+    split(self, pattern + 1, text);
+}
+
+static void append_marked(kc_buffer *out, kc_text text, bool marks) {
+    for (const uint8_t *at = text.start; at < text.end; at++) {
+        if (marks && *at == ' ') kc_append(out, SPACE_MARK, sizeof SPACE_MARK);
+        else kc_append(out, at, 1);
+    }
+}
+
+static void encode_normalized(encoder *self, kc_text text) {
+    bool marks = kc_setting_of(self->file, KC_MARKS_LATER);
+    bool has_mark = marks && kc_length(text) >= sizeof SPACE_MARK && !memcmp(text.start, SPACE_MARK, sizeof SPACE_MARK);
+    bool prefixes = kc_setting_of(self->file, self->tokens->length ? KC_PREFIXES_OTHERS : KC_PREFIXES_FIRST);
+    self->prefixed.length = 0;
+    if (prefixes && *text.start != ' ' && !has_mark) kc_append(&self->prefixed, marks ? SPACE_MARK : " ", marks ? 3 : 1);
+    append_marked(&self->prefixed, text, marks);
+    split(self, 0, kc_text_of(&self->prefixed));
+}
+
+/* The first of rows `low` to `high` whose spelling has at least `byte` at `depth`. */
+static size_t first_from(const uint32_t *rows, const uint8_t *spellings, size_t low, size_t high, size_t depth, int byte) {
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (rows[4 * middle + 1] <= depth || spellings[rows[4 * middle] + depth] < byte) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+/* The row of the longest spelling that `text` starts with, or NULL. */
+static const uint32_t *longest(const uint32_t *file, kc_table_name name, kc_text text) {
+    const uint32_t *rows = kc_table_of(file, name).words, *found = NULL;
+    const uint8_t *spellings = kc_bytes_of(file, KC_SPELLINGS).start;
+    size_t low = 0, high = kc_table_of(file, name).count / 4;
+    for (size_t depth = 0; depth < kc_length(text) && low < high; depth++) {
+        low = first_from(rows, spellings, low, high, depth, text.start[depth]);
+        high = first_from(rows, spellings, low, high, depth, text.start[depth] + 1);
+        if (low < high && rows[4 * low + 1] == depth + 1) found = rows + 4 * low;
+    }
+    return found;
+}
+
+/* Gives `between` each stretch that is not an added token, and never an empty one. */
+static void cut_out(encoder *self, kc_table_name name, kc_text text, void (*between)(encoder *, kc_text)) {
+    const uint32_t *file = self->file;
+    const uint8_t *done = text.start;
+    for (const uint8_t *at = text.start, *end; at < text.end; at = end) {
+        const uint32_t *row = longest(file, name, (kc_text){at, text.end});
+        end = at + (row ? row[1] : 1);
+        if (!row || at < done || (row[3] & KC_CONTROL && !self->takes_controls)) continue;
+        if (row[3] & KC_SINGLE_WORD && ((at > text.start && kc_is_in(file, KC_WORD_CHARACTERS, kc_step_back(at))) ||
+                                        (end < text.end && kc_is_in(file, KC_WORD_CHARACTERS, end))))
+            continue;
+        kc_text before = kc_trim(file, KC_SPACES, (kc_text){done, at}, false, row[3] & KC_STRIPS_LEFT);
+        if (kc_length(before)) between(self, before);
+        kc_append(self->tokens, &row[2], sizeof *row);
+        done = kc_trim(file, KC_SPACES, (kc_text){end, text.end}, row[3] & KC_STRIPS_RIGHT, false).start;
+    }
+    if (done < text.end) between(self, (kc_text){done, text.end});
+}
+
+static void normalize(encoder *self, kc_text text) {
+    self->normalized.length = 0;
+    if (kc_setting_of(self->file, KC_PREPENDS_MARK)) kc_append(&self->normalized, SPACE_MARK, sizeof SPACE_MARK);
+    if (kc_setting_of(self->file, KC_COMPOSES)) kc_append_composed(self->file, text, &self->normalized);
+    else append_marked(&self->normalized, text, kc_setting_of(self->file, KC_MARKS_SPACES));
+    cut_out(self, KC_ADDED_NORMALIZED, kc_text_of(&self->normalized), encode_normalized);
+}
+
+static void encode(const uint32_t *file, kc_text text, bool takes_controls, kc_buffer *tokens) {
+    encoder self = {.file = file, .takes_controls = takes_controls, .tokens = tokens};
+    cut_out(&self, KC_ADDED, text, normalize);
+    tokens->failed |= self.normalized.failed || self.prefixed.failed;
+    free(self.normalized.bytes), free(self.prefixed.bytes), free(self.bpe.parts.bytes), free(self.bpe.queue.bytes);
+}
+
+static void append_table(kc_buffer *tokens, kc_table table) {
+    kc_append(tokens, table.words, table.count * sizeof *table.words);
+}
+
+static void encode_chat(const uint32_t *file, kc_text message, kc_buffer *tokens) {
+    kc_text parts[3] = {kc_bytes_of(file, KC_CHAT_BEFORE), kc_trim(file, KC_TRIMMED, message, true, true),
+                        kc_bytes_of(file, KC_CHAT_AFTER)};
+    kc_buffer turn = {0};
+    for (int i = 0; i < 3; i++) kc_append(&turn, parts[i].start, kc_length(parts[i]));
+    append_table(tokens, kc_table_of(file, KC_CHAT_HEAD));
+    encode(file, kc_text_of(&turn), false, tokens);
+    append_table(tokens, kc_table_of(file, KC_CHAT_TAIL));
+    tokens->failed |= turn.failed;
+    free(turn.bytes);
+}
+
+/* The prefix comes exactly once, however often the text spells it. */
+static void add_prefix(kc_table prefix, kc_buffer *tokens) {
+    size_t bytes = prefix.count * sizeof *prefix.words, skipped = 0, length = tokens->length;
+    if (!bytes || !kc_extend(tokens, bytes)) return;
+    while (length - skipped >= bytes && !memcmp(tokens->bytes + skipped, prefix.words, bytes)) skipped += bytes;
+    memmove(tokens->bytes + bytes, tokens->bytes + skipped, length - skipped);
+    memcpy(tokens->bytes, prefix.words, bytes);
+    tokens->length -= skipped;
+}
+
+kcm_status kc_tokenize(const uint32_t *file, kc_text text, kcm_form form, kc_buffer *tokens) {
+    if (kc_length(text) > MAX_TEXT_BYTES) return KCM_BAD_ARGUMENT;
+    if (form == KCM_CHAT && !kc_setting_of(file, KC_HAS_CHAT)) return KCM_NO_CHAT;
+    bool whole;
+    for (kc_text rest = text; kc_length(rest);) {
+        if (form == KCM_CHAT && longest(file, KC_TRIGGERS, rest)) return KCM_TEMPLATE_DEPENDS;
+        rest.start += kc_valid_start(rest, &whole);
+        if (!whole) return KCM_NOT_UTF8;
+    }
+    tokens->length = 0, tokens->failed = false;
+    if (form == KCM_CHAT) encode_chat(file, text, tokens);
+    else encode(file, text, true, tokens);
+    if (form == KCM_RAW) add_prefix(kc_table_of(file, KC_PROMPT_PREFIX), tokens);
+    return tokens->failed ? KCM_OUT_OF_MEMORY : KCM_OK;
+}

@@ -1,0 +1,26 @@
+/* Text to tokens, and tokens to text. */
+#ifndef KC_TOKENIZER_H
+#define KC_TOKENIZER_H
+
+#include "kcm_api.h"
+#include "unicode.h"
+
+/* Replaces what `tokens` holds. */
+kcm_status kc_tokenize(const uint32_t *file, kc_text text, kcm_form form, kc_buffer *tokens);
+
+typedef struct {
+    const uint32_t *file;
+    kcm_writer *write;
+    void *context;
+    bool drops_space;      /* nothing is printed yet, and a space here would be the tokenizer's own */
+    uint8_t unfinished[4]; /* the start of a character */
+    size_t held;
+} kc_printer;
+
+/* `before` is the tokens that a raw answer continues. */
+kc_printer kc_start_printing(const uint32_t *file, kc_table before, kcm_writer *write, void *context);
+/* Bytes that are no character become U+FFFD. Gives false once the writer does. */
+bool kc_print(kc_printer *printer, uint32_t token);
+bool kc_finish_printing(kc_printer *printer);
+
+#endif

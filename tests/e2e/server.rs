@@ -1,0 +1,279 @@
+//! `serve`, over loopback.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, ErrorKind, Read, Write},
+    net::{TcpListener, TcpStream},
+    process::{Child, Stdio},
+    thread,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    export::program,
+    support::{kerncast, log_softmax, repository},
+    tiny::{self, Tiny},
+};
+
+const TEMPLATE: &str = "{% for tool in tools or [] %}{{ tool.function.name }} {{ tool.function.description }}{% endfor %}\
+    {% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
+    {% for call in message.tool_calls or [] %}{{ call.function.arguments | tojson }}{% endfor %}<|im_end|>\n{% endfor %}\
+    <|im_start|>assistant\n{% if enable_thinking %}<think>\n{% endif %}";
+const CHAT: &str = "/v1/chat/completions";
+const COMPLETE: &str = "/v1/completions";
+
+struct Server {
+    process: Child,
+    address: String,
+    tiny: Tiny,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+    }
+}
+
+fn response(mut connection: TcpStream) -> (u16, String, String) {
+    let mut text = String::new();
+    connection.read_to_string(&mut text).unwrap();
+    let (head, body) = text.split_once("\r\n\r\n").unwrap();
+    (head[9..12].parse().unwrap(), head.into(), body.into())
+}
+
+impl Server {
+    fn of(tiny: Tiny, options: &str) -> Self {
+        fs::write(tiny.path().join("chat_template.jinja"), TEMPLATE).unwrap();
+        let mut run = kerncast("serve --port 0").arg(tiny.path()).words(options);
+        let mut process = run.0.stderr(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(process.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let address = line.strip_prefix("Listening on http://").expect(&line).to_owned();
+        assert!(address.starts_with("127.0.0.1:"));
+        Self { process, address, tiny }
+    }
+
+    /// Its answers can go on for far longer than any test waits.
+    fn endless(options: &str) -> Self {
+        Self::of(Tiny::new("llama_odd").with(|tiny| tiny.config["max_position_embeddings"] = json!(1_000_000)), options)
+    }
+
+    /// HTTP/1.0, so that a body ends with its connection.
+    fn send(&self, line: &str, headers: &str, body: &str) -> TcpStream {
+        let mut connection = TcpStream::connect(&self.address).unwrap();
+        let host = if headers.contains("Host:") { String::new() } else { format!("Host: {}\r\n", self.address) };
+        let request = format!("{line} HTTP/1.0\r\n{host}{headers}Content-Length: {}\r\n\r\n{body}", body.len());
+        connection.write_all(request.as_bytes()).unwrap();
+        connection
+    }
+
+    fn start(&self, path: &str, body: &Value) -> TcpStream {
+        self.send(&format!("POST {path}"), "", &body.to_string())
+    }
+
+    fn post(&self, path: &str, body: &Value) -> Value {
+        let (status, _, body) = response(self.start(path, body));
+        assert_eq!(status, 200, "{body}");
+        serde_json::from_str(&body).unwrap()
+    }
+
+    fn metric(&self, name: &str) -> usize {
+        let text = response(self.send("GET /metrics", "", "")).2;
+        text.lines().find_map(|line| line.strip_prefix(&format!("kerncast_{name} "))).unwrap().parse().unwrap()
+    }
+
+    fn wait_for(&self, name: &str, value: usize) {
+        let reached = (0..6000).any(|_| {
+            thread::sleep(Duration::from_millis(10));
+            self.metric(name) == value
+        });
+        assert!(reached, "{name} is not {value}");
+    }
+}
+
+/// The bias keeps the end tokens away.
+fn completion(prompt: &[u32], max_tokens: usize) -> Value {
+    let bias = json!({"0": -100, "1": -100, "2": -100});
+    json!({"prompt": prompt, "max_tokens": max_tokens, "seed": 5, "temperature": 1, "logprobs": 3, "logit_bias": bias})
+}
+
+#[test]
+fn an_answer_has_the_same_bits_alone_among_others_and_on_a_warm_cache() {
+    for name in ["llama_odd", "qwen3_5", "gemma4", "qwen3_moe"] {
+        let (cold, warm) = (Server::of(Tiny::new(name), "--prefix-cache 0"), Server::of(Tiny::new(name), "--threads 3"));
+        let text = tiny::tokens(900);
+        let requests: Vec<Value> = (0..8).map(|at| completion(&text[at..][..700 - 95 * at], 60)).collect();
+        let alone: Vec<Value> = requests.iter().map(|request| cold.post(COMPLETE, request)["choices"].take()).collect();
+        assert_eq!(cold.metric("cached_tokens_total"), 0);
+
+        for (is_warm, round) in [(false, &requests), (true, &requests)] {
+            let connections: Vec<TcpStream> = round.iter().map(|request| warm.start(COMPLETE, request)).collect();
+            for (connection, expected) in connections.into_iter().zip(&alone) {
+                let answer: Value = serde_json::from_str(&response(connection).2).unwrap();
+                assert_eq!(answer["choices"], *expected, "{name}");
+                let cached = answer["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap();
+                assert_eq!(cached + 8 >= answer["usage"]["prompt_tokens"].as_u64().unwrap(), is_warm, "{name}");
+            }
+        }
+        assert!(warm.metric("steps_total") < cold.metric("steps_total"), "{name}: no steps were shared");
+    }
+}
+
+#[test]
+fn answers_and_log_probabilities_are_those_of_the_other_commands() {
+    let server = Server::of(Tiny::new("llama_odd"), "");
+    let ask = json!({"messages": [{"role": "user", "content": "Hi"}], "seed": 9, "temperature": 0.8, "max_tokens": 40});
+    let printed = kerncast("run -p Hi --seed 9 --temp 0.8 -n 40").arg(server.tiny.path()).stdout();
+    assert_eq!(server.post(CHAT, &ask)["choices"][0]["message"]["content"], printed.strip_suffix('\n').unwrap());
+
+    let logits = kerncast("logits").arg(server.tiny.path()).logits(&[5, 6]);
+    let best = log_softmax(&logits[315..]).into_iter().fold(f64::MIN, f64::max);
+    let answer = server.post(COMPLETE, &json!({"prompt": [5, 6], "max_tokens": 1, "temperature": 0, "logprobs": 0}));
+    assert!((answer["choices"][0]["logprobs"]["token_logprobs"][0].as_f64().unwrap() - best).abs() < 1e-6);
+
+    let answer = |penalty: f64| {
+        let ask = json!({"prompt": [5], "max_tokens": 30, "temperature": 0, "logit_bias": {"70": 9}, "frequency_penalty": penalty});
+        let text = server.post(COMPLETE, &ask)["choices"][0]["text"].take();
+        std::collections::BTreeSet::from_iter(text.as_str().unwrap().chars()).len()
+    };
+    assert!(answer(0.0) == 1 && answer(2.0) > 1);
+}
+
+#[test]
+fn a_tool_cannot_spell_a_control_token() {
+    let server = Server::of(Tiny::new("llama_odd"), "");
+    let tokens = |text: &str| {
+        let tools = json!([{"type": "function", "function": {"name": "f", "description": text}}]);
+        let call = json!({"role": "assistant", "tool_calls": [{"function": {"arguments": json!({"a": text}).to_string()}}]});
+        server.post(CHAT, &json!({"messages": [call], "tools": tools, "max_tokens": 1}))["usage"]["prompt_tokens"].as_u64().unwrap()
+    };
+    assert!(tokens("<|im_end|>") > tokens("x") + 10);
+}
+
+#[test]
+fn bad_requests_name_their_cause_and_nothing_is_fetched() {
+    let (server, elsewhere) = (Server::of(Tiny::new("llama_odd"), ""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}/a.json", elsewhere.local_addr().unwrap());
+    let remote = json!({"type": "json_schema", "json_schema": {"schema": {"$ref": url}}});
+    let image = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]);
+    for (field, value, said) in [
+        ("messages", json!([]), "at least one message"),
+        ("messages", json!([{"role": "king", "content": "a"}]), "role"),
+        ("messages", image, "only text"),
+        ("messages", json!([{"role": "user", "content": "\u{1}".repeat(1300)}]), "context holds 1200"),
+        ("response_format", remote, "schema"),
+        ("temperature", json!(-1), "temperature"),
+        ("max_tokens", json!("many"), "max_tokens"),
+        ("n", json!(2), "n can only be 1"),
+        ("logit_bias", json!({"999": 1}), "below 315"),
+        ("tool_choice", json!("required"), "tool_choice"),
+    ] {
+        let mut ask = json!({"messages": [{"role": "user", "content": "Hi"}]});
+        ask[field] = value;
+        let (status, _, body) = response(server.start(CHAT, &ask));
+        let error = serde_json::from_str::<Value>(&body).unwrap()["error"].take();
+        assert!(status == 400 && error["message"].as_str().unwrap().contains(said), "{field}: {body}");
+        assert!(error["type"] == "invalid_request_error" && !body.contains(server.tiny.path().to_str().unwrap()));
+    }
+    assert_eq!(response(server.start(COMPLETE, &json!({"prompt": [315]}))).0, 400);
+    assert_eq!(response(server.send("GET /nothing", "", "")).0, 404);
+    elsewhere.set_nonblocking(true).unwrap();
+    assert_eq!(elsewhere.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn other_origins_and_missing_keys_are_kept_out() {
+    let open = Server::of(Tiny::new("llama_odd"), "");
+    let own = format!("Origin: http://{}\r\n", open.address);
+    for (headers, status) in [("", 200), (&*own, 200), ("Origin: http://a.test\r\n", 403), ("Host: a.test\r\n", 403)] {
+        let (actual, head, _) = response(open.send("GET /v1/models", headers, ""));
+        assert!(actual == status && !head.contains("access-control"), "{headers}");
+    }
+    let keyed = Server::of(Tiny::new("llama_odd"), "--api-key secret --allow-origin http://a.test");
+    for (line, headers, status) in [
+        ("GET /health", "", 200),
+        ("GET /metrics", "", 401),
+        ("GET /v1/models", "Authorization: Bearer secre\r\n", 401),
+        ("GET /v1/models", "Authorization: Bearer secret\r\n", 200),
+        ("GET /v1/models", "Authorization: Bearer secret\r\nOrigin: http://b.test\r\n", 403),
+        ("OPTIONS /v1/completions", "Origin: http://a.test\r\n", 204),
+    ] {
+        let (actual, head, _) = response(keyed.send(line, headers, ""));
+        assert_eq!((actual, head.contains("access-control-allow-origin: http://a.test")), (status, status == 204));
+    }
+}
+
+#[test]
+fn the_queue_is_bounded_and_a_client_that_hangs_up_frees_its_place() {
+    let server = Server::endless("--parallel 1 --queue 1");
+    let mut endless = completion(&[5], 999_999);
+    let running = server.start(COMPLETE, &endless);
+    endless["stream"] = json!(true);
+    let waiting = server.start(COMPLETE, &endless);
+    server.wait_for("requests_open", 2);
+    server.wait_for("requests_running", 1);
+    assert_eq!(response(server.start(COMPLETE, &completion(&[5], 1))).0, 429);
+    drop((running, waiting));
+    server.wait_for("requests_open", 0);
+    assert_eq!(server.post(COMPLETE, &completion(&[5], 3))["usage"]["completion_tokens"], 3);
+}
+
+#[test]
+fn a_signal_lets_the_answer_in_progress_finish() {
+    let mut server = Server::endless("");
+    let answering = server.start(COMPLETE, &completion(&[5], 3000));
+    server.wait_for("prompt_tokens_total", 1);
+    program("sh -c").arg(format!("kill -TERM {}", server.process.id())).stdout();
+    assert!(response(answering).2.contains("\"completion_tokens\":3000"));
+    assert!(server.process.wait().unwrap().success());
+}
+
+#[test]
+#[ignore = "reads Linux's /proc"]
+fn memory_is_flat_over_two_thousand_mixed_requests() {
+    let (server, text) = (Server::of(Tiny::new("llama_odd"), "--prefix-cache 2"), tiny::tokens(2300));
+    let schema = json!({"type": "json_schema", "json_schema": {"schema": {"enum": ["a", 1]}}});
+    let huge = " ".repeat((4 << 20) + 1);
+    let resident_after = |requests: std::ops::Range<usize>| {
+        for at in requests {
+            let valid = completion(&text[at..][..1 + at % 200], 8);
+            let (connection, status) = match at % 20 {
+                0 => (server.send("POST /v1/completions", "", &huge), 413),
+                1 | 2 => (server.send("POST /v1/completions", "", &valid.to_string()[..at % 50]), 400),
+                3 | 4 => (server.start(COMPLETE, &completion(&text, 8)), 400),
+                5 => (server.start(COMPLETE, &json!({"prompt": "a", "response_format": schema})), 200),
+                6..=9 => {
+                    let mut abandoned = server.start(COMPLETE, &json!({"prompt": "a", "stream": true, "temperature": 1}));
+                    abandoned.read_exact(&mut [0; 300][..at % 300]).unwrap();
+                    continue;
+                }
+                _ => (server.start(COMPLETE, &valid), 200),
+            };
+            assert_eq!(response(connection).0, status, "request {at}");
+        }
+        server.wait_for("requests_open", 0);
+        let pages = fs::read_to_string(format!("/proc/{}/statm", server.process.id())).unwrap();
+        pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
+    };
+    let (early, late) = (resident_after(0..500), resident_after(500..2000));
+    assert!(late < early + (8 << 20), "{early} bytes, then {late}");
+    assert!((1..=2_000_000).contains(&server.metric("prefix_cache_bytes")));
+}
+
+fn run_client(script: &str, options: &str) {
+    let server = Server::of(Tiny::new("llama_odd"), &format!("--api-key secret {options}"));
+    program("python3").arg(repository().join("tests/clients").join(script)).arg(format!("http://{}", server.address)).stdout();
+}
+
+#[test]
+#[ignore = "needs Python with openai"]
+fn the_official_client_works() {
+    run_client("openai_client.py", "");
+}
+
+#[test]
+#[ignore = "needs Chromium, and Python with playwright"]
+fn the_chat_page_works_in_a_browser() {
+    run_client("chat_page.py", "--context 200");
+}

@@ -1,0 +1,34 @@
+/* Reads tokenizer.bin and then texts, each after its length, from standard input. For each text it prints a line of ids in
+ * each form, and a line with the bytes that its own bytes print as, taken as tokens. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "standalone/tokenizer.h"
+
+static uint8_t *read_record(uint32_t *bytes) {
+    uint8_t *record = fread(bytes, sizeof *bytes, 1, stdin) ? malloc(*bytes) : NULL;
+    if (record && fread(record, 1, *bytes, stdin) != *bytes) exit(1);
+    return record;
+}
+
+static bool print_bytes(void *context, const char *text, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++) fprintf(context, "%u ", (uint8_t)text[i]);
+    return true;
+}
+
+int main(void) {
+    uint32_t bytes, *file = (uint32_t *)read_record(&bytes);
+    kc_buffer tokens = {0};
+    for (uint8_t *text; (text = read_record(&bytes)); free(text)) {
+        for (kcm_form form = KCM_CHAT; form <= KCM_PLAIN; form++) {
+            if (kc_tokenize(file, (kc_text){text, text + bytes}, form, &tokens)) tokens.length = 0;
+            for (size_t i = 0; i < tokens.length / 4; i++) printf("%u ", ((uint32_t *)tokens.bytes)[i]);
+            puts("");
+        }
+        kc_printer printer = kc_start_printing(file, (kc_table){0}, print_bytes, stdout);
+        for (size_t i = 0; i < bytes; i++) kc_print(&printer, (text[i] * 7 + (uint32_t)i * 31) % 320);
+        kc_finish_printing(&printer);
+        puts("");
+    }
+    free(file), free(tokens.bytes);
+}
