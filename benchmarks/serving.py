@@ -2,7 +2,7 @@
 
     python benchmarks/serving.py MODEL.gguf [--rounds 3]
 
-kerncast is timed through HTTP, from the last request's first token on. llama.cpp decodes eight sequences in one batch,
+kerncast is timed through HTTP, less the time of the prompts alone. llama.cpp decodes eight sequences in one batch,
 with no server or sampling, and with its better flash setting. Needs llama-cpp-python and a release build.
 """
 
@@ -23,24 +23,22 @@ from peer import Peer
 PROMPT, ANSWER, THREADS = 16, 64, 2
 
 
-def arrivals(url: str) -> list[float]:
-    """Asks for log probabilities, to count the tokens in each chunk."""
-    prompt = random.choices(range(100, 1000), k=PROMPT)
+def complete(url: str, tokens: int) -> None:
     ends = dict.fromkeys(range(3), -100)
-    body = {"prompt": prompt, "max_tokens": ANSWER, "stream": True, "logprobs": 0, "logit_bias": ends}
-    times = []
+    body = {"prompt": random.choices(range(100, 1000), k=PROMPT), "max_tokens": tokens, "logit_bias": ends}
     with urllib.request.urlopen(f"{url}/v1/completions", json.dumps(body).encode()) as response:
-        for line in (line for line in response if line.startswith(b"data: {")):
-            logprobs = json.loads(line[6:])["choices"][0]["logprobs"]
-            times += [time.perf_counter()] * len(logprobs["tokens"] if logprobs else [])
-    return times
+        if json.load(response)["usage"]["completion_tokens"] != tokens:
+            raise SystemExit("an answer ended early")
 
 
 def ours(url: str, clients: int) -> float:
-    with ThreadPoolExecutor(clients) as pool:
-        streams = list(pool.map(arrivals, [url] * clients))
-    start, end = max(times[1] for times in streams), max(times[-1] for times in streams)
-    return sum(start + 0.005 < at for times in streams for at in times) / (end - start)
+    def seconds(tokens: int) -> float:
+        started = time.perf_counter()
+        with ThreadPoolExecutor(clients) as pool:
+            list(pool.map(complete, [url] * clients, [tokens] * clients))
+        return time.perf_counter() - started
+
+    return clients * ANSWER / (seconds(1 + ANSWER) - seconds(1))
 
 
 def theirs(model: Path, sequences: int, flash: bool) -> float:

@@ -113,7 +113,6 @@ static void attend_chunk(void *results, const float *gathered, query_set set, si
     size_t head_size = set.head_size, first_key = chunk * KC_KV_CHUNK;
     size_t hidden[QUERIES] = {0}, visible[QUERIES] = {0}; /* each query sees the keys from the one up to the other */
     const uint16_t *keys = keys_of(set, chunk), *values = keys + kc_values_offset(head_size);
-    if (stream) kc_stream_seek(stream, keys);
     for (size_t i = 0, token = token_of(set, first), head = first % set.group; i < count; i++) {
         hidden[i] = kc_excess(kc_first_visible(set.cache, token), first_key);
         visible[i] = kc_min(KC_KV_CHUNK, token + 1 - first_key);

@@ -3,8 +3,22 @@
 
 static void multiply(const kc_product *product) { kc_multiply(KC_F16, KC_FETCH_B, product); }
 
+/* Fetches only the lines that hold a chunk's first `tokens`. */
+static void fetch_used(const uint16_t *keys, size_t tokens, size_t head_size) {
+    for (size_t line = 0; line < head_size * KC_KV_CHUNK; line += KC_KV_CHUNK)
+        for (size_t at = 0; at < tokens; at += KC_CACHE_LINE / sizeof *keys) kc_prefetch_near(keys + line + at, 0);
+    for (size_t at = 0; at < tokens * kc_padded_head(head_size) * sizeof *keys; at += KC_CACHE_LINE)
+        kc_prefetch_near(keys + kc_values_offset(head_size), at);
+}
+
 static void attend_queries(void *results, const float *q, query_set set, size_t chunk, float *gathered,
                            kc_stream *stream) {
+    /* A stream would fetch the empty part of the last chunk too. */
+    size_t used = set.segment->start + set.segment->rows - chunk * KC_KV_CHUNK;
+    kc_stream finished = {(uintptr_t)keys_of(set, chunk), SIZE_MAX};
+    if (used <= KC_KV_CHUNK * 3 / 4) fetch_used(keys_of(set, chunk), used, set.head_size), stream = &finished;
+    else kc_stream_seek(stream, keys_of(set, chunk));
+
     query_range reaching = queries_reaching(set, chunk, (query_range){0, set.segment->rows * set.group});
     for (size_t first = reaching.first; first < reaching.end; first += QUERIES) {
         size_t count = kc_min(QUERIES, reaching.end - first);

@@ -60,6 +60,8 @@ static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, s
         for (size_t panel = tile * per_tile; panel < kc_min(panels, (tile + 1) * per_tile); panel++) {
             _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_PANEL];
             for (size_t at = 0; at < rows * KC_PANEL; at += KC_PANEL) memset(sums + at, 0, KC_PANEL * sizeof *sums);
+            /* Taking the next tile waits for the stores, so their lines are asked for now. */
+            for (size_t row = 0; row < rows; row++) __builtin_prefetch(y + row * columns + panel * KC_PANEL, 1);
             gemv_panel(sums, x, weights + panel * panel_bytes, rows, depth, &stream);
             store_rows(y + panel * KC_PANEL, columns, sums, KC_PANEL, rows, columns - panel * KC_PANEL);
         }

@@ -33,7 +33,8 @@ const char *kcm_status_text(kcm_status status) {
     case KCM_EMPTY_PROMPT: return "the prompt is empty";
     case KCM_CONTEXT_FULL: return "the tokens do not fit in the context";
     case KCM_NO_CHAT: return "this model takes only raw prompts";
-    case KCM_TEMPLATE_DEPENDS: return "the chat template reacts to a word in this prompt; write the chat as a raw prompt";
+    case KCM_TEMPLATE_DEPENDS:
+        return "the chat template reacts to a word in this prompt; write the chat as a raw prompt";
     case KCM_NOT_FINITE: return "the logits are not finite";
     }
     return "unknown status";
@@ -139,7 +140,9 @@ kcm_status kcm_feed(kcm_handle *self, const uint32_t *tokens, size_t count, cons
     return from_runtime(status);
 }
 
-static bool ends(const uint32_t *file, uint32_t token) { return kc_row(kc_table_of(file, KC_END_TOKENS), 1, 1, token, 0); }
+static bool ends(const uint32_t *file, uint32_t token) {
+    return kc_row(kc_table_of(file, KC_END_TOKENS), 1, 1, token, 0);
+}
 
 kcm_status kcm_generate(kcm_handle *self, const char *prompt, size_t bytes, const kcm_request *request,
                         kcm_writer *write, void *context) {
@@ -151,7 +154,8 @@ kcm_status kcm_generate(kcm_handle *self, const char *prompt, size_t bytes, cons
     if (!kc_extend(&self->tokens, (end - count) * sizeof *tokens)) return KCM_OUT_OF_MEMORY;
 
     uint32_t *history = (uint32_t *)self->tokens.bytes;
-    kc_printer printer = kc_start_printing(file, (kc_table){history, request->form == KCM_CHAT ? 0 : count}, write, context);
+    kc_printer printer =
+        kc_start_printing(file, (kc_table){history, request->form == KCM_CHAT ? 0 : count}, write, context);
     kc_sampling sampling = {request->seed,  request->temperature, request->top_k,
                             request->top_p, request->min_p,       request->repetition_penalty};
     kcm_reset(self);

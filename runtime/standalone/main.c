@@ -132,7 +132,8 @@ int main(int argc, char **argv) {
     char *beside = own_folder(argv[0]);
     kcm_handle *handle = NULL;
     kcm_status status = kcm_open(args.files ? args.files : beside ? beside : ".", &args.options, &handle);
-    int code = status ? fail(status) : answer(handle, &args, input ? input + order_mark : args.prompt, bytes - order_mark);
+    int code =
+        status ? fail(status) : answer(handle, &args, input ? input + order_mark : args.prompt, bytes - order_mark);
     kcm_close(handle);
     free(beside), free(input);
     return code;

@@ -50,13 +50,15 @@ static void encode_normalized(encoder *self, kc_text text) {
     bool has_mark = marks && kc_length(text) >= sizeof SPACE_MARK && !memcmp(text.start, SPACE_MARK, sizeof SPACE_MARK);
     bool prefixes = kc_setting_of(self->file, self->tokens->length ? KC_PREFIXES_OTHERS : KC_PREFIXES_FIRST);
     self->prefixed.length = 0;
-    if (prefixes && *text.start != ' ' && !has_mark) kc_append(&self->prefixed, marks ? SPACE_MARK : " ", marks ? 3 : 1);
+    if (prefixes && *text.start != ' ' && !has_mark)
+        kc_append(&self->prefixed, marks ? SPACE_MARK : " ", marks ? 3 : 1);
     append_marked(&self->prefixed, text, marks);
     split(self, 0, kc_text_of(&self->prefixed));
 }
 
 /* The first of rows `low` to `high` whose spelling has at least `byte` at `depth`. */
-static size_t first_from(const uint32_t *rows, const uint8_t *spellings, size_t low, size_t high, size_t depth, int byte) {
+static size_t first_from(const uint32_t *rows, const uint8_t *spellings, size_t low, size_t high, size_t depth,
+                         int byte) {
     while (low < high) {
         size_t middle = (low + high) / 2;
         if (rows[4 * middle + 1] <= depth || spellings[rows[4 * middle] + depth] < byte) low = middle + 1;

@@ -126,7 +126,8 @@ const uint8_t *kc_match(const uint32_t *file, uint32_t row, kc_text text) {
     }
     case EITHER: return (end = kc_match(file, row + 1, text)) ? end : kc_match(file, step[1], text);
     case JUMP: return kc_match(file, step[1], text);
-    case NOT_BEFORE: return kc_length(text) && kc_is_in(file, step[1], text.start) ? NULL : kc_match(file, row + 1, text);
+    case NOT_BEFORE:
+        return kc_length(text) && kc_is_in(file, step[1], text.start) ? NULL : kc_match(file, row + 1, text);
     case MATCH: break;
     }
     return text.start;

@@ -80,7 +80,11 @@ def errors_have_their_classes() -> None:
     stranger = client.with_options(api_key="wrong")
     for attempt, kind, code in [
         (stranger.models.list, openai.AuthenticationError, "invalid_api_key"),
-        (lambda: client.completions.create(model=MODEL, prompt="\x01" * 9999), openai.BadRequestError, "context_length_exceeded"),
+        (
+            lambda: client.completions.create(model=MODEL, prompt="\x01" * 9999),
+            openai.BadRequestError,
+            "context_length_exceeded",
+        ),
     ]:
         try:
             attempt()

@@ -12,9 +12,40 @@ use crate::{
 };
 
 const PIECES: [&str; 34] = [
-    " ", "  ", "\n", "\r\n", "\t", "\u{a0}", "\u{1c}", "'s", "'LL", "'\u{17f}", "the", " The", "1234", "\u{663}", "!?", "/", "e",
-    "\u{301}", "\u{323}", "\u{1100}", "\u{1161}", "\u{11a8}", "\u{212b}", "\u{65e5}\u{672c}", "\u{1f600}", "\u{2581}", "\0",
-    "<|im_start|>", "<|im_end|>", "<think>", "<s>", "</s>", "<", "_",
+    " ",
+    "  ",
+    "\n",
+    "\r\n",
+    "\t",
+    "\u{a0}",
+    "\u{1c}",
+    "'s",
+    "'LL",
+    "'\u{17f}",
+    "the",
+    " The",
+    "1234",
+    "\u{663}",
+    "!?",
+    "/",
+    "e",
+    "\u{301}",
+    "\u{323}",
+    "\u{1100}",
+    "\u{1161}",
+    "\u{11a8}",
+    "\u{212b}",
+    "\u{65e5}\u{672c}",
+    "\u{1f600}",
+    "\u{2581}",
+    "\0",
+    "<|im_start|>",
+    "<|im_end|>",
+    "<think>",
+    "<s>",
+    "</s>",
+    "<",
+    "_",
 ];
 
 fn random_text(random: &mut StdRng) -> String {
@@ -31,7 +62,13 @@ fn build(folder: &Path) -> String {
     fs::copy(sources.join("api.h"), folder.join("kcm_api.h")).unwrap();
     let compile = program(CC).arg("-O1").arg("-I").arg(folder).arg("-I").arg(repository().join("runtime"));
     let files = ["bpe.c", "printer.c", "tokenizer.c", "unicode.c"].map(|name| sources.join(name));
-    files.into_iter().fold(compile, |run, file| run.arg(file)).arg(repository().join("tests/programs/tokenize.c")).arg("-o").arg(&built).stdout();
+    files
+        .into_iter()
+        .fold(compile, |run, file| run.arg(file))
+        .arg(repository().join("tests/programs/tokenize.c"))
+        .arg("-o")
+        .arg(&built)
+        .stdout();
     built.to_str().unwrap().into()
 }
 
@@ -63,7 +100,8 @@ fn any_text_gives_the_same_ids_and_any_ids_the_same_text() {
     let recorded: Value = serde_json::from_slice(&recorded).unwrap();
     for variant in recorded["variants"].as_array().unwrap() {
         let changes = variant["changes"].as_object().unwrap();
-        let apply = |json: &mut Value| changes.iter().for_each(|(at, value)| *json.pointer_mut(at).unwrap() = value.clone());
+        let apply =
+            |json: &mut Value| changes.iter().for_each(|(at, value)| *json.pointer_mut(at).unwrap() = value.clone());
         let text = load(variant["fixture"].as_str().unwrap(), apply, None);
         let texts: Vec<String> = (0..400).map(|_| random_text(&mut random)).collect();
         let lines = in_c(&built, &text, &texts);
@@ -84,7 +122,8 @@ fn any_text_gives_the_same_ids_and_any_ids_the_same_text() {
 #[test]
 fn a_template_that_trims_is_followed_and_one_that_reacts_to_a_word_refuses_that_word() {
     let folder = tempfile::tempdir().unwrap();
-    let template = "<|im_start|>{{ 'quick' if '/fast' in messages[0].content }} {{ messages[0].content | trim }}<|im_end|>";
+    let template =
+        "<|im_start|>{{ 'quick' if '/fast' in messages[0].content }} {{ messages[0].content | trim }}<|im_end|>";
     let text = load("chatml", |_| {}, Some(template));
     let lines = in_c(&build(folder.path()), &text, &["\n a b\t".into(), "go /fast now".into()]);
     assert_eq!(lines[0], text.encode("<|im_start|> a b<|im_end|>").unwrap());

@@ -27,7 +27,12 @@ fn export(tiny: &Tiny, options: &str) -> PathBuf {
 }
 
 fn make(project: &Path, compiler: &str, targets: &str, goal: &str) {
-    program("make -j2 -C").arg(project).arg(format!("CC={compiler}")).arg(format!("TARGETS={targets}")).arg(goal).stdout();
+    program("make -j2 -C")
+        .arg(project)
+        .arg(format!("CC={compiler}"))
+        .arg(format!("TARGETS={targets}"))
+        .arg(goal)
+        .stdout();
 }
 
 /// Marks the objects that do not depend on the model as new, and removes the others.
@@ -84,7 +89,11 @@ fn every_family_exports_for_arm() {
 #[test]
 #[ignore = "needs make, clang and its sanitizers"]
 fn every_family_is_clean_of_bad_accesses_and_undefined_behaviour() {
-    every_family_prints_what_run_prints("clang -fsanitize=address,undefined -fno-sanitize-recover=all", native(), "setarch -R");
+    every_family_prints_what_run_prints(
+        "clang -fsanitize=address,undefined -fno-sanitize-recover=all",
+        native(),
+        "setarch -R",
+    );
 }
 
 #[test]

@@ -101,7 +101,8 @@ fn completion(prompt: &[u32], max_tokens: usize) -> Value {
 #[test]
 fn an_answer_has_the_same_bits_alone_among_others_and_on_a_warm_cache() {
     for name in ["llama_odd", "qwen3_5", "gemma4", "qwen3_moe"] {
-        let (cold, warm) = (Server::of(Tiny::new(name), "--prefix-cache 0"), Server::of(Tiny::new(name), "--threads 3"));
+        let (cold, warm) =
+            (Server::of(Tiny::new(name), "--prefix-cache 0"), Server::of(Tiny::new(name), "--threads 3"));
         let text = tiny::tokens(900);
         let requests: Vec<Value> = (0..8).map(|at| completion(&text[at..][..700 - 95 * at], 60)).collect();
         let alone: Vec<Value> = requests.iter().map(|request| cold.post(COMPLETE, request)["choices"].take()).collect();
@@ -145,8 +146,11 @@ fn a_tool_cannot_spell_a_control_token() {
     let server = Server::of(Tiny::new("llama_odd"), "");
     let tokens = |text: &str| {
         let tools = json!([{"type": "function", "function": {"name": "f", "description": text}}]);
-        let call = json!({"role": "assistant", "tool_calls": [{"function": {"arguments": json!({"a": text}).to_string()}}]});
-        server.post(CHAT, &json!({"messages": [call], "tools": tools, "max_tokens": 1}))["usage"]["prompt_tokens"].as_u64().unwrap()
+        let call =
+            json!({"role": "assistant", "tool_calls": [{"function": {"arguments": json!({"a": text}).to_string()}}]});
+        server.post(CHAT, &json!({"messages": [call], "tools": tools, "max_tokens": 1}))["usage"]["prompt_tokens"]
+            .as_u64()
+            .unwrap()
     };
     assert!(tokens("<|im_end|>") > tokens("x") + 10);
 }
@@ -244,7 +248,8 @@ fn memory_is_flat_over_two_thousand_mixed_requests() {
                 3 | 4 => (server.start(COMPLETE, &completion(&text, 8)), 400),
                 5 => (server.start(COMPLETE, &json!({"prompt": "a", "response_format": schema})), 200),
                 6..=9 => {
-                    let mut abandoned = server.start(COMPLETE, &json!({"prompt": "a", "stream": true, "temperature": 1}));
+                    let mut abandoned =
+                        server.start(COMPLETE, &json!({"prompt": "a", "stream": true, "temperature": 1}));
                     abandoned.read_exact(&mut [0; 300][..at % 300]).unwrap();
                     continue;
                 }
@@ -263,7 +268,10 @@ fn memory_is_flat_over_two_thousand_mixed_requests() {
 
 fn run_client(script: &str, options: &str) {
     let server = Server::of(Tiny::new("llama_odd"), &format!("--api-key secret {options}"));
-    program("python3").arg(repository().join("tests/clients").join(script)).arg(format!("http://{}", server.address)).stdout();
+    program("python3")
+        .arg(repository().join("tests/clients").join(script))
+        .arg(format!("http://{}", server.address))
+        .stdout();
 }
 
 #[test]

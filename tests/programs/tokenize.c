@@ -1,5 +1,5 @@
-/* Reads tokenizer.bin and then texts, each after its length, from standard input. For each text it prints a line of ids in
- * each form, and a line with the bytes that its own bytes print as, taken as tokens. */
+/* Reads tokenizer.bin and then texts, each after its length, from standard input. For each text it prints a line of ids
+ * in each form, and a line with the bytes that its own bytes print as, taken as tokens. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -14,7 +14,8 @@ static _Atomic size_t allocations;
 COUNTED(malloc, (size_t bytes), (bytes))
 COUNTED(calloc, (size_t count, size_t bytes), (count, bytes))
 COUNTED(realloc, (void *old, size_t bytes), (old, bytes))
-COUNTED(mmap, (void *at, size_t bytes, int access, int flags, int file, long offset), (at, bytes, access, flags, file, offset))
+COUNTED(mmap, (void *at, size_t bytes, int access, int flags, int file, long offset),
+        (at, bytes, access, flags, file, offset))
 
 static bool print(void *context, const char *text, size_t bytes) {
     size_t *at_first = context;

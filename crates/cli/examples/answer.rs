@@ -10,7 +10,8 @@ fn main() -> anyhow::Result<()> {
     let chat = [Message::new("user", "What is the capital of France?")];
     let prompt = text.encode_chat(&chat, &ChatOptions::default())?;
     let cancelled = &AtomicBool::new(false);
-    let request = Request { sampling: text.sampling(), seed: 1, max_tokens: 50, end_tokens: text.end_tokens(), cancelled };
+    let request =
+        Request { sampling: text.sampling(), seed: 1, max_tokens: 50, end_tokens: text.end_tokens(), cancelled };
 
     let mut stream = text.stream(&[], &[]);
     generator.generate(&prompt, &request, |token| {

@@ -26,8 +26,9 @@ impl ChatArgs {
 
     pub fn options(&self, text: &Text) -> Result<ChatOptions> {
         let date = Some(self.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime()));
-        let with = |think: Option<bool>| {
-            ChatOptions { date, variables: think.iter().map(|&think| (THINKING.to_owned(), think.into())).collect() }
+        let with = |think: Option<bool>| ChatOptions {
+            date,
+            variables: think.iter().map(|&think| (THINKING.to_owned(), think.into())).collect(),
         };
         let render = |think: bool| text.render_chat(&[Message::new("user", "Hello")], &with(Some(think)));
         let has_effect = self.think.is_none() || render(true)? != render(false)?;

@@ -13,7 +13,8 @@ use anyhow::Result;
 use kerncast_conformance::Bench;
 use kerncast_engine::Compilation;
 pub use kerncast_engine::{
-    DraftModel, Drafter, Finish, Generator, Logits, Lookup, Model, Options, Outcome, Request, Sampler, Sequence, Session,
+    DraftModel, Drafter, Finish, Generator, Logits, Lookup, Model, Options, Outcome, Request, Sampler, Sequence,
+    Session,
 };
 use kerncast_hub::{Need, locate};
 pub use kerncast_registry::Target;

@@ -69,7 +69,11 @@ impl Project<'_> {
         let kernels: BTreeSet<String> = program.providers.iter().flat_map(|provider| provider.sources()).collect();
         let is_plain = |path: &String| path.chars().all(|next| next.is_ascii_alphanumeric() || "_-./".contains(next));
         let odd = kernels.iter().find(|path| !is_plain(path));
-        ensure!(odd.is_none(), "a Makefile cannot name {:?}; use letters, digits, _ and -", odd.unwrap_or(&String::new()));
+        ensure!(
+            odd.is_none(),
+            "a Makefile cannot name {:?}; use letters, digits, _ and -",
+            odd.unwrap_or(&String::new())
+        );
 
         let runtime = Sources::runtime().filter(|name| *name != "limits.c").map(String::from);
         let own: Vec<String> = runtime.chain(STANDALONE.map(|name| format!("standalone/{name}"))).collect();
@@ -111,7 +115,8 @@ impl Project<'_> {
     fn names(&self, shared: &BTreeSet<String>, by_target: &BTreeSet<String>) -> String {
         let name = self.name;
         let shared = shared.iter().map(|symbol| format!("#define {symbol} {name}_{symbol}\n"));
-        let by_target = by_target.iter().map(|symbol| format!("#define {symbol} KC_JOIN({name}_{symbol}_, KC_SUFFIX)\n"));
+        let by_target =
+            by_target.iter().map(|symbol| format!("#define {symbol} KC_JOIN({name}_{symbol}_, KC_SUFFIX)\n"));
         "/* Gives each function this model's prefix, and each that is built for several targets a suffix. */\n\
          #define KC_JOIN(left, right) KC_PASTE(left, right)\n#define KC_PASTE(left, right) left##right\n"
             .to_owned()
@@ -122,7 +127,8 @@ impl Project<'_> {
         let providers = &self.compilation.program.providers;
         let served = |target: &Target| providers.iter().all(|provider| provider.map.execution.targets.contains(target));
         let targets: Vec<&str> = Target::ALL.into_iter().filter(served).map(Target::name).collect();
-        let flags = Target::ALL.map(|target| format!("FLAGS_{target} := {}\n", toolchain::target_flags(target).join(" ")));
+        let flags =
+            Target::ALL.map(|target| format!("FLAGS_{target} := {}\n", toolchain::target_flags(target).join(" ")));
         let needed: Vec<&str> = toolchain::FLAGS.into_iter().filter(|flag| !flag.starts_with("-O")).collect();
         template
             .replace("@TARGETS@", &targets.join(" "))
@@ -137,7 +143,8 @@ impl Project<'_> {
         let Interface { vocabulary, hidden } = Interface::of(&lowered.model)?;
         let (context, most) = (self.context, lowered.model.max_length);
         ensure!((1..=most).contains(&context), "a context of {context} tokens is outside this model's 1 to {most}");
-        let by_size = |entry: &str| BTreeMap::from_iter(lowered.plans_of(entry).map(|(plan, .., bounds)| (bounds[0], plan)));
+        let by_size =
+            |entry: &str| BTreeMap::from_iter(lowered.plans_of(entry).map(|(plan, .., bounds)| (bounds[0], plan)));
         let [embed, forward] = ["embed", "forward"].map(by_size);
         let step = [&embed, &forward].map(|plans| plans.keys().max().copied()).into_iter().min().flatten();
         let step = step.context("an entry has no phase")?;

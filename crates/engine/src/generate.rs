@@ -66,8 +66,7 @@ impl Model {
     }
 
     pub fn generator(&self, threads: usize, context: usize) -> Result<Generator<'_>> {
-        let (session, sequence, sampler) =
-            (self.session(threads)?, self.sequence(context)?, self.sampler()?);
+        let (session, sequence, sampler) = (self.session(threads)?, self.sequence(context)?, self.sampler()?);
         Ok(Generator { session, sequence, sampler, drafter: None })
     }
 }

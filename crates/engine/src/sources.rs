@@ -126,16 +126,32 @@ impl Sources {
     }
 
     /// These C files by path, with all that they and the file `generated` include.
-    pub(crate) fn with_includes<'a>(&self, paths: impl Iterator<Item = &'a str>, generated: &str) -> BTreeMap<String, &str> {
+    pub(crate) fn with_includes<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a str>,
+        generated: &str,
+    ) -> BTreeMap<String, &str> {
         let included = |path: &str, text: &str| -> Vec<String> {
-            let names = text.lines().filter_map(|line| line.trim().strip_prefix("#include")?.trim().get(1..)?.split(['"', '>']).next());
+            let names = text
+                .lines()
+                .filter_map(|line| line.trim().strip_prefix("#include")?.trim().get(1..)?.split(['"', '>']).next());
             let beside = |name: &str| {
                 let mut parts = Vec::from_iter(path.split('/'));
                 parts.pop();
-                name.split('/').for_each(|part| if part == ".." { parts.pop(); } else { parts.push(part) });
+                name.split('/').for_each(|part| {
+                    if part == ".." {
+                        parts.pop();
+                    } else {
+                        parts.push(part)
+                    }
+                });
                 parts.join("/")
             };
-            names.filter_map(|name| [beside(name), name.to_owned()].into_iter().find(|path| self.text_of(path).is_some())).collect()
+            names
+                .filter_map(|name| {
+                    [beside(name), name.to_owned()].into_iter().find(|path| self.text_of(path).is_some())
+                })
+                .collect()
         };
         let (mut found, mut pending) = (BTreeMap::new(), included("", generated));
         pending.extend(paths.map(String::from));

@@ -109,8 +109,10 @@ impl Splitter {
                 parts.push(Part::Reasoning(whole.unwrap_or_else(|| self.take(uncertain_from(&self.held, &[closing])))));
             }
             Place::Content => {
-                let openings = CALLS.iter().filter_map(|&(opening, closing)| Some((self.held.find(opening)?, opening, closing)));
-                let whole = openings.min().and_then(|(_, opening, closing)| self.up_to(opening, Place::Call(opening, closing)));
+                let openings =
+                    CALLS.iter().filter_map(|&(opening, closing)| Some((self.held.find(opening)?, opening, closing)));
+                let whole =
+                    openings.min().and_then(|(_, opening, closing)| self.up_to(opening, Place::Call(opening, closing)));
                 let marks = CALLS.map(|(opening, _)| opening);
                 let whole = whole.map(|content| content.trim_end().to_owned());
                 parts.push(Part::Content(whole.unwrap_or_else(|| self.take(uncertain_from(&self.held, &marks)))));

@@ -88,7 +88,10 @@ impl Job {
         }
         if let Some(grammar) = &mut picking.grammar {
             let allowed = grammar.compute_mask()?;
-            (0..).zip(&mut scores).filter(|(token, _)| !allowed.is_allowed(*token)).for_each(|(_, score)| *score = FORBIDDEN);
+            (0..)
+                .zip(&mut scores)
+                .filter(|(token, _)| !allowed.is_allowed(*token))
+                .for_each(|(_, score)| *score = FORBIDDEN);
         }
         let token = sampler.sample(&picking.sampling, picking.seed, &scores, &self.tokens)?;
         picking.grammar.as_mut().map_or(Ok(()), |grammar| grammar.consume_token(token)).map(|()| token)
@@ -105,7 +108,11 @@ impl Job {
         let logprobs = self.picking.logprobs.map(|alternatives| logprobs(logits, token, alternatives));
         self.events.send(Event::Text(stream.push(token)?, logprobs)).ok();
         let is_complete = stream.stopped() || self.picking.grammar.as_ref().is_some_and(Matcher::is_stopped);
-        Ok(if is_complete { Some(Finish::Stop) } else { (self.usage.generated == self.max_tokens).then_some(Finish::Length) })
+        Ok(if is_complete {
+            Some(Finish::Stop)
+        } else {
+            (self.usage.generated == self.max_tokens).then_some(Finish::Length)
+        })
     }
 
     pub fn end(&mut self, outcome: Result<Finish>) {

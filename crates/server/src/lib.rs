@@ -71,7 +71,10 @@ struct Server {
 /// stopped that way.
 pub fn serve(model: &Model, text: Text, listener: TcpListener, settings: Settings, ready: impl FnOnce()) -> Result<()> {
     let is_invariant = model.compilation.lowered.is_step_invariant();
-    ensure!(is_invariant, "under these numerics an answer would depend on the other requests, so they cannot be served");
+    ensure!(
+        is_invariant,
+        "under these numerics an answer would depend on the other requests, so they cannot be served"
+    );
     ensure!(settings.parallel <= model.max_step(), "at most {} requests can share a step", model.max_step());
     model.sequence(settings.context)?;
     let (text, metrics, (jobs, queue)) = (Arc::new(text), Arc::<Metrics>::default(), mpsc::channel());
@@ -87,7 +90,8 @@ pub fn serve(model: &Model, text: Text, listener: TcpListener, settings: Setting
     };
     let scheduler = Scheduler::new(model, &text, &settings, &metrics)?;
     let http = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?;
-    let signals = http.block_on(async { anyhow::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]) })?;
+    let signals =
+        http.block_on(async { anyhow::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]) })?;
     ready();
     // The scheduler ends when the last handler has dropped its end of the queue.
     let relay = std::thread::spawn(move || http.block_on(listen(server, listener, signals)));

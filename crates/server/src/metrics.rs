@@ -44,7 +44,8 @@ impl Metrics {
             ("prefix_cache_bytes", "State kept of finished requests.", &self.prefix_cache_bytes),
         ];
         let lines = lines.map(|(name, help, metric)| {
-            let (kind, value) = (if name.ends_with("_total") { "counter" } else { "gauge" }, metric.0.load(Ordering::Relaxed));
+            let (kind, value) =
+                (if name.ends_with("_total") { "counter" } else { "gauge" }, metric.0.load(Ordering::Relaxed));
             format!("# HELP kerncast_{name} {help}\n# TYPE kerncast_{name} {kind}\nkerncast_{name} {value}\n")
         });
         lines.concat()

@@ -61,7 +61,18 @@ impl Reply {
         place: OwnedSemaphorePermit,
     ) -> Self {
         let (id, created) = (RandomState::new().hash_one(()), now());
-        Self { server, endpoint, events, splitter, id, created, calls: 0, characters: 0, has_begun: false, _place: place }
+        Self {
+            server,
+            endpoint,
+            events,
+            splitter,
+            id,
+            created,
+            calls: 0,
+            characters: 0,
+            has_begun: false,
+            _place: place,
+        }
     }
 
     async fn wait(&mut self, progress: &mut Progress) -> Result<(), ApiError> {
@@ -179,7 +190,9 @@ impl Reply {
             self.characters - token.chars().count()
         });
         // Of two tokens with one spelling, the likelier is written last and so stays.
-        let top = |each: &Logprobs| Value::from_iter(each.top.iter().rev().map(|&(token, logprob)| (spelled(token), logprob)));
+        let top = |each: &Logprobs| {
+            Value::from_iter(each.top.iter().rev().map(|&(token, logprob)| (spelled(token), logprob)))
+        };
         json!({
             "text_offset": Value::from_iter(offsets),
             "token_logprobs": Value::from_iter(all.iter().map(|each| each.chosen.1)),

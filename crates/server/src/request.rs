@@ -57,10 +57,9 @@ impl Fields<'_> {
     }
 
     fn stops(&self) -> Result<Vec<String>> {
-        let mut stops: Vec<String> = self.0["stop"].as_str().map_or_else(
-            || self.get("stop").map(Option::unwrap_or_default),
-            |stop| Ok(vec![stop.into()]),
-        )?;
+        let mut stops: Vec<String> = self.0["stop"]
+            .as_str()
+            .map_or_else(|| self.get("stop").map(Option::unwrap_or_default), |stop| Ok(vec![stop.into()]))?;
         stops.retain(|stop| !stop.is_empty());
         let fits = stops.len() <= MAX_STOPS && stops.iter().all(|stop| stop.len() <= MAX_STOP_BYTES);
         ensure!(fits, "stop holds at most {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes");
@@ -84,14 +83,18 @@ impl Fields<'_> {
             Endpoint::Chat => self.get("top_logprobs")?.or(Some(0)).filter(|_| self.0["logprobs"] == true),
         };
         ensure!(logprobs <= Some(MAX_ALTERNATIVES), "at most {MAX_ALTERNATIVES} log probabilities can be listed");
-        let seed = self.0["seed"].as_u64().map_or_else(|| self.get::<i64>("seed").map(|seed| seed.map(i64::cast_unsigned)), |seed| Ok(Some(seed)))?;
+        let seed = self.0["seed"]
+            .as_u64()
+            .map_or_else(|| self.get::<i64>("seed").map(|seed| seed.map(i64::cast_unsigned)), |seed| Ok(Some(seed)))?;
         Ok(Picking {
             sampling,
             seed: seed.unwrap_or_else(|| RandomState::new().hash_one(())),
             presence_penalty: self.number("presence_penalty", -2.0..=2.0, 0.0)?,
             frequency_penalty: self.number("frequency_penalty", -2.0..=2.0, 0.0)?,
             bias,
-            grammar: schema.map(|schema| server.grammars.matcher(&server.text, server.vocabulary, schema)).transpose()?,
+            grammar: schema
+                .map(|schema| server.grammars.matcher(&server.text, server.vocabulary, schema))
+                .transpose()?,
             logprobs,
         })
     }
@@ -125,7 +128,8 @@ impl Fields<'_> {
 }
 
 fn call_schema((index, tool): (usize, &Value)) -> Value {
-    let mut arguments = Some(tool["function"]["parameters"].clone()).filter(Value::is_object).unwrap_or(json!({"type": "object"}));
+    let mut arguments =
+        Some(tool["function"]["parameters"].clone()).filter(Value::is_object).unwrap_or(json!({"type": "object"}));
     // So that its own references still start from it.
     arguments["$id"] = format!("urn:tool:{index}").into();
     let properties = json!({"name": {"const": tool["function"]["name"]}, "arguments": arguments});
@@ -142,7 +146,9 @@ fn message(given: &Value) -> Result<Message> {
     let content = match &given["content"] {
         Value::String(content) => content.clone(),
         Value::Null if role == "assistant" => String::new(),
-        Value::Array(parts) => parts.iter().map(text).collect::<Option<Vec<_>>>().context("this model takes only text parts")?.join("\n"),
+        Value::Array(parts) => {
+            parts.iter().map(text).collect::<Option<Vec<_>>>().context("this model takes only text parts")?.join("\n")
+        }
         _ => bail!("a message's content must be a string or a list of parts"),
     };
     let mut more = Map::new();
@@ -167,7 +173,10 @@ fn chat(server: &Server, fields: &Fields) -> Result<(Vec<u32>, Splitter, Option<
     let messages: Vec<Value> = fields.get("messages")?.context("messages is missing")?;
     let messages = messages.iter().map(message).collect::<Result<Vec<_>>>()?;
     let ((tools, call), format) = (fields.tools()?, fields.response_schema()?);
-    ensure!(format.is_none() || tools.is_empty() || call.is_some(), "response_format would leave no way to call a tool");
+    ensure!(
+        format.is_none() || tools.is_empty() || call.is_some(),
+        "response_format would leave no way to call a tool"
+    );
     let mut options = ChatOptions { date: None, variables: fields.get("chat_template_kwargs")?.unwrap_or_default() };
     // A schema holds from the first token, which leaves no room for a thought.
     let effort = fields.get::<String>("reasoning_effort")?.map(|effort| effort != "none");
@@ -178,7 +187,10 @@ fn chat(server: &Server, fields: &Fields) -> Result<(Vec<u32>, Splitter, Option<
         let without = server.text.render_chat(&messages, &options).ok();
         options.variables.insert("tools".into(), tools.clone().into());
         let is_told = Some(server.text.render_chat(&messages, &options)?) != without;
-        ensure!(is_told || call.is_some(), "this model's chat template has no tools; only a tool_choice can make it call one");
+        ensure!(
+            is_told || call.is_some(),
+            "this model's chat template has no tools; only a tool_choice can make it call one"
+        );
     }
     let splitter = match (&call, &format) {
         (Some(_), _) => Splitter::new("", tools),
@@ -189,24 +201,35 @@ fn chat(server: &Server, fields: &Fields) -> Result<(Vec<u32>, Splitter, Option<
 }
 
 fn completion(server: &Server, fields: &Fields) -> Result<(Vec<u32>, Splitter, Option<Value>)> {
-    [("echo", json!(false)), ("best_of", json!(1)), ("suffix", json!(""))].into_iter().try_for_each(|(name, only)| fields.only(name, only))?;
+    [("echo", json!(false)), ("best_of", json!(1)), ("suffix", json!(""))]
+        .into_iter()
+        .try_for_each(|(name, only)| fields.only(name, only))?;
     let prompt = match fields.0["prompt"].as_array().map(Vec::as_slice) {
         Some([only]) if !only.is_number() => only,
         _ => &fields.0["prompt"],
     };
     let tokens = match prompt.as_str() {
         Some(text) => server.text.encode_prompt(text)?,
-        None => serde_json::from_value(prompt.clone()).ok().context("prompt must be one string, or one list of tokens")?,
+        None => {
+            serde_json::from_value(prompt.clone()).ok().context("prompt must be one string, or one list of tokens")?
+        }
     };
     Ok((tokens, Splitter::plain(), fields.response_schema()?))
 }
 
-pub fn prepare(server: &Server, endpoint: Endpoint, body: &[u8], events: UnboundedSender<Event>) -> Result<Prepared, ApiError> {
+pub fn prepare(
+    server: &Server,
+    endpoint: Endpoint,
+    body: &[u8],
+    events: UnboundedSender<Event>,
+) -> Result<Prepared, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let body = Value::Object(serde_json::from_slice(body).map_err(|error| anyhow!("the body is not a JSON object: {error}"))?);
+    let body =
+        Value::Object(serde_json::from_slice(body).map_err(|error| anyhow!("the body is not a JSON object: {error}"))?);
     let fields = Fields(&body);
     fields.only("n", json!(1))?;
-    let (tokens, splitter, schema) = if endpoint == Endpoint::Chat { chat(server, &fields)? } else { completion(server, &fields)? };
+    let (tokens, splitter, schema) =
+        if endpoint == Endpoint::Chat { chat(server, &fields)? } else { completion(server, &fields)? };
     let (prompt, context) = (tokens.len(), server.settings.context);
     if prompt > context {
         let message = format!("the prompt has {prompt} tokens, and the context holds {context}");

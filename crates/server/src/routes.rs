@@ -33,7 +33,8 @@ pub fn router(server: Server) -> Router {
     let (server, started) = (Arc::new(server), now());
     let model = json!({"id": server.settings.name, "object": "model", "created": started, "owned_by": "kerncast"});
     let fixed = |body: Value| get(async move || json_response(&body));
-    let refuse = |status: StatusCode, message: &'static str| async move || ApiError::new(status, "unknown_url", message);
+    let refuse =
+        |status: StatusCode, message: &'static str| async move || ApiError::new(status, "unknown_url", message);
     Router::new()
         .route("/", get(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(include_str!("chat.html")))))
         .route("/health", fixed(json!({"status": "ok"})))

@@ -126,10 +126,11 @@ impl<'a> Scheduler<'a> {
         };
         for mut running in std::mem::take(&mut self.running) {
             let (job, generated) = (&running.job, running.job.usage.generated);
-            let outcome: Result<Option<Finish>> = match (running.fed() == job.tokens.len()).then(|| rows.next()).flatten() {
-                Some(logits) => running.job.advance(&mut self.sampler, logits, self.end_tokens),
-                None => Ok(None),
-            };
+            let outcome: Result<Option<Finish>> =
+                match (running.fed() == job.tokens.len()).then(|| rows.next()).flatten() {
+                    Some(logits) => running.job.advance(&mut self.sampler, logits, self.end_tokens),
+                    None => Ok(None),
+                };
             self.metrics.generated_tokens.add(running.job.usage.generated - generated);
             let Some(outcome) = outcome.transpose() else {
                 self.running.push(running);

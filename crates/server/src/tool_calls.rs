@@ -70,6 +70,7 @@ fn as_compact(text: &str) -> Option<ToolCall> {
         respelled.collect()
     };
     let pieces = body.split(QUOTE).enumerate();
-    let json: String = pieces.map(|(at, piece)| if at % 2 == 1 { quoted(piece) } else { with_quoted_keys(piece) }).collect();
+    let json: String =
+        pieces.map(|(at, piece)| if at % 2 == 1 { quoted(piece) } else { with_quoted_keys(piece) }).collect();
     Some(ToolCall { name: name.into(), arguments: serde_json::from_str(&json).ok()? })
 }

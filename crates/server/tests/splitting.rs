@@ -10,7 +10,8 @@ fn split(prompt: &str, answer: &str) -> (String, String, Vec<ToolCall>) {
     let characters: Vec<char> = answer.chars().collect();
     let mut results = (1..=characters.len()).map(|size| {
         let mut splitter = Splitter::new(prompt, tools.clone());
-        let mut parts: Vec<Part> = characters.chunks(size).flat_map(|piece| splitter.push(&String::from_iter(piece))).collect();
+        let mut parts: Vec<Part> =
+            characters.chunks(size).flat_map(|piece| splitter.push(&String::from_iter(piece))).collect();
         parts.extend(splitter.finish());
         let mut result = (String::new(), String::new(), Vec::new());
         for part in parts {

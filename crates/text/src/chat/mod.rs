@@ -66,7 +66,8 @@ impl Chat {
         let prompt = template.render(messages)?;
         let mask = Mask::new(vocabulary, template.source(), messages, &prompt)?;
         let masked_options = ChatOptions { date: options.date, variables: mask.apply_to_fields(&options.variables) };
-        let masked = Template::new(description, &masked_options)?.render(&messages.iter().map(|message| mask.apply(message)).collect::<Vec<_>>())?;
+        let masked = Template::new(description, &masked_options)?
+            .render(&messages.iter().map(|message| mask.apply(message)).collect::<Vec<_>>())?;
 
         let ids = encoder.encode(&prompt)?;
         let own = controls.spelled_in(&masked);

@@ -111,10 +111,7 @@ pub fn load_gguf(metadata: &Metadata) -> anyhow::Result<Text> {
 }
 
 pub fn messages(turns: &[(impl AsRef<str>, impl AsRef<str>)]) -> Vec<Message> {
-    turns
-        .iter()
-        .map(|(role, content)| Message::new(role.as_ref(), content.as_ref()))
-        .collect()
+    turns.iter().map(|(role, content)| Message::new(role.as_ref(), content.as_ref())).collect()
 }
 
 pub fn render_hello(text: &Text) -> anyhow::Result<String> {
