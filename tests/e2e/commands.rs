@@ -164,7 +164,8 @@ fn wrong_usage_exits_2() {
 #[test]
 fn think_reaches_the_template_and_is_unset_by_default() {
     let tiny = Tiny::new("llama_odd");
-    let template = "{{ raise_exception('thinking is ' ~ (enable_thinking | default('unset') | tojson)) }}";
+    let template = "{% set said = 'thinking is ' ~ (enable_thinking | default('unset') | tojson) %}\
+                    {{ raise_exception(said) if messages[0].content == 'hello' else said }}";
     std::fs::write(tiny.path().join("chat_template.jinja"), template).unwrap();
     for (option, said) in [("--think on", "is true"), ("--think off", "is false"), ("", "is \"unset\"")] {
         kerncast("run -p hello").arg(tiny.path()).words(option).fails(&[said]);
