@@ -50,7 +50,7 @@ fn keep_shared_objects(folder: &Path) {
 
 fn every_family_prints_what_run_prints(compiler: &str, target: &str, runner: &str) {
     let (objects, long) = (tempfile::tempdir().unwrap(), "Caf\u{e9} <|im_end|> 12 ".repeat(45));
-    for (name, quant) in FAMILIES.into_iter().chain([("llama_odd", "bf16"), ("qwen3_yarn", "q8_0")]) {
+    for (name, quant) in FAMILIES.into_iter().chain([("llama_odd", "bf16")]) {
         let tiny = Tiny::new(name);
         let project = export(&tiny, &format!("--quant {quant}"));
         keep_shared_objects(objects.path());

@@ -39,10 +39,11 @@ fn sweep(compiler: &str) {
 }
 
 /// Between them, these use every operation, and experts with float and quantized weights.
-pub const FAMILIES: [(&str, &str); 10] = [
+pub const FAMILIES: [(&str, &str); 11] = [
     ("mistral", "bf16"),
     ("nanbeige", "f16"),
     ("qwen2", "q8_0"),
+    ("qwen3_yarn", "q8_0"),
     ("qwen3_moe", "q4_0"),
     ("qwen3_5", "q8_0"),
     ("gemma3", "q8_0"),

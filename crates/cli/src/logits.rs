@@ -34,7 +34,7 @@ fn npy_header(rows: usize, columns: usize) -> Vec<u8> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let tokens = read_tokens(&self.tokens)?;
-        let model = self.model.load(&self.model.locate()?)?;
+        let model = self.model.load(&self.model.model)?;
         let (mut session, mut sequence) =
             (model.session(self.model.threads())?, model.sequence(self.model.context(&model))?);
         model.check(&sequence, &tokens).with_context(|| self.tokens.display().to_string())?;

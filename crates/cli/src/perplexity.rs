@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
 use kerncast_checkpoint::read_text;
-use kerncast_engine::Logits;
+use kerncast_engine::{Logits, softmax_terms};
 use kerncast_text::Text;
 use serde_json::json;
 
@@ -31,9 +31,8 @@ pub struct Args {
 
 /// Minus the natural logarithm of a token's probability.
 fn surprise(logits: &[f32], token: u32) -> f64 {
-    let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let total: f64 = logits.iter().map(|logit| f64::from(libm::expf(logit - largest))).sum();
-    libm::log(total) + f64::from(largest) - f64::from(logits[token as usize])
+    let (largest, log_total) = softmax_terms(logits);
+    log_total + f64::from(largest) - f64::from(logits[token as usize])
 }
 
 impl Args {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use bytemuck::{cast_slice, cast_slice_mut};
 use kerncast_ir::ValueId;
 
-use crate::{Limits, Model, native};
+use crate::{Limits, Model, all_finite, native};
 
 /// Is given an entry's index, one of its values, and that value's bytes in its layout.
 pub type Observer<'a> = dyn FnMut(usize, ValueId, &[u8]) + Send + 'a;
@@ -51,10 +51,14 @@ impl Sequence<'_> {
         Ok(())
     }
 
+    /// How many of its first tokens are also the first of `tokens`.
+    pub fn shared_with(&self, tokens: &[u32]) -> usize {
+        self.tokens.iter().zip(tokens).take_while(|(old, new)| old == new).count()
+    }
+
     /// Keeps what it can of what the sequence shares with `tokens`, short of their last one, and gives the rest.
     pub fn rewind_to<'t>(&mut self, tokens: &'t [u32]) -> &'t [u32] {
-        let pairs = self.tokens.iter().zip(&tokens[..tokens.len().saturating_sub(1)]);
-        &tokens[self.rewind(pairs.take_while(|(old, new)| old == new).count())..]
+        &tokens[self.rewind(self.shared_with(&tokens[..tokens.len().saturating_sub(1)]))..]
     }
 }
 
@@ -118,7 +122,7 @@ impl Session<'_> {
         let checkpoint = &self.model.compilation.checkpoint.path;
         let logits = self.observed_step(batch, None)?;
         ensure!(
-            logits.iter().fold(true, |finite, logit| finite & logit.is_finite()),
+            all_finite(logits),
             "{}: the logits are not finite: a weight is damaged, or a key or value overflows FP16",
             checkpoint.display()
         );

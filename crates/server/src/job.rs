@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use kerncast_engine::Sampler;
+use kerncast_engine::{Sampler, all_finite, softmax_terms};
 use kerncast_text::{Sampling, TextStream};
 use llguidance::Matcher;
 use tokio::sync::mpsc::UnboundedSender;
@@ -61,9 +61,8 @@ pub struct Job {
 }
 
 fn logprobs(logits: &[f32], chosen: u32, alternatives: usize) -> Logprobs {
-    let largest = logits.iter().copied().fold(f32::MIN, f32::max);
-    let total: f64 = logits.iter().map(|logit| f64::from(libm::expf(logit - largest))).sum();
-    let entry = |token: u32| (token, (f64::from(logits[token as usize] - largest) - libm::log(total)) as f32);
+    let (largest, log_total) = softmax_terms(logits);
+    let entry = |token: u32| (token, (f64::from(logits[token as usize] - largest) - log_total) as f32);
     let by_rank = |a: &u32, b: &u32| logits[*b as usize].total_cmp(&logits[*a as usize]).then(a.cmp(b));
     let mut top: Vec<u32> = (0..logits.len() as u32).collect();
     if alternatives < top.len() {
@@ -76,7 +75,7 @@ fn logprobs(logits: &[f32], chosen: u32, alternatives: usize) -> Logprobs {
 
 impl Job {
     fn pick(&mut self, sampler: &mut Sampler, logits: &[f32]) -> Result<u32> {
-        ensure!(logits.iter().fold(true, |finite, logit| finite & logit.is_finite()), "the logits are not finite");
+        ensure!(all_finite(logits), "the logits are not finite");
         let (picking, mut scores) = (&mut self.picking, logits.to_vec());
         picking.bias.iter().for_each(|&(token, bias)| scores[token as usize] += bias);
         if picking.presence_penalty != 0.0 || picking.frequency_penalty != 0.0 {

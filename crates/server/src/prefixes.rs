@@ -30,12 +30,11 @@ impl<'a> Prefixes<'a> {
     /// A sequence that holds some start of `prompt`, short of its last token. One that would lose more than it keeps is
     /// left for the conversation that it belongs to.
     pub fn take(&mut self, prompt: &[u32]) -> Result<Held<'a>> {
-        let shared =
-            |held: &Held| held.sequence.tokens().iter().zip(prompt).take_while(|(old, new)| old == new).count();
-        let worth = |(_, held): &(usize, &Held)| {
-            2 * shared(held) >= held.sequence.tokens().len() || shared(held) == prompt.len()
-        };
-        let best = self.kept.iter().enumerate().filter(worth).max_by_key(|(_, held)| shared(held)).map(|(at, _)| at);
+        let candidates = self.kept.iter().enumerate().filter_map(|(at, Held { sequence, .. })| {
+            let shared = sequence.shared_with(prompt);
+            (2 * shared >= sequence.tokens().len() || shared == prompt.len()).then_some((shared, at))
+        });
+        let best = candidates.max().map(|(_, at)| at);
         let Some(mut held) = best.and_then(|at| self.kept.remove(at)) else {
             return Ok(Held { sequence: self.model.sequence(self.context)?, longest: 0 });
         };
