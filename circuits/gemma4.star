@@ -1,6 +1,7 @@
-"""Gemma 4 (text): Gemma 3 with sizes that vary by layer, shared caches, an input for each layer, and maybe experts."""
+"""Gemma 4: Gemma 3 with sizes that vary by layer, shared caches, an input for each layer, and maybe experts."""
 
 load("gemma3.star", "DEFAULTS", "rotations_by_kind", "sandwich_tensors", "window_settings")
+load("gemma4_vision.star", "encoder", vision_settings="settings")
 load("lib/blocks.star", "expert_ffn", "expert_tensors", "gated_ffn")
 load("lib/decoder.star", "entries", "layers", "logits")
 load(
@@ -33,21 +34,23 @@ load(
     "require",
     "write",
 )
+load("lib/vision.star", "sees")
 load("lib/weights.star", "held", "weight_finder")
 
-ARCHITECTURES = ["gemma4", "gemma4_text"]
+ARCHITECTURES = ["gemma4", "gemma4_text", "gemma4+gemma4v"]
 
 
 def attend(h, w, step, cfg):
     slides = cfg.slides[step.index]
     size, turns = cfg.head_sizes[slides], step.rotations[slides]
+    joined = step.joined if slides else None
     q = rms_norm(linear(h, w("attn_q")), w("attn_q_norm"), cfg.epsilon)
     if step.index >= cfg.own_caches:
         # Only the wanted rows are left by now. They go back to their places, which tell attention their positions.
         for name in ["attn_k", "attn_v", "attn_k_norm"]:
             w(name, unused=True)
         q = named("rope_q", rope(spread_rows(q, step.wanted), turns, size, adjacent=False))
-        return select_rows(attention(q, step.latest_cache[slides], 1), step.wanted)
+        return select_rows(attention(q, step.latest_cache[slides], 1, joined=joined), step.wanted)
 
     k = linear(h, w("attn_k"))
     values = w("attn_v", optional=not slides and cfg.keys_may_be_values)
@@ -56,7 +59,7 @@ def attend(h, w, step, cfg):
     k = named("rope_k", rope(rms_norm(k, w("attn_k_norm"), cfg.epsilon), turns, size, adjacent=False))
     cache = step.cache(cfg.window if slides else None, cfg.layer_kv_heads[step.index], size)
     step.latest_cache[slides] = kv_append(cache, k, v)
-    return attention(q, step.latest_cache[slides], 1)
+    return attention(q, step.latest_cache[slides], 1, joined=joined)
 
 
 def layer(x, w, step, cfg):
@@ -178,16 +181,30 @@ def _settings(checkpoint):
     )
 
 
+def _joins_image_rows(cfg):
+    """Whether they see each other in the sliding layers. GGUF does not say; llama.cpp tells by the model's width."""
+    by_width = cfg.hidden not in [1536, 2560]
+    joins = by_width if cfg.gguf else given(cfg, "use_bidirectional_attention") == "vision"
+    if joins != by_width or given(cfg, "pad_token_id", 0) != 0:
+        gguf_obstacle("it reads images otherwise than published models of its width; --image-tokens 0 leaves them out")
+    return joins
+
+
 def build(checkpoint):
     cfg = _settings(checkpoint)
+    images = vision_settings(checkpoint, cfg) if sees(checkpoint) else None
+    joins = images != None and _joins_image_rows(cfg)
     tables = [_tensors(cfg, index) for index in range(cfg.layers)]
-    w = weight_finder(checkpoint, cfg, lambda index: tables[index])
-    inputs = entries(cfg, w, embedding_scale=power(cfg.hidden, 0.5))
+    w = weight_finder(checkpoint, cfg, lambda index: tables[index], sees=images != None)
+    inputs = entries(cfg, w, embedding_scale=power(cfg.hidden, 0.5), least_step=images.rows if joins else 0)
     proportional = {"rope_type": "proportional", "partial_rotary_factor": 0.25}
     shared = {
         "rotations": rotations_by_kind(checkpoint, cfg, inputs.positions, proportional, cfg.head_sizes),
         "sides": side_inputs(inputs, w, cfg) if cfg.side_size else None,
         "latest_cache": {},
+        "joined": input("joined", "index", ["rows"], limit=2) if joins else None,
     }
     x = layers(inputs.x, w, cfg, layer, inputs.wanted, last_with_state=cfg.own_caches - 1, **shared)
     logits(rms_norm(x, w("output_norm"), cfg.epsilon), w, cfg, cfg.cap)
+    if images:
+        encoder(checkpoint, images, cfg)

@@ -35,7 +35,8 @@ def _interleaved_in_gguf(name, shape, head_size):
     )
 
 
-def build(checkpoint):
+def build(checkpoint, sees=False):
+    """Gives its settings, for a family that adds an image encoder."""
     kind = checkpoint.settings.get("model_type") or checkpoint.settings["general.architecture"]
     defaults = {"context": 131072, "kv_heads": 8} if kind == "mistral" else {"context": 2048}
     cfg = decoder_settings(checkpoint, "nanbeige" if kind == "nanbeige" else "llama", defaults | {"epsilon": 1e-6})
@@ -54,4 +55,6 @@ def build(checkpoint):
     tensors = common_tensors(cfg)
     for name in ["attn_q", "attn_k"]:
         tensors[name] = _interleaved_in_gguf(tensors[name][0], tensors[name][1], cfg.head_size)
-    decoder(cfg, weight_finder(checkpoint, cfg, tensors), rope_angles(checkpoint, cfg), layer, cfg.layers * loops)
+    w = weight_finder(checkpoint, cfg, tensors, sees=sees)
+    decoder(cfg, w, rope_angles(checkpoint, cfg), layer, cfg.layers * loops)
+    return cfg

@@ -98,13 +98,6 @@ static uint32_t pick_at_random(kc_sampler *sampler, const kc_sampling *sampling,
     }
 }
 
-static bool all_finite(const float *values, size_t count) {
-    vi largest = i_splat(0);
-    for (size_t i = 0; i < count; i += KC_LANES)
-        largest = i_max(largest, kc_magnitude_bits(f_load_some(values + i, count - i)));
-    return i_largest(largest) < KC_INFINITY_BITS;
-}
-
 kc_status kc_sample(kc_sampler *sampler, const kc_sampling *sampling, const float *logits, const uint32_t *history,
                     size_t history_length, uint32_t *token) {
     size_t vocabulary = sampler->vocabulary;
@@ -119,7 +112,7 @@ kc_status kc_sample(kc_sampler *sampler, const kc_sampling *sampling, const floa
         float logit = logits[history[i]];
         scores[history[i]] = logit < 0 ? logit * penalty : logit / penalty;
     }
-    if (!all_finite(scores, vocabulary)) return KC_NOT_FINITE;
+    if (!kc_all_finite(scores, vocabulary)) return KC_NOT_FINITE;
 
     float best = scores[*token = 0];
     for (size_t i = 1; i < vocabulary; i++)

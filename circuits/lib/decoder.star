@@ -7,17 +7,18 @@ _PREFILL_ROWS = 512
 _DECODE_ROWS = 8
 
 
-def entries(cfg, w, embedding_scale=1):
+def entries(cfg, w, embedding_scale=1, least_step=0):
     """Writes the entry that embeds tokens, and starts the forward pass. Gives the inputs of that."""
     max_length(cfg.context)
-    entry("embed", {"prefill": {"rows": _PREFILL_ROWS}, "decode": {"rows": _DECODE_ROWS}})
+    step = max(_PREFILL_ROWS, least_step)
+    entry("embed", {"prefill": {"rows": step}, "decode": {"rows": _DECODE_ROWS}})
     rows = embedding(input("tokens", "index", ["rows"], limit=cfg.vocabulary), w("token_embd"))
     output("embeddings", scale(rows, embedding_scale))
 
     entry(
         "forward",
         {
-            "prefill": {"rows": _PREFILL_ROWS, "wanted": _PREFILL_ROWS},
+            "prefill": {"rows": step, "wanted": step},
             "decode": {"rows": _DECODE_ROWS, "wanted": _DECODE_ROWS},
         },
     )

@@ -39,6 +39,18 @@ def gelu_tanh(x, requires=None):
     return _op("gelu_tanh", [x], requires)
 
 
+def gelu(x, requires=None):
+    return _op("gelu", [x], requires)
+
+
+def clamp(x, least, most, requires=None):
+    return _op("clamp", [x], requires, least=least, most=most)
+
+
+def log10(x, least, requires=None):
+    return _op("log10", [x], requires, least=least)
+
+
 def relu_squared(x, requires=None):
     return _op("relu_squared", [x], requires)
 
@@ -73,6 +85,15 @@ def spread_rows(x, indices, requires=None):
 
 def columns(x, first, count, requires=None):
     return _op("columns", [x], requires, first=first, count=count)
+
+
+def unfold(x, places, count, stride, before=0, by_column=False, requires=None):
+    """Puts `count` rows side by side, from `place * stride - before` on."""
+    return _op("unfold", [x, places], requires, count=count, stride=stride, before=before, by_column=int(by_column))
+
+
+def stretched_embedding(y, x, table, side, requires=None):
+    return _op("stretched_embedding", [y, x, table], requires, side=side)
 
 
 def rms_norm(x, weight, epsilon, requires=None):
@@ -123,6 +144,13 @@ def rotations(positions, frequencies, magnitude=1, requires=None):
     return _op("rotations", [positions, frequencies], requires, magnitude=magnitude)
 
 
+def axial_rotations(positions, frequencies, axes, magnitude=1, requires=None):
+    """`positions` are those on three axes, and `axes` says which of them turns each pair."""
+    table = [frequency if own == axis else 0 for axis in range(3) for frequency, own in zip(frequencies, axes)]
+    table = rows_of(constant("RoPE frequencies by axis", table), [(0, 1)], [3, len(frequencies)])
+    return _op("axial_rotations", positions + [table], requires, magnitude=magnitude)
+
+
 def stepped_rotations(positions, divisors, ratio, scale, requires=None):
     return _op("stepped_rotations", [positions, divisors], requires, ratio=ratio, scale=scale)
 
@@ -140,8 +168,23 @@ def kv_append(cache, keys, values, requires=None):
     return _op("kv_append", [cache, keys, values], requires)
 
 
-def attention(q, cache, scale, requires=None):
+def attention(q, cache, scale, requires=None, joined=None):
+    """With `joined`, the rows of an image see each other too."""
+    if joined:
+        return named("attention", _op("span_attention", [q, cache, joined], requires, scale=scale))
     return _op("attention", [q, cache], requires, scale=scale)
+
+
+def full_attention(q, k, v, head_size, scale, requires=None):
+    return named("attention", _op("full_attention", [q, k, v], requires, head_size=head_size, scale=scale))
+
+
+def kv_panels(k, v, head_size, requires=None):
+    return _op("kv_panels", [k, v], requires, head_size=head_size)
+
+
+def cross_attention(q, panels, head_size, scale, requires=None):
+    return _op("cross_attention", [q, panels], requires, head_size=head_size, scale=scale)
 
 
 def recurrent_state(name, shape):

@@ -1,7 +1,7 @@
 """RoPE settings, and the angles that follow from them."""
 
 load("@numerics", "REQUIRES")
-load("lib/ops.star", "rotations", "stepped_rotations")
+load("lib/ops.star", "axial_rotations", "rotations", "stepped_rotations")
 load("lib/settings.star", "given", "positive", "require", "write")
 
 _TURN = 6.283185307179586
@@ -26,7 +26,7 @@ def _number(parameters, key, default=None):
     return positive(key, default if parameters.get(key) == None else parameters[key], "float")
 
 
-def _plain(base, size):
+def plain_frequencies(base, size):
     """With the roundings of transformers."""
     return [f32(1 / f32(power(f32(base), f32(2 * pair / size)))) for pair in range(size // 2)]
 
@@ -58,7 +58,7 @@ def _yarn(cfg, parameters, base, size, factor):
         if parameters.get(key) not in [None, default]:
             gguf_obstacle("llama.cpp would ignore YaRN's " + key)
     write(cfg, "rope.scaling.original_context_length", int(original))
-    frequencies = [plain * (1 - share + share / factor) for plain, share in zip(_plain(base, size), slowed)]
+    frequencies = [plain * (1 - share + share / factor) for plain, share in zip(plain_frequencies(base, size), slowed)]
     return frequencies, _number(parameters, "attention_factor", 1 + 0.1 * log(max(factor, 1)))
 
 
@@ -91,11 +91,11 @@ def _by_steps(positions, size, base, factor, divisors):
     return stepped_rotations(positions, constant("RoPE angle divisors", divisors), ratio, 1 / f32(factor))
 
 
-def rope_angles(checkpoint, cfg, parameters=None, head_size=None, sliding=False, partial=False):
+def rope_angles(checkpoint, cfg, parameters=None, head_size=None, sliding=False, partial=False, axes=None):
     """Gives the function from positions to their rotations.
 
     `parameters` are as in config.json. GGUF keeps those of `sliding` layers apart, and never scales them. Only a
-    `partial` family may turn less than a whole head.
+    `partial` family may turn less than a whole head. With `axes`, one for each pair, it takes positions on three axes.
     """
     suffix, head_size = "_swa" if sliding else "", head_size or cfg.head_size
     parameters = _gguf_parameters(cfg, suffix) if cfg.gguf else parameters or rope_parameters(cfg)
@@ -117,7 +117,7 @@ def rope_angles(checkpoint, cfg, parameters=None, head_size=None, sliding=False,
 
     divisors = None
     if kind == "llama3":
-        divisors = [_band_divisor(frequency, parameters) for frequency in _plain(base, size)]
+        divisors = [_band_divisor(frequency, parameters) for frequency in plain_frequencies(base, size)]
     elif kind == "proportional":
         divisors = [1.0 if pair < int(share * size) // 2 else _STILL for pair in range(size // 2)]
     elif _DIVISORS in checkpoint.tensors and not sliding:
@@ -136,11 +136,13 @@ def rope_angles(checkpoint, cfg, parameters=None, head_size=None, sliding=False,
     divisors = divisors or [1.0] * (size // 2)
     if kind == "yarn":
         frequencies, magnitude = _yarn(cfg, parameters, base, size, factor)
-    elif "rotations" not in REQUIRES:
+    elif "rotations" not in REQUIRES and not axes:
         return lambda positions: _by_steps(positions, size, base, factor, divisors)
     else:
-        frequencies, magnitude = [f32(plain / f32(factor)) for plain in _plain(base, size)], 1
+        frequencies, magnitude = [f32(plain / f32(factor)) for plain in plain_frequencies(base, size)], 1
     frequencies = [
         frequency / divisor if divisor < _STILL / 2 else 0 for frequency, divisor in zip(frequencies, divisors)
     ]
+    if axes:
+        return lambda positions: axial_rotations(positions, frequencies, axes, magnitude)
     return lambda positions: rotations(positions, constant("RoPE frequencies", frequencies), magnitude)

@@ -21,7 +21,7 @@ def given(cfg, key, default=None):
 
 
 def write(cfg, gguf_key, value):
-    gguf_setting(cfg.architecture + "." + gguf_key, value)
+    gguf_setting(cfg.architecture + "." + gguf_key, value, projector=cfg.architecture.startswith("clip"))
     return value
 
 

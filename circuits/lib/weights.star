@@ -60,8 +60,8 @@ def common_tensors(cfg, norms_plus=0):
     }
 
 
-def _product(sizes):
-    return sizes[0] * _product(sizes[1:]) if sizes else 1
+def product(sizes):
+    return sizes[0] * product(sizes[1:]) if sizes else 1
 
 
 def _sum(sizes):
@@ -72,13 +72,13 @@ def _sum(sizes):
 
 
 def reshaped(view, shape):
-    return view if view.shape == shape else rows_of(view, [(0, _product(view.shape[:-1]))], shape)
+    return view if view.shape == shape else rows_of(view, [(0, product(view.shape[:-1]))], shape)
 
 
 def part(name, whole, runs):
     """Runs of a matrix's rows, or of a vector's elements, as a weight called `name` beside the whole."""
     size = _sum([end - start for start, end in runs])
-    rows = reshaped(whole, [whole.shape[0], _product(whole.shape[1:])])
+    rows = reshaped(whole, [whole.shape[0], product(whole.shape[1:])])
     return weight(
         ".".join(whole.name.split(".")[:-2] + [name, whole.name.split(".")[-1]]),
         rows_of(rows, runs, [size] + whole.shape[1:]),
@@ -102,27 +102,47 @@ _MERGED = [
     ("ffn_gate_up_exps", ["mlp.experts.gate_up_proj", "experts.gate_up_proj"], ["ffn_gate_exps", "ffn_up_exps"]),
 ]
 
-_ROOTS = ["model.", "model.language_model.", "language_model.model.", "backbone.", "transformer.", ""]
+_ROOTS = [
+    "model.",
+    "model.language_model.",
+    "model.text_model.",
+    "language_model.model.",
+    "backbone.",
+    "transformer.",
+    "",
+]
 
 # Parts of a checkpoint for other inputs than text, or for guessing further tokens.
-_OTHER_MODELS = ["vision_tower", "visual", "multi_modal_projector", "embed_vision", "audio_tower", "embed_audio", "mtp"]
+_FOR_IMAGES = [
+    "vision_tower",
+    "vision_model",
+    "visual",
+    "connector",
+    "multi_modal_projector",
+    "embed_vision",
+    "v",
+    "mm",
+]
+_OTHER_MODELS = ["audio_tower", "embed_audio", "a", "mtp"]
 
 
-def _entry(table, name):
+def entry_of(table, name):
     if name in table:
         return held(*table[name]) if type(table[name]) == "tuple" else table[name]
-    owner = _entry(table, name.removesuffix(".bias")) if name.endswith(".bias") else fail("no weight is called " + name)
+    owner = (
+        entry_of(table, name.removesuffix(".bias")) if name.endswith(".bias") else fail("no weight is called " + name)
+    )
     return held([stem + ".bias" for stem in owner.names], owner.shape[:1], once=owner.once)
 
 
-def weight_finder(checkpoint, cfg, tensors, layers="layers"):
+def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False):
     """Gives w(name, layer = None). `tensors` is as from common_tensors, or a function from the layer to that.
 
     A name followed by .bias is that weight's bias. `optional` gives None for a missing weight, and `unused` lets a
-    checkpoint hold one to no effect.
+    checkpoint hold one to no effect. Unless the model `sees`, an image encoder has no effect either.
     """
     table_of, orders = tensors if type(tensors) == "function" else lambda _: tensors, {}
-    stems = _entry(table_of(0), "token_embd").names
+    stems = entry_of(table_of(0), "token_embd").names
     root = ([root for root in _ROOTS for stem in stems if root + stem + ".weight" in checkpoint.tensors] or _ROOTS)[0]
 
     def gguf_name(name, entry, layer):
@@ -160,13 +180,13 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers"):
             merged += dot + suffix
             stored = stem in names and (cfg.gguf or stems) and present(merged, held(stems, []), layer)
             if stored:
-                shapes = [_entry(table, each + dot + suffix).shape for each in names]
+                shapes = [entry_of(table, each + dot + suffix).shape for each in names]
                 shapes = [shape + [1] if suffix else shape for shape in shapes]
                 total, first = [_sum([shape[-2] for shape in some]) for some in [shapes, shapes[: names.index(stem)]]]
                 shape = shapes[names.index(stem)]
                 whole = tensor(stored, shape[:-2] + [total, shape[-1]])
-                starts = [index * total + first for index in range(_product(shape[:-2]))]
-                return rows_of(whole, [(start, start + shape[-2]) for start in starts], _entry(table, name).shape)
+                starts = [index * total + first for index in range(product(shape[:-2]))]
+                return rows_of(whole, [(start, start + shape[-2]) for start in starts], entry_of(table, name).shape)
         return None
 
     def order(name, make):
@@ -174,13 +194,13 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers"):
             orders[name] = make()
         return orders.get(name)
 
-    tied = cfg.tied and not present("output", _entry(table_of(0), "output"), None)
+    tied = cfg.tied and not present("output", entry_of(table_of(0), "output"), None)
 
     def w(name, layer=None, optional=False, unused=False):
         role, table = name.removesuffix("_exps"), table_of(layer or 0)
         if tied and name in ["token_embd", "output"]:
             name, role = "token_embd", "output"
-        entry = _entry(table, name)
+        entry = entry_of(table, name)
         stored = present(name, entry, layer)
         if unused:
             return ignore(stored or "")
@@ -198,8 +218,9 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers"):
         gguf_tensor(reshaped(view, entry.gguf_shape), gguf_rows=rows, gguf_columns=columns)
         return view
 
+    others = _OTHER_MODELS + ([] if sees else _FOR_IMAGES)
     for name in checkpoint.tensors:
         # Older checkpoints saved frequencies that the settings already give.
-        if name.endswith(".rotary_emb.inv_freq") or name.removeprefix("model.").split(".")[0] in _OTHER_MODELS:
+        if name.endswith(".rotary_emb.inv_freq") or name.removeprefix("model.").split(".")[0] in others:
             ignore(name)
     return w

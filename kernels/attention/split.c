@@ -31,7 +31,8 @@ static void attend_queries(void *results, const float *q, query_set set, size_t 
 static void merge_queries(float *y, void *results, size_t stride, query_set set) {
     size_t earliest = first_chunk_of(set, 0);
     for (size_t query = 0; query < set.segment->rows * set.group; query++) {
-        size_t chunk = first_chunk_of(set, query) - earliest, last = token_of(set, query) / KC_KV_CHUNK - earliest;
+        size_t chunk = first_chunk_of(set, query) - earliest;
+        size_t last = reach_of(set, token_of(set, query)) / KC_KV_CHUNK - earliest;
         partial *merged = partial_at(results, chunk * stride + query, set.head_size);
         while (++chunk <= last)
             merge(merged, partial_at(results, chunk * stride + query, set.head_size), set.head_size);
@@ -40,11 +41,12 @@ static void merge_queries(float *y, void *results, size_t stride, query_set set)
 }
 
 /* `partials` is ordered [segment][chunk][KV head][query]. */
-void kc_attention_split(float *y, const float *q, kc_state cache, kc_segments segments, size_t width, size_t kv_heads,
-                        size_t head_size, float scale, void *partials, void *scratch, int stage, kc_work *work) {
+void kc_span_attention_split(float *y, const float *q, kc_state cache, const uint32_t *joined, kc_segments segments,
+                             size_t width, size_t kv_heads, size_t head_size, float scale, void *partials,
+                             void *scratch, int stage, kc_work *work) {
     kc_stream stream = {0};
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++) {
-        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale};
+        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale, joined};
         size_t earliest = first_chunk_of(set, 0), queries = segment->rows * set.group;
         size_t chunks = kc_ceil_div(segment->start + segment->rows, KC_KV_CHUNK) - earliest;
         KC_FOR_TILES(tile, work, stage == 0 ? chunks * kv_heads : kv_heads) {
@@ -55,4 +57,10 @@ void kc_attention_split(float *y, const float *q, kc_state cache, kc_segments se
         }
         partials = partial_at(partials, chunks * kv_heads * queries, head_size);
     }
+}
+
+void kc_attention_split(float *y, const float *q, kc_state cache, kc_segments segments, size_t width, size_t kv_heads,
+                        size_t head_size, float scale, void *partials, void *scratch, int stage, kc_work *work) {
+    kc_span_attention_split(y, q, cache, NULL, segments, width, kv_heads, head_size, scale, partials, scratch, stage,
+                            work);
 }

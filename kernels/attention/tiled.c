@@ -31,7 +31,7 @@ static void attend_whole_chunk(void *results, const float *gathered, query_set s
 }
 
 static void attend_block(float *y, const float *q, query_set set, query_range block, block_scratch *scratch) {
-    size_t head_size = set.head_size, last_chunk = token_of(set, block.end - 1) / KC_KV_CHUNK;
+    size_t head_size = set.head_size, last_chunk = reach_of(set, token_of(set, block.end - 1)) / KC_KV_CHUNK;
     void *merged = scratch + 1, *latest = partial_at(merged, BLOCK_QUERIES, head_size);
     float *gathered = (float *)partial_at(latest, BLOCK_QUERIES, head_size);
     gather_queries(gathered, q, set, block.first, block.end - block.first);
@@ -61,10 +61,11 @@ static void attend_block(float *y, const float *q, query_set set, query_range bl
         finish(y + query_offset(set, query), partial_at(merged, query - block.first, head_size), head_size);
 }
 
-void kc_attention_tiled(float *y, const float *q, kc_state cache, kc_segments segments, size_t width, size_t kv_heads,
-                        size_t head_size, float scale, void *scratch, kc_work *work) {
+void kc_span_attention_tiled(float *y, const float *q, kc_state cache, const uint32_t *joined, kc_segments segments,
+                             size_t width, size_t kv_heads, size_t head_size, float scale, void *scratch,
+                             kc_work *work) {
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++) {
-        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale};
+        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale, joined};
         size_t queries = segment->rows * set.group, blocks = kc_ceil_div(queries, BLOCK_QUERIES);
         KC_FOR_TILES(tile, work, kv_heads * blocks) {
             size_t first = (blocks - 1 - tile % blocks) * BLOCK_QUERIES; /* later rows cost more, so they go first */
@@ -72,4 +73,9 @@ void kc_attention_tiled(float *y, const float *q, kc_state cache, kc_segments se
             attend_block(y, q, set, (query_range){first, kc_min(queries, first + BLOCK_QUERIES)}, scratch);
         }
     }
+}
+
+void kc_attention_tiled(float *y, const float *q, kc_state cache, kc_segments segments, size_t width, size_t kv_heads,
+                        size_t head_size, float scale, void *scratch, kc_work *work) {
+    kc_span_attention_tiled(y, q, cache, NULL, segments, width, kv_heads, head_size, scale, scratch, work);
 }

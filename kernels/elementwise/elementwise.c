@@ -48,6 +48,21 @@ void kc_gelu_tanh_rows(float *y, const float *x, size_t rows, size_t width, kc_w
     KC_ELEMENTWISE(x, x, kc_gelu_tanh(a))
 }
 
+void kc_gelu_rows(float *y, const float *x, size_t rows, size_t width, kc_work *work) {
+    KC_ELEMENTWISE(x, x, kc_gelu(a))
+}
+
+KC_INLINE vf at_least(vf x, float least) { return f_if_less(x, f_splat(least), f_splat(least), x); }
+KC_INLINE vf at_most(vf x, float most) { return f_if_less(f_splat(most), x, f_splat(most), x); }
+
+void kc_clamp(float *y, const float *x, size_t rows, size_t width, float least, float most, kc_work *work) {
+    KC_ELEMENTWISE(x, x, at_most(at_least(a, least), most))
+}
+
+void kc_log10_rows(float *y, const float *x, size_t rows, size_t width, float least, kc_work *work) {
+    KC_ELEMENTWISE(x, x, kc_log10(at_least(a, least)))
+}
+
 void kc_relu_squared(float *y, const float *x, size_t rows, size_t width, kc_work *work) {
     KC_ELEMENTWISE(x, x, f_if_less(a, f_splat(0), f_splat(0), f_mul(a, a)))
 }

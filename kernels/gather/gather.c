@@ -19,3 +19,16 @@ void kc_spread_rows(float *y, const float *x, const uint32_t *indices, size_t ro
 void kc_columns(float *y, const float *x, size_t rows, size_t width, size_t first, size_t count, kc_work *work) {
     KC_FOR_ROWS(row, work, rows, count) memcpy(y + row * count, x + row * width + first, count * sizeof *y);
 }
+
+void kc_unfold(float *y, const float *x, const uint32_t *places, size_t rows, size_t length, size_t width, size_t count,
+               size_t stride, size_t before, bool by_column, kc_work *work) {
+    KC_FOR_ROWS(row, work, rows, count * width)
+        for (size_t tap = 0; tap < count; tap++) {
+            size_t from = places[row] * stride + tap - before; /* wraps round before the first row */
+            size_t step = by_column ? count : 1;
+            float *to = y + row * count * width + (by_column ? tap : tap * width);
+            if (from >= length) for (size_t at = 0; at < width; at++) to[at * step] = 0;
+            else if (by_column) for (size_t at = 0; at < width; at++) to[at * step] = x[from * width + at];
+            else memcpy(to, x + from * width, width * sizeof *y);
+        }
+}

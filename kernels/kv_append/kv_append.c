@@ -1,17 +1,5 @@
+#include "kv_append/head.h"
 #include "layout/kv_cache.h"
-#include "vector/vector.h"
-
-KC_INLINE void append_head(uint16_t *keys, size_t token, const float *key, const float *value, size_t head_size) {
-    uint16_t *values = keys + kc_values_offset(head_size) + token * kc_padded_head(head_size);
-    for (size_t at = 0; at < head_size; at += KC_LANES) {
-        uint16_t rounded[KC_LANES];
-        size_t count = kc_min(KC_LANES, head_size - at);
-        f_store_f16(rounded, f_load_some(key + at, count));
-        for (size_t i = 0; i < count; i++) keys[(at + i) * KC_KV_CHUNK + token] = rounded[i];
-        f_store_f16(count == KC_LANES ? values + at : rounded, f_load_some(value + at, count));
-        if (count < KC_LANES) memcpy(values + at, rounded, count * sizeof *values);
-    }
-}
 
 void kc_kv_append(kc_state cache, const float *keys, const float *values, kc_segments segments, size_t kv_heads,
                   size_t head_size, kc_work *work) {
@@ -23,7 +11,9 @@ void kc_kv_append(kc_state cache, const float *keys, const float *values, kc_seg
             size_t index = chunk == first_chunk ? segment->start : chunk * KC_KV_CHUNK;
             for (; index < kc_min(end, (chunk + 1) * KC_KV_CHUNK); index++) {
                 size_t from = ((segment->first_row + index - segment->start) * kv_heads + head) * head_size;
-                append_head(to, index % KC_KV_CHUNK, keys + from, values + from, head_size);
+                size_t token = index % KC_KV_CHUNK;
+                uint16_t *value = to + kc_values_offset(head_size) + token * kc_padded_head(head_size);
+                kc_store_head(to + token, KC_KV_CHUNK, value, keys + from, values + from, head_size);
             }
         }
     }

@@ -17,13 +17,25 @@ static void cos_sin(double angle, float *cosine, float *sine) {
     *sine = (float)(quadrant == 0 ? s : quadrant == 1 ? c : quadrant == -1 ? -c : -s);
 }
 
+KC_INLINE void turn(float *y, size_t row, size_t pair, size_t pairs, float angle, float magnitude) {
+    float cosine, sine;
+    cos_sin(angle, &cosine, &sine);
+    y[2 * row * pairs + pair] = cosine * magnitude;
+    y[(2 * row + 1) * pairs + pair] = sine * magnitude;
+}
+
 void kc_rotations(float *y, const uint32_t *positions, const float *frequencies, size_t rows, size_t pairs,
                   float magnitude, kc_work *work) {
     KC_FOR_ROWS(row, work, rows, 8 * pairs)
+        for (size_t i = 0; i < pairs; i++) turn(y, row, i, pairs, (float)positions[row] * frequencies[i], magnitude);
+}
+
+void kc_axial_rotations(float *turns, const uint32_t *positions, const uint32_t *y, const uint32_t *x,
+                        const float *frequencies, size_t rows, size_t pairs, float magnitude, kc_work *work) {
+    KC_FOR_ROWS(row, work, rows, 8 * pairs)
         for (size_t i = 0; i < pairs; i++) {
-            float cosine, sine;
-            cos_sin((float)positions[row] * frequencies[i], &cosine, &sine);
-            y[2 * row * pairs + i] = cosine * magnitude;
-            y[(2 * row + 1) * pairs + i] = sine * magnitude;
+            float angle = (float)positions[row] * frequencies[i] + (float)y[row] * frequencies[pairs + i] +
+                          (float)x[row] * frequencies[2 * pairs + i];
+            turn(turns, row, i, pairs, angle, magnitude);
         }
 }

@@ -9,6 +9,13 @@ enum { KC_INFINITY_BITS = 0x7f800000 };
 /* As integers these order like magnitudes, with infinity and NaN above all others on every target. */
 KC_INLINE vi kc_magnitude_bits(vf x) { return i_and(f_bits(x), i_splat(0x7fffffff)); }
 
+KC_INLINE bool kc_all_finite(const float *values, size_t count) {
+    vi largest = i_splat(0);
+    for (size_t i = 0; i < count; i += KC_LANES)
+        largest = i_max(largest, kc_magnitude_bits(f_load_some(values + i, count - i)));
+    return i_largest(largest) < KC_INFINITY_BITS;
+}
+
 /* e^x for x <= 0. Zero below -60, so that products with the result stay clear of slow subnormals. */
 KC_INLINE vf kc_exp(vf x) {
     const vf cutoff = f_splat(-60.0f), rounder = f_splat(0x1.8p23f);
@@ -38,6 +45,26 @@ KC_INLINE vf kc_sigmoid(vf x) {
 
 KC_INLINE vf kc_gelu_tanh(vf x) {
     return f_mul(x, kc_sigmoid(f_mul(x, f_fma(f_mul(x, x), f_splat(0.071354814f), f_splat(1.5957692f)))));
+}
+
+KC_INLINE vf kc_gelu(vf x) {
+    vf t = f_div(f_splat(1), f_fma(f_from_bits(kc_magnitude_bits(x)), f_splat(0.2316419f), f_splat(1)));
+    vf series = f_fma(t, f_fma(t, f_splat(0.5307027f), f_splat(-0.726576f)), f_splat(0.7107069f));
+    series = f_fma(t, f_fma(t, series, f_splat(-0.14224836f)), f_splat(0.1274148f));
+    vf tail = f_mul(f_mul(series, t), kc_exp(f_mul(f_mul(x, x), f_splat(-0.5f))));
+    return f_mul(x, f_if_less(x, f_splat(0), tail, f_sub(f_splat(1), tail)));
+}
+
+/* For a normal x > 0. An infinity or a NaN gives NaN. */
+KC_INLINE vf kc_log10(vf x) {
+    enum { ROOT_OF_HALF = 0x3f3504f3 };
+    vi shifted = i_add(f_bits(x), i_splat(0x3f800000 - ROOT_OF_HALF));
+    vf exponent = f_sub(f_from_int(i_shift_right(shifted, 23)), f_splat(127));
+    vf m = f_from_bits(i_add(i_and(shifted, i_splat(0x7fffff)), i_splat(ROOT_OF_HALF)));
+    vf s = f_div(f_sub(m, f_splat(1)), f_add(m, f_splat(1))), series = f_splat(2.0f / 9);
+    KC_UNROLL for (int n = 7; n > 0; n -= 2) series = f_fma(f_mul(s, s), series, f_splat(2 / (float)n));
+    vf octaves = f_fma(exponent, f_splat(0.30102999566f), f_mul(x, f_splat(0)));
+    return f_fma(f_mul(s, series), f_splat(0.43429448190f), octaves);
 }
 
 KC_INLINE vf kc_tanh(vf x) {

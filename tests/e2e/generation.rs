@@ -23,7 +23,7 @@ fn request(sampling: Sampling, seed: u64, max_tokens: usize) -> Request<'static>
 
 fn generate(generator: &mut Generator, prompt: &[u32], request: &Request) -> (Vec<u32>, Outcome) {
     let mut tokens = Vec::new();
-    let outcome = generator.generate(prompt, request, |token| {
+    let outcome = generator.generate(&prompt.into(), request, |token| {
         tokens.push(token);
         Ok(ControlFlow::Continue(()))
     });
@@ -171,7 +171,7 @@ fn stops_at_any_end_token_or_when_cancelled() {
     assert_eq!((&cut[..], outcome.finish), (&whole[..4], Finish::EndToken));
 
     let cancelled = AtomicBool::new(false);
-    let outcome = generator.generate(&prompt, &Request { cancelled: &cancelled, ..request }, |token| {
+    let outcome = generator.generate(&(&prompt).into(), &Request { cancelled: &cancelled, ..request }, |token| {
         cancelled.store(token == whole[2], Ordering::Relaxed);
         Ok(ControlFlow::Continue(()))
     });

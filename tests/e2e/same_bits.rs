@@ -1,6 +1,6 @@
 //! The same logits on every target, compiler, thread count, batch size and cache state.
 
-use kerncast_conformance::{Bench, record_tokens};
+use kerncast_conformance::{Bench, record_prompt};
 use kerncast_engine::{Compilation, Logits, Options};
 use kerncast_registry::Target;
 
@@ -89,10 +89,8 @@ fn clang_gives_the_same_bits() {
 /// Replays a whole model, with poisoned memory, against the interpreter; and the interpreter against this CPU.
 fn replay(bench: &Bench, name: &'static str, quant: &str, step_rows: &[usize]) {
     let (tiny, tokens) = (Tiny::new(name), tiny::tokens(step_rows.iter().sum()));
-    let mut rest = &tokens[..];
-    let steps: Vec<&[u32]> = step_rows.iter().map(|&rows| rest.split_off(..rows).unwrap()).collect();
     let compilation = Compilation::new(&tiny.path(), &options(bench.target, quant)).unwrap();
-    let (recording, logits) = record_tokens(&compilation, &steps).unwrap();
+    let (recording, logits) = record_prompt(&compilation, &(&tokens).into(), step_rows).unwrap();
     let weights = compilation.weights(&bench.cache).unwrap();
     bench
         .replay(&recording, &compilation.sources, (&compilation.lowered, &compilation.program), &weights)

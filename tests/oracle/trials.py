@@ -27,6 +27,7 @@ FLOAT_PATTERNS = {
     "norm": [(3, 0, 0x3F)],
     "f32": [(3, 0x80, 0x3D)],
     "bf16_norm": [(1, 0, 0x3F)],
+    "bf16_negative": [(1, 0, 0xBF)],
     "bf16_log_rate": [(1, 0, 0xC0)],
     "bf16": [(1, 0x80, 0x3D)],
     "f16": [(1, 0x87, 0x28)],
@@ -75,6 +76,9 @@ class Checkpoint(ABC):
     def patterns(self) -> dict[str, Pattern]:
         return {name: pattern_of(name) for name in sorted({pattern for _, pattern, _ in self.tensors().values()})}
 
+    def more_fields(self) -> dict[str, object]:
+        return {}
+
     def data(self) -> dict[str, tuple[str, np.ndarray]]:
         patterns, tensors = self.patterns(), self.tensors().items()
         return {name: (form, blocks(name, form, patterns[pattern], shape)) for name, (form, pattern, shape) in tensors}
@@ -82,6 +86,7 @@ class Checkpoint(ABC):
     def write_trial(self, path: Path, oracle: str, numerics: str, tolerance: float, steps: list[dict]) -> None:
         fields = {"schema": 1, "oracle": oracle, "numerics": numerics, "tolerance": tolerance, "vocabulary": VOCABULARY}
         fields |= {"settings": self.settings(), "patterns": self.patterns(), "tensors": self.tensors()}
+        fields |= self.more_fields()
         lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items()]
         lines.append('"steps": [\n' + ",\n".join(json.dumps(step) for step in steps) + "\n]")
         path.parent.mkdir(parents=True, exist_ok=True)

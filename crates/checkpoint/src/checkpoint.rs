@@ -19,8 +19,18 @@ pub struct Checkpoint {
     /// `config.json`, or the GGUF metadata without the `tokenizer.*` keys. A number that is not finite is the string
     /// `Infinity`, `-Infinity` or `NaN`.
     pub settings: Map<String, Value>,
+    /// The settings of a folder's image processor or feature extractor, and its `generation_config.json`.
+    pub processor: Map<String, Value>,
+    pub generation: Map<String, Value>,
     pub tensors: BTreeMap<String, Tensor>,
+    /// The kind of image encoder that [`Checkpoint::add_projector`] has added.
+    pub projector: Option<String>,
     files: Vec<WeightFile>,
+}
+
+fn read_object(path: &Path) -> Result<Map<String, Value>> {
+    let Value::Object(fields) = read_json(path)? else { bail!("{}: this is not a JSON object", path.display()) };
+    Ok(fields)
 }
 
 impl Checkpoint {
@@ -36,14 +46,40 @@ impl Checkpoint {
             Container::Safetensors => {
                 let chosen = if resolved == path { None } else { path.file_name().and_then(|name| name.to_str()) };
                 let weights = safetensors::open(&resolved, chosen)?;
-                let config = resolved.join("config.json");
-                let Value::Object(settings) = read_json(&config)? else {
-                    bail!("{}: this is not a JSON object", config.display())
-                };
+                let settings = read_object(&resolved.join("config.json"))?;
                 (resolved, settings, weights)
             }
         };
-        Ok(Self { path, container, settings, tensors, files })
+        let optional = |name: &str| match path.join(name) {
+            file if container == Container::Safetensors && file.exists() => read_object(&file),
+            _ => Ok(Map::new()),
+        };
+        let (mut processor, joint) = (optional("preprocessor_config.json")?, optional("processor_config.json")?);
+        let parts = ["image_processor", "feature_extractor"].map(|part| joint.get(part).and_then(Value::as_object));
+        processor.extend(parts.into_iter().flatten().take(1).flat_map(Map::clone));
+        let generation = optional("generation_config.json")?;
+        Ok(Self { path, container, settings, processor, generation, tensors, projector: None, files })
+    }
+
+    /// Adds the tensors of an mmproj file, and its settings under `clip`.
+    pub fn add_projector(&mut self, path: &Path) -> Result<()> {
+        let (mut other, name) = (Self::open(path)?, path.display());
+        let kind = ["clip.vision.projector_type", "clip.projector_type", "clip.audio.projector_type"]
+            .into_iter()
+            .find_map(|key| other.settings.get(key)?.as_str());
+        ensure!(self.container == Container::Gguf, "{name}: only a GGUF model takes an mmproj file");
+        ensure!(
+            other.settings.get("general.architecture").is_some_and(|own| own == "clip"),
+            "{name}: this is no mmproj file"
+        );
+        self.projector = Some(kind.unwrap_or("unnamed").to_owned());
+        self.settings.extend(other.settings.into_iter().filter(|(key, _)| key.starts_with("clip.")));
+        for (tensor, place) in other.tensors {
+            ensure!(!self.tensors.contains_key(&tensor), "{name}: the model has a tensor {tensor:?} too");
+            self.tensors.insert(tensor, Tensor { file: self.files.len() + place.file, ..place });
+        }
+        self.files.append(&mut other.files);
+        Ok(())
     }
 
     /// The name that the checkpoint gives its model family.

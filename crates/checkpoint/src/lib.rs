@@ -8,6 +8,7 @@ mod diagnose;
 pub mod gguf;
 pub mod limits;
 mod parts;
+pub mod projector;
 mod safetensors;
 mod side_file;
 mod tensor;

@@ -141,12 +141,15 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
         weight: Value<'v>,
         #[starlark(require = named, default = NoneOr::None)] gguf_rows: NoneOr<UnpackList<usize>>,
         #[starlark(require = named, default = NoneOr::None)] gguf_columns: NoneOr<UnpackList<usize>>,
+        #[starlark(require = named, default = NoneOr::None)] shape: NoneOr<UnpackList<usize>>,
+        #[starlark(require = named, default = false)] projector: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let [row_order, column_order] = [gguf_rows, gguf_columns].map(|order| Some(order.into_option()?.items));
         let mut hydration = hydration(eval)?;
-        let export = Export { weight: hydration.view(&parse(weight, "a weight")?)?.clone(), row_order, column_order };
-        hydration.export(export).map(|()| weight)
+        let view = hydration.view(&parse(weight, "a weight")?)?.clone();
+        let shape = shape.into_option().map_or_else(|| view.shape.clone(), |shape| shape.items);
+        hydration.export(Export { weight: view, shape, row_order, column_order }, projector).map(|()| weight)
     }
 
     /// Makes `convert` refuse, with this reason.
@@ -251,8 +254,25 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
     }
 
     /// A key of the metadata that `convert` writes. Integers become UINT32 and floats FLOAT32.
-    fn gguf_setting<'v>(key: String, value: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<NoneType> {
-        hydration(eval)?.model.gguf.settings.insert(key, setting(value)?);
+    fn gguf_setting<'v>(
+        key: String,
+        value: Value<'v>,
+        #[starlark(require = named, default = false)] projector: bool,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<NoneType> {
+        hydration(eval)?.file(projector).settings.insert(key, setting(value)?);
+        Ok(NoneType)
+    }
+
+    /// Declares that the model takes images, and how.
+    fn vision<'v>(#[starlark(kwargs)] fields: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<NoneType> {
+        hydration(eval)?.model.vision = Some(serde_json::from_value(fields.to_json_value()?)?);
+        Ok(NoneType)
+    }
+
+    /// Declares that the model transcribes speech, and how.
+    fn speech<'v>(#[starlark(kwargs)] fields: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<NoneType> {
+        hydration(eval)?.model.speech = Some(serde_json::from_value(fields.to_json_value()?)?);
         Ok(NoneType)
     }
 
@@ -268,6 +288,10 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
 
     fn exp(#[starlark(require = pos)] number: UnpackFloat) -> anyhow::Result<f64> {
         Ok(libm::exp(number.0))
+    }
+
+    fn cos(#[starlark(require = pos)] angle: UnpackFloat) -> anyhow::Result<f64> {
+        Ok(libm::cos(angle.0))
     }
 
     fn log(#[starlark(require = pos)] number: UnpackFloat) -> anyhow::Result<f64> {

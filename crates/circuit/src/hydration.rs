@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::Checkpoint;
 use kerncast_ir::{
-    Application, DType, Dim, Export, Graph, Model, Phase, Requirement, Span, Storage, Type, Value, ValueId, Weight,
+    Application, DType, Dim, Export, Gguf, Graph, Model, Phase, Requirement, Span, Storage, Type, Value, ValueId,
+    Weight,
 };
 use serde::{Deserialize, Serialize};
 
@@ -67,11 +68,18 @@ impl<'a> Hydration<'a> {
         self.views.get(handle.id).filter(|_| handle.kind == Kind::Weight).context("this is not a weight")
     }
 
+    pub fn file(&mut self, projector: bool) -> &mut Gguf {
+        if projector { &mut self.model.projector } else { &mut self.model.gguf }
+    }
+
     /// A name that is asked for again, as tied weights are, is written once.
-    pub fn export(&mut self, export: Export) -> Result<()> {
+    pub fn export(&mut self, export: Export, projector: bool) -> Result<()> {
+        let is_whole = views::elements(&export.shape)? == views::elements(&export.weight.shape)?;
+        let has_blocks = export.shape.last().is_some_and(|width| width % export.weight.format.block_len() == 0);
+        ensure!(is_whole && has_blocks, "{:?} cannot have the shape {:?}", export.weight.name, export.shape);
         views::check_order(export.row_order.as_ref(), export.weight.rows(), "row")?;
         views::check_order(export.column_order.as_ref(), export.weight.width(), "column")?;
-        let tensors = &mut self.model.gguf.tensors;
+        let tensors = &mut self.file(projector).tensors;
         match tensors.iter().find(|other| other.weight.name == export.weight.name) {
             Some(other) => {
                 ensure!(other.weight.source == export.weight.source, "two weights are {:?} in GGUF", other.weight.name)

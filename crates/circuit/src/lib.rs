@@ -38,6 +38,8 @@ pub struct Request<'a> {
     pub numerics: &'a str,
     /// A recipe for converting the weights.
     pub quant: Option<&'a str>,
+    /// The most rows that an image may take. 0 leaves the image encoder out.
+    pub image_tokens: Option<usize>,
 }
 
 impl Library {
@@ -54,29 +56,46 @@ impl Library {
         model.with_context(|| format!("{} does not fit {path}", checkpoint.path.display()))
     }
 
-    fn family_of(&self, checkpoint: &Checkpoint, loader: &Loader) -> Result<&str> {
-        let (architecture, mut known, mut matches) = (checkpoint.architecture()?, Vec::new(), Vec::new());
+    /// Whether a family lists the checkpoint's architecture together with its projector.
+    pub fn knows_projector(&self, checkpoint: &Checkpoint, numerics: &str) -> Result<bool> {
+        let (architecture, claims) = (architecture(checkpoint)?, self.claims(&Loader::new(self, numerics)?)?);
+        Ok(claims.iter().any(|(name, _)| *name == architecture))
+    }
+
+    /// Each architecture that a family lists, and that family.
+    fn claims(&self, loader: &Loader) -> Result<Vec<(String, &str)>> {
+        let mut claims = Vec::new();
         for path in self.files.keys().filter(|path| !path.contains('/')) {
             let listed = loader.module(path)?.get("ARCHITECTURES")?;
             let listed = UnpackList::<String>::unpack_value_err(listed.value())
                 .map_err(loader::explain)
                 .with_context(|| format!("ARCHITECTURES of {path}"))?;
-            if listed.items.iter().any(|name| name == architecture) {
-                matches.push(path.as_str());
-            }
-            known.extend(listed.items);
+            claims.extend(listed.items.into_iter().map(|name| (name, path.as_str())));
         }
+        Ok(claims)
+    }
+
+    fn family_of(&self, checkpoint: &Checkpoint, loader: &Loader) -> Result<&str> {
+        let (architecture, claims) = (architecture(checkpoint)?, self.claims(loader)?);
+        let mut matches =
+            Vec::from_iter(claims.iter().filter(|(name, _)| *name == architecture).map(|(_, path)| *path));
         ensure!(matches.len() <= 1, "{} all claim the architecture {architecture:?}", matches.join(" and "));
         let Some(path) = matches.pop() else {
             bail!(
                 "{}: the architecture {architecture:?} is not supported. Supported: {}. \
                  To add one, write a circuit (docs/circuits.md) and pass it with --circuit",
                 checkpoint.path.display(),
-                known.join(", ")
+                Vec::from_iter(claims.iter().map(|(name, _)| name.as_str())).join(", ")
             )
         };
         Ok(path)
     }
+}
+
+/// With a projector, both names, joined by `+`.
+fn architecture(checkpoint: &Checkpoint) -> Result<String> {
+    let own = checkpoint.architecture()?;
+    Ok(checkpoint.projector.as_ref().map_or(own.to_owned(), |projector| format!("{own}+{projector}")))
 }
 
 /// Calls the circuit's `build(checkpoint)`.
@@ -89,7 +108,11 @@ fn build(circuit: &FrozenModule, checkpoint: &Checkpoint, request: Request, cont
     let fields = [
         ("container", json!(checkpoint.container)),
         ("settings", checkpoint.settings.clone().into()),
+        ("processor", checkpoint.processor.clone().into()),
+        ("generation", checkpoint.generation.clone().into()),
+        ("projector", json!(checkpoint.projector)),
         ("tensors", tensors.collect()),
+        ("image_tokens", json!(request.image_tokens)),
         ("quant", json!(request.quant)),
     ];
     Module::with_temp_heap(|module| {

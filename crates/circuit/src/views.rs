@@ -7,7 +7,7 @@ use kerncast_checkpoint::Checkpoint;
 use kerncast_ir::{Part, Weight, WeightSource};
 use kerncast_quant::Format;
 
-fn elements(shape: &[usize]) -> Result<usize> {
+pub fn elements(shape: &[usize]) -> Result<usize> {
     ensure!(!shape.is_empty(), "a weight needs a dimension");
     shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size)).context("a weight is too large")
 }

@@ -14,7 +14,7 @@ fn main() -> anyhow::Result<()> {
         Request { sampling: text.sampling(), seed: 1, max_tokens: 50, end_tokens: text.end_tokens(), cancelled };
 
     let mut stream = text.stream(&[], &[]);
-    generator.generate(&prompt, &request, |token| {
+    generator.generate(&prompt.into(), &request, |token| {
         print!("{}", stream.push(token)?);
         Ok(ControlFlow::Continue(()))
     })?;

@@ -26,7 +26,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         write_folder(&self.output, |folder| {
-            let (path, options) = (self.model.locate()?, self.model.options());
+            let (path, options) = (self.model.locate_with_projector()?, self.model.options());
             let (compilation, text) = (Compilation::new(&path, &options)?, Text::load(&path)?);
             if !options.kernels.is_empty() {
                 Bench::on_this_cpu(native_target())?.vet(&compilation)?;

@@ -1,7 +1,8 @@
-//! Runs language models on the CPU, by compiling them to C.
+//! Runs language, vision and speech models on the CPU, by compiling them to C.
 //!
 //! [`load`] gives a [`Model`] and its [`Text`]. From the model come a [`Generator`], which holds one conversation, or a
-//! [`Session`] and any number of [`Sequence`]s, for logits and for batches of your own. Loading needs a C compiler.
+//! [`Session`] and any number of [`Sequence`]s, for logits and for batches of your own. [`Model::image`] and
+//! [`Model::prompt`] put images in a prompt, and a speech model gives a [`Transcriber`]. Loading needs a C compiler.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/answer.rs")]
@@ -13,12 +14,13 @@ use anyhow::Result;
 use kerncast_conformance::Bench;
 use kerncast_engine::Compilation;
 pub use kerncast_engine::{
-    DraftModel, Drafter, Finish, Generator, Logits, Lookup, Model, Options, Outcome, Request, Sampler, Sequence,
-    Session,
+    DraftModel, Drafter, Finish, Generator, Image, Logits, Lookup, Model, Options, Outcome, Prompt, Request, Sampler,
+    Sequence, Session, Transcriber, Transcription,
 };
 use kerncast_hub::{Need, locate};
+pub use kerncast_media::{Format, Pixels, Segment, Transcript, read_audio};
 pub use kerncast_registry::Target;
-pub use kerncast_text::{ChatOptions, Message, Sampling, Text, TextStream};
+pub use kerncast_text::{ChatOptions, Message, Part, Sampling, Text, TextStream};
 
 /// A compiled model, with its tokenizer, chat template and sampling defaults.
 pub struct Loaded {

@@ -7,6 +7,7 @@ use kerncast_engine::Logits;
 
 use crate::{
     feeding::{Feeding, read_tokens},
+    media_args::MediaArgs,
     model_args::ModelArgs,
     output::write_file,
 };
@@ -19,6 +20,8 @@ pub struct Args {
     /// The .npy file to write, with a row for each token
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    media: MediaArgs,
     #[command(flatten)]
     feeding: Feeding,
     #[command(flatten)]
@@ -34,14 +37,17 @@ fn npy_header(rows: usize, columns: usize) -> Vec<u8> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let tokens = read_tokens(&self.tokens)?;
-        let model = self.model.load(&self.model.model)?;
+        let model = self.model.load(&self.media.locate(&self.model)?)?;
+        let prompt = self.media.prompt(&model, &tokens)?;
         let (mut session, mut sequence) =
             (model.session(self.model.threads())?, model.sequence(self.model.context(&model))?);
-        model.check(&sequence, &tokens).with_context(|| self.tokens.display().to_string())?;
-        let inputs = [model.compilation.checkpoint.files(), vec![&self.tokens]].concat();
+        let mut tokens = sequence.rewind_to(&prompt);
+        model.check(&sequence, tokens).with_context(|| self.tokens.display().to_string())?;
+        let inputs = [model.compilation.checkpoint.files(), vec![&self.tokens], self.media.files().collect()].concat();
         write_file(&self.output, &inputs, |out| {
             out.write_all(&npy_header(tokens.len(), model.vocabulary()))?;
-            for batch in self.feeding.steps(&model, &tokens) {
+            for rows in self.feeding.steps(&model, &prompt) {
+                let batch = tokens.split_off(..rows).unwrap_or_default();
                 let logits = session.step(&mut [(&mut sequence, batch, Logits::All)])?;
                 out.write_all(bytemuck::cast_slice(logits))
                     .with_context(|| format!("cannot write {}", self.output.display()))?;

@@ -8,6 +8,7 @@ mod convert;
 mod explain;
 mod feeding;
 mod logits;
+mod media_args;
 mod model_args;
 mod output;
 mod perplexity;
@@ -16,6 +17,7 @@ mod report;
 mod run;
 mod serve;
 mod tokenize;
+mod transcribe;
 mod xray;
 
 use std::{io, process::ExitCode};
@@ -28,6 +30,8 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// Answers a prompt, or chats when there is none
     Run(run::Args),
+    /// Turns a recording into text or subtitles
+    Transcribe(transcribe::Args),
     /// Serves a model over OpenAI's HTTP API
     Serve(serve::Args),
     /// Writes a model as a C project that builds with make alone
@@ -60,6 +64,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => args.run(),
+        Command::Transcribe(args) => args.run(),
         Command::Serve(args) => args.run(),
         Command::Compile(args) => args.run(),
         Command::Tokenize(args) => args.run(),

@@ -33,6 +33,12 @@ pub struct ModelArgs {
     /// A folder of kernels to add to the registry
     #[arg(long, value_name = "DIR", help_heading = SHARED)]
     kernels: Vec<PathBuf>,
+    /// The image encoder of a GGUF model [default: its mmproj file, if one is beside it]
+    #[arg(long, value_name = "FILE", help_heading = SHARED)]
+    mmproj: Option<PathBuf>,
+    /// The most tokens that an image may take; 0 leaves the image encoder out [default: the model's own]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(0..=1 << 24), help_heading = SHARED)]
+    image_tokens: Option<usize>,
 }
 
 const SHARED: &str = "Model options";
@@ -53,6 +59,8 @@ impl ModelArgs {
             quant: self.quant.as_deref().map(str::to_lowercase),
             circuit: self.circuit.clone(),
             kernels: self.kernels.clone(),
+            mmproj: self.mmproj.clone(),
+            image_tokens: self.image_tokens,
         }
     }
 
@@ -63,6 +71,12 @@ impl ModelArgs {
 
     pub fn locate(&self) -> Result<PathBuf> {
         locate(&self.model, Need::Weights)
+    }
+
+    /// For a command that may be given images.
+    pub fn locate_with_projector(&self) -> Result<PathBuf> {
+        let is_needless = self.mmproj.is_some() || self.image_tokens == Some(0);
+        locate(&self.model, if is_needless { Need::Weights } else { Need::WeightsAndProjector })
     }
 
     pub fn load(&self, path: &Path) -> Result<Model> {

@@ -42,7 +42,8 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let listener = TcpListener::bind((self.host.as_str(), self.port));
         let listener = listener.with_context(|| format!("cannot listen on {} port {}", self.host, self.port))?;
-        let (address, loaded) = (listener.local_addr()?, kerncast::load(&self.model.model, &self.model.options())?);
+        let (address, loaded) =
+            (listener.local_addr()?, kerncast::load(self.model.locate_with_projector()?, &self.model.options())?);
         let file_name = || self.model.model.file_name().unwrap_or("model".as_ref()).to_string_lossy().into_owned();
         let settings = Settings {
             name: self.name.clone().unwrap_or_else(file_name),
@@ -56,6 +57,6 @@ impl Args {
         };
         let is_open = !address.ip().is_loopback() && settings.api_key.is_none();
         let warning = if is_open { "\nAnyone who can reach it may use it; --api-key stops that." } else { "" };
-        serve(&loaded.model, loaded.text, listener, settings, || eprintln!("Listening on http://{address}{warning}"))
+        serve(loaded.model, loaded.text, listener, settings, || eprintln!("Listening on http://{address}{warning}"))
     }
 }

@@ -1,22 +1,27 @@
 //! `kerncast xray`
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
-use kerncast_engine::{Model, Options};
-use kerncast_inspect::xray::{Comparison, Compiled, Dump, Interpreted, Side};
+use kerncast_engine::{Model, Options, Prompt};
+use kerncast_inspect::xray::{Comparison, Compiled, Dump, Interpreted, Side, Snapshot};
 use kerncast_text::Text;
 
 use crate::{
     feeding::{Feeding, read_tokens},
+    media_args::MediaArgs,
     model_args::{ModelArgs, target},
     output::{say, write_file},
 };
 
 const INTERPRETER: &str = "interpreter";
 /// One step of prefill, then decode, when no tokens are given.
-const SAMPLE_STEPS: [usize; 3] = [9, 1, 1];
+const SAMPLE_PREFILL: usize = 9;
+const SAMPLE_DECODE: usize = 2;
 
 /// With no tokens, it reads a few arbitrary ones in both phases. A difference exits 1.
 #[derive(clap::Args)]
@@ -31,6 +36,8 @@ pub struct Args {
     /// Text to read, with no chat template
     #[arg(short, long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
     prompt: Option<String>,
+    #[command(flatten)]
+    media: MediaArgs,
     #[command(flatten)]
     feeding: Feeding,
     /// Captures only the checkpoints with this in their name; can be repeated
@@ -53,19 +60,31 @@ pub struct Args {
 }
 
 impl Args {
-    fn steps(&self, model: &Model, path: &Path, dump: Option<&Dump>) -> Result<Vec<Vec<u32>>> {
-        let tokens = match (&self.tokens, &self.prompt) {
-            (Some(file), _) => Some(read_tokens(file)?),
-            (_, Some(prompt)) => Some(Text::load(path)?.encode_prompt(prompt)?),
-            _ => None,
+    /// What to read, and the rows of each step.
+    fn steps(&self, model: &Model, path: &Path, dump: Option<&Dump>) -> Result<(Prompt, Vec<usize>)> {
+        let has_input = self.tokens.is_some() || self.prompt.is_some();
+        ensure!(!has_input || dump.is_none(), "a dump brings its own tokens; leave out --tokens and --prompt");
+        if let Some(dump) = dump {
+            return Ok((self.media.prompt(model, &dump.steps.concat())?, dump.steps.iter().map(Vec::len).collect()));
+        }
+        let mut tokens = match (&self.tokens, &self.prompt) {
+            (Some(file), _) => read_tokens(file)?,
+            (_, Some(prompt)) => Text::load(path)?.encode_prompt(prompt)?,
+            _ => (1..=SAMPLE_PREFILL + SAMPLE_DECODE).map(|count| (count * 7919 % model.vocabulary()) as u32).collect(),
         };
-        ensure!(tokens.is_none() || dump.is_none(), "a dump brings its own tokens; leave out --tokens and --prompt");
-        let mut arbitrary = (1..).map(|count: usize| (count * 7919 % model.vocabulary()) as u32);
-        Ok(match (tokens, dump) {
-            (Some(tokens), _) => self.feeding.steps(model, &tokens).map(<[u32]>::to_vec).collect(),
-            (_, Some(dump)) => dump.steps.clone(),
-            _ => SAMPLE_STEPS.map(|rows| arbitrary.by_ref().take(rows).collect()).into(),
-        })
+        if self.tokens.is_none() && !self.media.images.is_empty() {
+            tokens.splice(..0, vec![model.placeholder(&Text::load(path)?)?; self.media.images.len()]);
+        }
+        let prompt = self.media.prompt(model, &tokens)?;
+        let sample = Feeding { batch: 1, prefill: prompt.tokens.len().saturating_sub(SAMPLE_DECODE) };
+        // A step for each view, since all that a step captures is held at once.
+        let (mut ends, mut fed) = (BTreeSet::from_iter(prompt.spans().map(|span| span.end)), 0);
+        for rows in if has_input { &self.feeding } else { &sample }.steps(model, &prompt) {
+            fed += rows;
+            ends.insert(fed);
+        }
+        let steps = ends.iter().zip([&0].into_iter().chain(&ends)).map(|(end, start)| end - start).collect();
+        Ok((prompt, steps))
     }
 
     pub fn run(self) -> Result<()> {
@@ -76,37 +95,42 @@ impl Args {
         let dump = dump_path.map(Dump::read).transpose()?;
 
         // A user's kernels are not vetted here: a wrong one is what this command is for.
-        let (path, options) = (self.model.locate()?, self.model.options());
+        let (path, options) = (self.media.locate(&self.model)?, self.model.options());
         let model = Model::load(&path, &options)?;
         let twin = other_target.map(|target| Model::load(&path, &Options { target, ..options })).transpose()?;
-        let steps = self.steps(&model, &path, dump.as_ref())?;
-        let (tokens, threads) = (steps.concat(), self.model.threads());
-        model.check(&model.sequence(self.model.context(&model))?, &tokens)?;
+        let (prompt, steps) = self.steps(&model, &path, dump.as_ref())?;
+        let (mut tokens, threads) = (&prompt.tokens[..], self.model.threads());
+        model.check(&model.sequence(self.model.context(&model))?, tokens)?;
 
         let wanted = |name: &str| self.only.is_empty() || self.only.iter().any(|part| name.contains(part));
-        let mut ours = Compiled::new(&model, threads, tokens.len(), &wanted)?;
+        let mut ours = Compiled::new(&model, threads, &prompt, &wanted)?;
         let mut theirs: Option<Box<dyn Side>> = match (against, &twin, dump) {
             (None, ..) => None,
-            (_, Some(twin), _) => Some(Box::new(Compiled::new(twin, threads, tokens.len(), &wanted)?)),
+            (_, Some(twin), _) => Some(Box::new(Compiled::new(twin, threads, &prompt, &wanted)?)),
             (.., Some(dump)) => Some(Box::new(dump)),
-            _ => Some(Box::new(Interpreted::new(&model.compilation, tokens.len(), &wanted)?)),
+            _ => Some(Box::new(Interpreted::new(&model.compilation, &prompt, &wanted)?)),
         };
         let title = against.map_or("", |name| if name == INTERPRETER { "the interpreter" } else { name });
         let (mut comparison, mut saved) = (Comparison::new(title.to_owned(), self.tolerance), Dump::default());
+        let mut captured = false;
         let bar = ProgressBar::new(tokens.len() as u64).with_finish(ProgressFinish::AndClear);
-        for step in &steps {
-            let snapshot = ours.step(step)?;
-            ensure!(!snapshot.is_empty(), "no checkpoint that reaches memory has {:?} in its name", self.only);
+        for rows in steps {
+            let step = tokens.split_off(..rows).unwrap_or_default();
+            let snapshot = ours.step(step, &Snapshot::new())?;
+            captured |= !snapshot.is_empty();
             if let Some(theirs) = &mut theirs {
-                comparison.add(&model.compilation.lowered, step.len(), &snapshot, &theirs.step(step)?)?;
+                comparison.add(&model.compilation.lowered, step.len(), &snapshot, &theirs.step(step, &snapshot)?)?;
             }
             self.save.iter().for_each(|_| saved.push(step, &snapshot));
             bar.inc(step.len() as u64);
         }
         drop(bar);
+        ensure!(captured, "no checkpoint that reaches memory has {:?} in its name", self.only);
+        let has_compared = against.is_none() || !comparison.checkpoints.is_empty();
+        ensure!(has_compared, "no captured checkpoint has the name of one in {title}");
 
         let mut inputs = model.compilation.checkpoint.files();
-        inputs.extend(self.tokens.as_deref().into_iter().chain(dump_path));
+        inputs.extend(self.tokens.as_deref().into_iter().chain(dump_path).chain(self.media.files()));
         self.save.iter().try_for_each(|file| write_file(file, &inputs, |out| saved.write(out)))?;
         match (against, self.json, self.table) {
             (None, ..) => {}

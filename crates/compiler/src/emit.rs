@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Write, sync::Arc};
 use kerncast_ir::{Attribute, Dim, Graph, KvLayout, State, Threading};
 use kerncast_registry::Provider;
 
-use crate::{Argument, Call, Function, Lowered, Plan, Program, Statement};
+use crate::{Argument, Call, Function, Lowered, Plan, Program, Statement, emit_media};
 
 /// Appends a line; writing to a string cannot fail.
 macro_rules! line {
@@ -63,7 +63,7 @@ pub fn emit(lowered: &Lowered, program: &Program) -> String {
         .collect();
     line!(out, "\nstatic const kc_plan PLANS[] = {{\n{}}};", plans.concat());
     descriptor(&mut out, lowered);
-    out
+    out + &emit_media::descriptors(lowered)
 }
 
 fn descriptor(out: &mut String, lowered: &Lowered) {

@@ -2,6 +2,7 @@
 
 mod bind;
 mod emit;
+mod emit_media;
 mod lower;
 mod memory;
 mod pack;

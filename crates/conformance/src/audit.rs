@@ -8,7 +8,7 @@ use kerncast_registry::{Provider, Target, schema::Lifecycle};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::{Bench, Trial, record_tokens};
+use crate::{Bench, Trial, record_prompt};
 
 const THREADS: usize = 2;
 
@@ -118,13 +118,13 @@ impl<'a> Audit<'a> {
 
     /// The replay comes first: it has a process of its own, so a kernel that crashes is reported.
     fn run(&self, (trial, compilation): (Trial, Compilation)) -> Result<Run> {
-        let steps = trial.unbroken_steps();
-        let (recording, _) = record_tokens(&compilation, &steps.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-        let Compilation { sources, lowered, program, .. } = &compilation;
         let weights = self.folder.path().join("weights.bin");
         compilation.write_weights(&mut std::io::BufWriter::new(std::fs::File::create(&weights)?))?;
+        let Bench { cache, toolchain, .. } = self.bench;
+        let model = Model::with_weights(compilation, cache, toolchain.clone(), |_| Ok(weights.clone()))?;
+        let (Compilation { sources, lowered, program, .. }, steps) = (&model.compilation, trial.unbroken_steps());
+        let (recording, _) = record_prompt(&model.compilation, &trial.prompt(&model)?, &steps)?;
         self.bench.replay(&recording, sources, (lowered, program), &weights).context("stitched")?;
-        let model = Model::with_weights(compilation, &self.bench.cache, self.bench.toolchain.clone(), |_| Ok(weights))?;
         let ran = trial.run(&model, THREADS).context("end to end")?;
         Ok(Run { ran, stitched_steps: steps.len(), oracle: trial.oracle })
     }

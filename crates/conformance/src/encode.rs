@@ -3,6 +3,7 @@
 use bytemuck::cast_slice;
 use kerncast_ir::{DType, Type};
 use kerncast_ops::Data;
+use kerncast_quant::Format;
 
 /// What memory holds where nothing was written: NaN, as FP32 and as FP16.
 pub const POISON: u8 = 0xff;
@@ -23,6 +24,8 @@ pub fn decode(bytes: &[u8], ty: &Type) -> Data {
     let (block, width) = (ty.dtype.block_len(), ty.width());
     if ty.dtype == DType::Index {
         return Data::Indices(floats(bytes).map(f32::to_bits).collect());
+    } else if ty.dtype == DType::F16 {
+        return Data::Stored(Format::F16, bytes.to_vec());
     } else if block == 1 {
         return Data::Floats(floats(bytes).collect());
     }

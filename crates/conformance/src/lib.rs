@@ -16,7 +16,7 @@ use kerncast_engine::{Builder, Cache, Compilation, Sources, Toolchain};
 use kerncast_registry::Target;
 pub use recording::Recording;
 pub use trial::Trial;
-pub use whole::{feed, record_tokens};
+pub use whole::{Reading, record_prompt};
 
 /// Where compiled code is built and run.
 pub struct Bench {

@@ -42,6 +42,7 @@ pub fn activation(random: &mut StdRng, ty: &Type, dims: &[usize]) -> Data {
             let steps = (0..codes.len() / block).map(|_| random.random_range(0.001..0.02)).collect();
             Data::Codes { block, codes, steps }
         }
+        (DType::F16, _) => Data::Stored(Format::F16, weight(random, Format::F16, rows, width)),
         _ => Data::Floats(floats(random, rows, width)),
     }
 }

@@ -1,5 +1,5 @@
 //! A trial: a tiny checkpoint with hashed weights, some steps, and what an outside oracle made of them.
-//! `tests/oracle/record_trials.py` writes them.
+//! The `record_*_trials.py` scripts in `tests/oracle` write them.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::gguf::{self, TensorInfo, Value};
-use kerncast_engine::{Logits, Model};
+use kerncast_engine::{Logits, Model, Prompt};
+use kerncast_media::Pixels;
 use kerncast_quant::Format;
 use safetensors::{Dtype, tensor::TensorView};
 use serde::Deserialize;
@@ -32,6 +33,15 @@ pub struct Trial {
     vocabulary: u8,
     /// GGUF metadata, or a `config.json` if it has a `model_type`.
     settings: BTreeMap<String, serde_json::Value>,
+    /// More JSON files of a folder, by name.
+    #[serde(default)]
+    side_files: BTreeMap<String, serde_json::Value>,
+    /// Where each image starts among the tokens, its width and its height. Pixels are hashed bytes.
+    #[serde(default)]
+    images: Vec<[u16; 3]>,
+    /// How many samples a speech model hears. They are hashed bytes too.
+    #[serde(default)]
+    samples: u16,
     /// What keeps hashed blocks to sensible magnitudes: an offset in each block, the bits kept there, and the bits set.
     patterns: BTreeMap<String, Vec<(usize, u8, u8)>>,
     /// Format, pattern and shape.
@@ -72,17 +82,31 @@ impl Trial {
         Ok(trial)
     }
 
-    fn tokens(&self) -> Vec<u32> {
+    /// All that the steps read.
+    pub fn prompt(&self, model: &Model) -> Result<Prompt> {
         let length = self.steps.iter().map(|step| step.start + step.rows).max().unwrap_or(0);
-        hashed_bytes("tokens", length).into_iter().map(|byte| u32::from(byte % self.vocabulary)).collect()
+        let tokens =
+            Vec::from_iter(hashed_bytes("tokens", length).into_iter().map(|byte| u32::from(byte % self.vocabulary)));
+        let mut prompt = Prompt::default();
+        for (index, [start, width, height]) in self.images.iter().map(|image| image.map(usize::from)).enumerate() {
+            prompt.tokens.extend(tokens.get(prompt.tokens.len()..start).context("its images overlap")?);
+            ensure!(width * height <= MAX_TOKENS, "a trial's image has at most {MAX_TOKENS} pixels");
+            let pixels = Pixels::new(width, height, hashed_bytes(&format!("image {index}"), 3 * width * height))?;
+            prompt.push_image(&model.image(&pixels)?, 0, |_| Ok(Vec::new()))?;
+        }
+        prompt.tokens.extend(tokens.get(prompt.tokens.len()..).context("an image reaches past its steps")?);
+        let samples =
+            hashed_bytes("samples", self.samples.into()).into_iter().map(|byte| f32::from(byte) / 128.0 - 1.0);
+        prompt.clip = (self.samples > 0).then(|| samples.collect());
+        Ok(prompt)
     }
 
-    /// The tokens of each step, for as long as each continues the one before.
-    pub fn unbroken_steps(&self) -> Vec<Vec<u32>> {
-        let (tokens, mut length) = (self.tokens(), 0);
+    /// The rows of each step, for as long as each continues the one before.
+    pub fn unbroken_steps(&self) -> Vec<usize> {
+        let mut length = 0;
         let unbroken =
             self.steps.iter().take_while(|step| step.start == std::mem::replace(&mut length, step.start + step.rows));
-        unbroken.map(|step| tokens[step.start..][..step.rows].to_vec()).collect()
+        unbroken.map(|step| step.rows).collect()
     }
 
     fn weights(&self, info: &TensorInfo) -> Result<Vec<u8>> {
@@ -119,6 +143,10 @@ impl Trial {
         });
         fs::create_dir(path)?;
         fs::write(path.join("config.json"), serde_json::to_string(&self.settings)?)?;
+        for (name, settings) in &self.side_files {
+            ensure!(name.ends_with("_config.json") && !name.contains('/'), "{name:?} cannot be a side file");
+            fs::write(path.join(name), settings.to_string())?;
+        }
         Ok(fs::write(
             path.join("model.safetensors"),
             safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?,
@@ -144,8 +172,10 @@ impl Trial {
     /// Runs the steps through the public interface, and compares their logits with the oracle's. Gives each phase and
     /// provider that the runtime's own counters saw run.
     pub fn run(&self, model: &Model, threads: usize) -> Result<Vec<(String, String)>> {
-        let (tokens, lowered) = (self.tokens(), &model.compilation.lowered);
-        let (mut session, mut sequence, mut ran) = (model.session(threads)?, model.sequence(tokens.len())?, Vec::new());
+        let (prompt, lowered) = (self.prompt(model)?, &model.compilation.lowered);
+        let (mut session, mut sequence, mut ran) =
+            (model.session(threads)?, model.sequence(prompt.tokens.len())?, Vec::new());
+        let tokens = sequence.rewind_to(&prompt);
         for step @ Step { start, rows, .. } in &self.steps {
             let wanted = if step.last_only { Logits::Last } else { Logits::All };
             let profile = session.profile(|session| {

@@ -1,41 +1,61 @@
 //! A language model on the interpreter.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kerncast_compiler::Lowered;
-use kerncast_engine::Compilation;
+use kerncast_engine::{Compilation, Feeder, History, Logits, Prompt};
 use kerncast_ops::{Data, Interpreter, Sequence};
 
-use crate::Recording;
+use crate::{Recording, decode, encode::encode};
 
-/// Feeds `tokens` in one step, as a session would, and gives the logits of each. `run` interprets one plan: it is
-/// given the plan's index, dimensions, inputs and spans, and gives its outputs.
-pub fn feed(
-    lowered: &Lowered,
-    sequence: &mut Sequence,
-    tokens: &[u32],
-    mut run: impl FnMut(usize, &[usize], &[Data], &mut [(&mut Sequence, usize)]) -> Result<Vec<Data>>,
-) -> Result<Vec<f32>> {
-    let rows = tokens.len();
-    let counting = |from: usize| Data::Indices((from as u32..).take(rows).collect());
-    let mut inputs = run(lowered.tightest_plan("embed", &[rows])?, &[rows], &[Data::Indices(tokens.into())], &mut [])?;
-    inputs.extend([counting(sequence.length), counting(0), Data::Indices(tokens.into())]);
-    let forward = lowered.tightest_plan("forward", &[rows, rows])?;
-    match run(forward, &[rows, rows], &inputs, &mut [(sequence, rows)])?.pop() {
-        Some(Data::Floats(logits)) => Ok(logits),
-        _ => None.context("the model gives no logits"),
+/// Reads a prompt as a session would.
+pub struct Reading<'a> {
+    lowered: &'a Lowered,
+    feeder: Feeder<'a>,
+    history: History,
+    pub sequence: Sequence,
+}
+
+impl<'a> Reading<'a> {
+    /// Every element of the state starts as `fill`.
+    pub fn new(lowered: &'a Lowered, prompt: &Prompt, fill: u16) -> Result<Self> {
+        let sequence = Sequence::new(&lowered.model, prompt.tokens.len(), fill);
+        Ok(Self { lowered, feeder: Feeder::new(lowered)?, history: History::expecting(prompt), sequence })
+    }
+
+    /// Feeds the next `tokens` in one step, and gives the logits of each. `run` interprets one plan: it is given the
+    /// plan's index, dimensions, inputs and spans, and gives its outputs.
+    pub fn step(
+        &mut self,
+        tokens: &[u32],
+        mut run: impl FnMut(usize, &[usize], &[Data], &mut [(&mut Sequence, usize)]) -> Result<Vec<Data>>,
+    ) -> Result<&[f32]> {
+        let Self { lowered, feeder, history, sequence } = self;
+        feeder.step(&mut [(history, tokens, Logits::All)], &mut |plan, dims, inputs, outputs| {
+            let graph = lowered.graph(&lowered.plans[plan]);
+            let inputs: Vec<Data> =
+                inputs.iter().zip(graph.input_types()).map(|(bytes, ty)| decode(bytes, ty)).collect();
+            let mut spans = Vec::from_iter(graph.segmented_dim().map(|_| (&mut *sequence, tokens.len())));
+            let results = run(plan, dims, &inputs, &mut spans)?;
+            for ((output, result), ty) in outputs.iter_mut().zip(&results).zip(graph.output_types()) {
+                output.copy_from_slice(&encode(result, ty));
+            }
+            Ok(())
+        })
     }
 }
 
-/// Each of `steps` is fed at once, through the smallest plan that holds it. Also gives the logits of every token.
-pub fn record_tokens(compilation: &Compilation, steps: &[&[u32]]) -> Result<(Recording, Vec<f32>)> {
+/// Feeds a prompt in steps of so many rows, each through the smallest plan that holds it. Also gives the logits of every
+/// token.
+pub fn record_prompt(compilation: &Compilation, prompt: &Prompt, steps: &[usize]) -> Result<(Recording, Vec<f32>)> {
     let lowered = &compilation.lowered;
     let interpreter = Interpreter::new(&lowered.model, |weight| compilation.read_weight(weight))?;
-    let mut sequence = Sequence::new(&lowered.model, steps.concat().len(), u16::MAX);
-    let (mut recording, mut logits) = (Recording::default(), Vec::new());
-    for tokens in steps {
-        logits.extend(feed(lowered, &mut sequence, tokens, |plan, dims, inputs, spans| {
+    let (mut reading, mut recording) = (Reading::new(lowered, prompt, u16::MAX)?, Recording::default());
+    let (mut logits, mut fed) = (Vec::new(), 0);
+    for rows in steps {
+        logits.extend(reading.step(&prompt.tokens[fed..fed + rows], |plan, dims, inputs, spans| {
             recording.step((lowered, &interpreter), plan, dims, inputs, spans)
         })?);
+        fed += rows;
     }
     Ok((recording, logits))
 }

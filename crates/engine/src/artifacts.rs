@@ -58,7 +58,7 @@ impl Builder<'_> {
     fn units(&self, lowered: &Lowered, program: &Program, replaced: &str) -> Vec<Unit> {
         let trees = &self.sources.trees;
         let kernels: BTreeSet<String> = program.providers.iter().flat_map(|provider| provider.sources()).collect();
-        let runtime = Sources::runtime().filter(|name| *name != replaced).map(String::from);
+        let runtime = Sources::runtime(&lowered.model).filter(|name| *name != replaced).map(String::from);
         let files = kernels.into_iter().chain(runtime).map(|name| {
             let tree = trees.iter().position(|tree| tree.files.iter().any(|file| file.path == name));
             // Every map that names the file declares its function first, so the compiler compares the two.

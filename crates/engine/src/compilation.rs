@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use kerncast_checkpoint::Checkpoint;
+use kerncast_checkpoint::{Checkpoint, Container, projector};
 use kerncast_circuit::{Request, reading::read_rows};
 use kerncast_compiler::{Lowered, PACKING_SOURCES, Program, bind, lower};
 use kerncast_ir::{Model, Weight};
@@ -27,18 +27,39 @@ pub struct Options {
     pub quant: Option<String>,
     pub circuit: Option<PathBuf>,
     pub kernels: Vec<PathBuf>,
+    /// The image encoder of a GGUF model. Without one, a file that belongs to the model is taken from its folder.
+    pub mmproj: Option<PathBuf>,
+    /// The most rows that an image may take, if fewer than the model's own limit. 0 leaves the image encoder out.
+    pub image_tokens: Option<usize>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { target: native_target(), numerics: "portable".into(), quant: None, circuit: None, kernels: Vec::new() }
+        let (quant, circuit, kernels, mmproj, image_tokens) = Default::default();
+        Self { target: native_target(), numerics: "portable".into(), quant, circuit, kernels, mmproj, image_tokens }
     }
 }
 
-pub(crate) fn hydrate(checkpoint: &Checkpoint, options: &Options) -> Result<Model> {
-    let (library, circuit) = sources::circuits(options.circuit.as_deref())?;
-    let request = Request { circuit: circuit.as_deref(), numerics: &options.numerics, quant: options.quant.as_deref() };
-    library.hydrate(checkpoint, request)
+pub(crate) fn hydrate(path: &Path, options: &Options) -> Result<(Checkpoint, Model)> {
+    let (mut checkpoint, (library, circuit)) =
+        (Checkpoint::open(path)?, sources::circuits(options.circuit.as_deref())?);
+    let Options { numerics, quant, mmproj, image_tokens, .. } = options;
+    if let Some(named) = mmproj {
+        checkpoint.add_projector(named)?;
+    } else if checkpoint.container == Container::Gguf
+        && circuit.is_none()
+        && *image_tokens != Some(0)
+        && let Some(found) = projector::beside(&checkpoint.path)?
+    {
+        checkpoint.add_projector(&found)?;
+        // An encoder that no circuit has must not keep the model from reading text.
+        if !library.knows_projector(&checkpoint, numerics)? {
+            checkpoint = Checkpoint::open(path)?;
+        }
+    }
+    let request =
+        Request { circuit: circuit.as_deref(), numerics, quant: quant.as_deref(), image_tokens: *image_tokens };
+    library.hydrate(&checkpoint, request).map(|model| (checkpoint, model))
 }
 
 pub(crate) fn progress_bar(task: &'static str, length: usize, amount: &str) -> ProgressBar {
@@ -65,8 +86,8 @@ impl Compilation {
 
     /// Takes its kernels from `sources`, whatever folders the options name.
     pub fn with_sources(path: &Path, options: &Options, sources: Sources) -> Result<Self> {
-        let checkpoint = Checkpoint::open(path)?;
-        let lowered = lower(hydrate(&checkpoint, options)?, &sources.registry, options.target)?;
+        let (checkpoint, model) = hydrate(path, options)?;
+        let lowered = lower(model, &sources.registry, options.target)?;
         Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered })
     }
 

@@ -1,6 +1,6 @@
 //! Writes a checkpoint as a GGUF file, under the names and settings that its circuit gives.
 
-use std::{collections::HashSet, io::Write};
+use std::{collections::HashSet, io::Write, path::Path};
 
 use anyhow::{Result, bail};
 use kerncast_checkpoint::{
@@ -8,40 +8,76 @@ use kerncast_checkpoint::{
     gguf::{self, Metadata, TensorInfo, Value},
 };
 use kerncast_circuit::reading::{read_floats, read_rows, to_format};
-use kerncast_ir::{Export, Model, Setting, Weight};
+use kerncast_ir::{Export, Gguf, Model, Setting, Weight};
 use rayon::prelude::*;
 
 use crate::{
     Options,
     compilation::{hydrate, progress_bar},
-    model::Interface,
+    interface::Interface,
 };
 
 const ROWS_AT_ONCE: usize = 4096;
 const ROWS_A_READ: usize = 256;
 
-pub fn convert(checkpoint: &Checkpoint, options: &Options, out: impl Write) -> Result<()> {
-    let model = hydrate(checkpoint, options)?;
-    if let Some(obstacle) = &model.gguf.obstacle {
-        bail!("{}: GGUF cannot describe this model: {obstacle}", checkpoint.path.display());
+pub struct Conversion {
+    pub checkpoint: Checkpoint,
+    model: Model,
+}
+
+impl Conversion {
+    pub fn new(path: &Path, options: &Options) -> Result<Self> {
+        let (checkpoint, model) = hydrate(path, options)?;
+        if let Some(obstacle) = &model.gguf.obstacle {
+            bail!("{}: GGUF cannot describe this model: {obstacle}", checkpoint.path.display());
+        }
+        let exports = model.gguf.tensors.iter().chain(&model.projector.tensors);
+        let exported: HashSet<&String> = exports.flat_map(|export| export.weight.tensors()).collect();
+        if let Some(lost) = model.weights.iter().flat_map(Weight::tensors).find(|name| !exported.contains(name)) {
+            bail!("the circuit gives no GGUF name for {lost:?}");
+        }
+        Ok(Self { checkpoint, model })
     }
-    let weights = || model.gguf.tensors.iter().map(|export| &export.weight);
-    let exported: HashSet<&String> = weights().flat_map(Weight::tensors).collect();
-    if let Some(lost) = model.weights.iter().flat_map(Weight::tensors).find(|name| !exported.contains(name)) {
-        bail!("the circuit gives no GGUF name for {lost:?}");
+
+    pub fn write_model(&self, out: impl Write) -> Result<()> {
+        let Self { checkpoint, model } = self;
+        let mut metadata = match checkpoint.container {
+            Container::Gguf => gguf::read_metadata(checkpoint.files()[0])?,
+            Container::Safetensors => kerncast_text::gguf_metadata(&checkpoint.path, Interface::of(model)?.vocabulary)?,
+        };
+        metadata.retain(|key, _| !key.starts_with("split.") && key != "general.alignment");
+        self.write(&model.gguf, metadata, out)
     }
-    let info =
-        |weight: &Weight| TensorInfo { name: weight.name.clone(), format: weight.format, shape: weight.shape.clone() };
-    let bytes = weights().map(|weight| weight.format.bytes(weight.rows() * weight.width())).sum();
-    let bar = progress_bar("Converting", bytes, "{bytes} of {total_bytes}, {eta} left");
-    gguf::write(out, &metadata(checkpoint, &model)?, &weights().map(info).collect::<Vec<_>>(), |index, out| {
-        write_tensor(checkpoint, &model.gguf.tensors[index], &mut bar.wrap_write(out))
-    })?;
-    checkpoint.ensure_unchanged()
+
+    /// Whether the model has an image encoder, which goes in an mmproj file.
+    pub fn has_projector(&self) -> bool {
+        !self.model.projector.tensors.is_empty()
+    }
+
+    pub fn write_projector(&self, out: impl Write) -> Result<()> {
+        self.write(&self.model.projector, Metadata::default(), out)
+    }
+
+    fn write(&self, file: &Gguf, mut metadata: Metadata, out: impl Write) -> Result<()> {
+        metadata.insert("general.quantization_version".into(), Value::U32(2));
+        metadata.extend(file.settings.iter().map(|(key, setting)| (key.clone(), value(setting))));
+        let infos = file.tensors.iter().map(|Export { weight, shape, .. }| TensorInfo {
+            name: weight.name.clone(),
+            format: weight.format,
+            shape: shape.clone(),
+        });
+        let infos: Vec<TensorInfo> = infos.collect();
+        let bytes = infos.iter().map(|info| info.format.bytes(info.shape.iter().product())).sum();
+        let bar = progress_bar("Converting", bytes, "{bytes} of {total_bytes}, {eta} left");
+        gguf::write(out, &metadata, &infos, |index, out| {
+            write_tensor(&self.checkpoint, &file.tensors[index], &mut bar.wrap_write(out))
+        })?;
+        self.checkpoint.ensure_unchanged()
+    }
 }
 
 fn write_tensor(checkpoint: &Checkpoint, export: &Export, out: &mut dyn Write) -> Result<()> {
-    let Export { weight, row_order, column_order } = export;
+    let Export { weight, row_order, column_order, .. } = export;
     let read = |run: &&[usize]| {
         let rows = run[0]..run[0] + run.len();
         let Some(order) = column_order else { return read_rows(checkpoint, weight, rows) };
@@ -64,15 +100,4 @@ fn value(setting: &Setting) -> Value {
         Setting::Text(text) => Value::String(text.clone()),
         Setting::List(items) => Value::Array(items.iter().map(value).collect()),
     }
-}
-
-fn metadata(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
-    let mut metadata = match checkpoint.container {
-        Container::Gguf => gguf::read_metadata(checkpoint.files()[0])?,
-        Container::Safetensors => kerncast_text::gguf_metadata(&checkpoint.path, Interface::of(model)?.vocabulary)?,
-    };
-    metadata.retain(|key, _| !key.starts_with("split.") && key != "general.alignment");
-    metadata.insert("general.quantization_version".into(), Value::U32(2));
-    metadata.extend(model.gguf.settings.iter().map(|(key, setting)| (key.clone(), value(setting))));
-    Ok(metadata)
 }

@@ -91,10 +91,14 @@ impl Drafter for DraftModel<'_> {
         let mut guesses = Vec::new();
         if readable && history.len() <= sequence.capacity() {
             self.length = self.length.min(room.max(1));
-            self.generator.generate(history, &Request { max_tokens: self.length.min(room), ..*request }, |token| {
-                guesses.push(token);
-                Ok(std::ops::ControlFlow::Continue(()))
-            })?;
+            self.generator.generate(
+                &history.into(),
+                &Request { max_tokens: self.length.min(room), ..*request },
+                |token| {
+                    guesses.push(token);
+                    Ok(std::ops::ControlFlow::Continue(()))
+                },
+            )?;
         }
         Ok(guesses)
     }

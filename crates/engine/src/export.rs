@@ -12,7 +12,7 @@ use kerncast_compiler::emit;
 use kerncast_registry::Target;
 use kerncast_text::{Sampling, Tables};
 
-use crate::{Compilation, Sources, checksum::Checksummed, compilation::progress_bar, model::Interface, toolchain};
+use crate::{Compilation, Sources, checksum::Checksummed, compilation::progress_bar, interface::Interface, toolchain};
 
 /// What the templates have where a project has its own name.
 const STAND_IN: &str = "kcm";
@@ -75,7 +75,7 @@ impl Project<'_> {
             odd.unwrap_or(&String::new())
         );
 
-        let runtime = Sources::runtime().filter(|name| *name != "limits.c").map(String::from);
+        let runtime = Sources::runtime(&lowered.model).filter(|name| *name != "limits.c").map(String::from);
         let own: Vec<String> = runtime.chain(STANDALONE.map(|name| format!("standalone/{name}"))).collect();
         let (mut each, once): (Vec<String>, Vec<String>) =
             own.into_iter().partition(|path| ["sampler.c", "standalone/variant.c"].contains(&path.as_str()));
@@ -140,7 +140,7 @@ impl Project<'_> {
 
     fn about(&self, weights_checksum: u64, tokenizer_checksum: u64) -> Result<String> {
         let lowered = &self.compilation.lowered;
-        let Interface { vocabulary, hidden } = Interface::of(&lowered.model)?;
+        let Interface { vocabulary, hidden, .. } = Interface::of(&lowered.model)?;
         let (context, most) = (self.context, lowered.model.max_length);
         ensure!((1..=most).contains(&context), "a context of {context} tokens is outside this model's 1 to {most}");
         let by_size =

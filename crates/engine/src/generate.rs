@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use kerncast_text::Sampling;
 
-use crate::{Drafter, Logits, Model, Sequence, Session, native::Sampler};
+use crate::{Drafter, Logits, Model, Prompt, Sequence, Session, native::Sampler};
 
 pub struct Request<'a> {
     pub sampling: Sampling,
@@ -59,12 +59,6 @@ impl Model {
         self.library.sampler(self.vocabulary())
     }
 
-    /// How many tokens before the end of a prompt to [mark](Sequence::mark) a sequence, if it cannot go back without.
-    /// The next prompt of a chat may rewrite the answer and the few tokens that open it.
-    pub fn mark_distance(&self, capacity: usize) -> Option<usize> {
-        (self.compilation.lowered.model.rewinding().intact_length < capacity).then_some(self.step_rows().0)
-    }
-
     pub fn generator(&self, threads: usize, context: usize) -> Result<Generator<'_>> {
         let (session, sequence, sampler) = (self.session(threads)?, self.sequence(context)?, self.sampler()?);
         Ok(Generator { session, sequence, sampler, drafter: None })
@@ -75,7 +69,7 @@ impl Generator<'_> {
     /// Continues `prompt`, giving each new token but an end token to `receive`.
     pub fn generate(
         &mut self,
-        prompt: &[u32],
+        prompt: &Prompt,
         request: &Request,
         mut receive: impl FnMut(u32) -> Result<ControlFlow<()>>,
     ) -> Result<Outcome> {
@@ -100,18 +94,15 @@ impl Generator<'_> {
             guessed_right: 0,
         };
         let running = || request.max_tokens > 0 && !request.cancelled.load(Ordering::Relaxed);
-        let distance = model.mark_distance(capacity);
-        let (marks, held_back) = (distance.is_some(), distance.unwrap_or(prefill_rows));
-        while unfed.len() > held_back && running() {
-            let rows = if marks { prefill_rows.min(unfed.len() - held_back) } else { prefill_rows };
+        while let rows = self.sequence.next_prompt_rows(prefill_rows)
+            && rows < unfed.len()
+            && running()
+        {
             self.session.step(&mut [(&mut self.sequence, &unfed[..rows], Logits::None)])?;
             unfed = &unfed[rows..];
         }
-        if marks {
-            self.sequence.mark();
-        }
 
-        let (mut history, mut input, mut guesses) = (prompt.to_vec(), unfed.to_vec(), Vec::new());
+        let (mut history, mut input, mut guesses) = (prompt.tokens.clone(), unfed.to_vec(), Vec::new());
         'steps: while running() {
             let (step_started, known, first) = (Instant::now(), history.len(), outcome.generated == 0);
             let wanted = if first { Logits::Last } else { Logits::All };

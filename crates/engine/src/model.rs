@@ -5,50 +5,12 @@ use std::{
     sync::OnceLock,
 };
 
-use anyhow::{Context, Result, ensure};
-use kerncast_ir::{DType, Dim, Graph, KvLayout, Type};
+use anyhow::Result;
+use kerncast_ir::{KvLayout, Speech, Vision};
 
-use crate::{Builder, Cache, Compilation, Options, Toolchain, compilation::progress_bar, native::Library};
-
-/// The sizes that a circuit's `embed` and `forward` entries agree on.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Interface {
-    pub vocabulary: usize,
-    pub hidden: usize,
-}
-
-impl Interface {
-    pub fn of(model: &kerncast_ir::Model) -> Result<Self> {
-        let entry = |name: &str| model.entry(name).with_context(|| format!("the circuit has no entry {name:?}"));
-        let (embed, forward) = (entry("embed")?, entry("forward")?);
-        let width = |graph: &Graph| graph.outputs.first().map_or(0, |(_, output)| graph.values[output.0].ty.width());
-        let (hidden, vocabulary, rows, wanted) = (width(embed), width(forward), Dim::Run(0), Dim::Run(1));
-        let index = |count: Dim, limit: Dim| Type { dtype: DType::Index, shape: vec![count], limit: Some(limit) };
-        let floats =
-            |count: Dim, width: usize| Type { dtype: DType::F32, shape: vec![count, Dim::Fixed(width)], limit: None };
-        let (positions, tokens) = (index(rows, Dim::Fixed(model.max_length)), index(rows, Dim::Fixed(vocabulary)));
-        for (graph, dims, inputs, output) in [
-            (embed, 1, vec![tokens.clone()], floats(rows, hidden)),
-            (
-                forward,
-                2,
-                vec![floats(rows, hidden), positions, index(wanted, rows), tokens.clone()],
-                floats(wanted, vocabulary),
-            ),
-        ] {
-            let fits = graph.dims.len() == dims
-                && graph.inputs.iter().map(|input| &graph.values[input.0].ty).eq(&inputs)
-                && graph.outputs.iter().map(|(_, output)| &graph.values[output.0].ty).eq([&output])
-                && graph.segmented_dim() == (dims == 2).then_some(rows);
-            ensure!(
-                fits,
-                "the entry {:?} does not have the ports of a language model; see docs/circuits.md",
-                graph.name
-            );
-        }
-        Ok(Self { vocabulary, hidden })
-    }
-}
+use crate::{
+    Builder, Cache, Compilation, Options, Toolchain, compilation::progress_bar, interface::Interface, native::Library,
+};
 
 pub struct Model {
     pub compilation: Compilation,
@@ -96,9 +58,14 @@ impl Model {
         self.compilation.lowered.model.max_length
     }
 
-    pub(crate) fn plan(&self, entry: &str, dims: &[usize]) -> Result<(usize, &Graph)> {
-        let lowered = &self.compilation.lowered;
-        lowered.tightest_plan(entry, dims).map(|plan| (plan, lowered.graph(&lowered.plans[plan])))
+    /// How it takes images, if it does.
+    pub fn vision(&self) -> Option<&Vision> {
+        self.compilation.lowered.model.vision.as_ref()
+    }
+
+    /// How it takes speech, if it does.
+    pub fn speech(&self) -> Option<&Speech> {
+        self.compilation.lowered.model.speech.as_ref()
     }
 
     /// The fewest and the most rows that any phase is bounded by.

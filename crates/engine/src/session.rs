@@ -1,26 +1,27 @@
 //! Feeds tokens to a model.
 
 use anyhow::{Result, bail, ensure};
-use bytemuck::{cast_slice, cast_slice_mut};
 use kerncast_ir::ValueId;
 
-use crate::{Limits, Model, all_finite, native};
+use crate::{Feeder, History, Limits, Logits, Model, Prompt, all_finite, native};
 
-/// Is given an entry's index, one of its values, and that value's bytes in its layout.
+/// Is given the index of a plan, one of its entry's values, and that value's bytes in its layout.
 pub type Observer<'a> = dyn FnMut(usize, ValueId, &[u8]) + Send + 'a;
-
-type Span<'s, 'm> = (&'s mut native::Sequence<'m>, usize);
 
 /// A token stream and the state that the model keeps of it.
 pub struct Sequence<'a> {
+    model: &'a Model,
     state: native::Sequence<'a>,
-    tokens: Vec<u32>,
+    history: History,
     capacity: usize,
+    /// The length of the prompt that it is reading, and where in that it is to be marked.
+    prompt: usize,
+    mark: Option<usize>,
 }
 
 impl Sequence<'_> {
     pub fn tokens(&self) -> &[u32] {
-        &self.tokens
+        &self.history.tokens
     }
 
     pub fn capacity(&self) -> usize {
@@ -40,8 +41,8 @@ impl Sequence<'_> {
     /// Forgets every token from `length` on, and gives the length that is left. A recurrent state cannot go back, nor a
     /// sliding window far: such a sequence returns to its mark if that is early enough, and else to its start.
     pub fn rewind(&mut self, length: usize) -> usize {
-        self.tokens.truncate(self.state.rewind(length));
-        self.tokens.len()
+        self.history.truncate(self.state.rewind(length));
+        self.tokens().len()
     }
 
     /// Like [`Sequence::rewind`], but an error if it has to forget more.
@@ -51,68 +52,84 @@ impl Sequence<'_> {
         Ok(())
     }
 
-    /// How many of its first tokens are also the first of `tokens`.
-    pub fn shared_with(&self, tokens: &[u32]) -> usize {
-        self.tokens.iter().zip(tokens).take_while(|(old, new)| old == new).count()
+    /// How many of its first tokens are also the first of `prompt`, and stand for the same images.
+    pub fn shared_with(&self, prompt: &Prompt) -> usize {
+        self.history.shared_with(prompt)
     }
 
-    /// Keeps what it can of what the sequence shares with `tokens`, short of their last one, and gives the rest.
-    pub fn rewind_to<'t>(&mut self, tokens: &'t [u32]) -> &'t [u32] {
-        &tokens[self.rewind(self.shared_with(&tokens[..tokens.len().saturating_sub(1)]))..]
+    /// Keeps what it can of what the sequence shares with `prompt`, short of its last token, and gives the rest. Steps
+    /// that feed those tokens then read the prompt's images in their places.
+    pub fn rewind_to<'t>(&mut self, prompt: &'t Prompt) -> &'t [u32] {
+        let shared = self.shared_with(prompt).min(prompt.tokens.len().saturating_sub(1));
+        let divided = self.history.divided_at(shared).filter(|_| self.model.interface.joins);
+        let kept = self.rewind(divided.map_or(shared, |span| span.start));
+        self.history.expect(prompt);
+        // The next prompt of a chat may rewrite the answer and the few tokens that open it.
+        let can_go_back = self.model.compilation.lowered.model.rewinding().intact_length >= self.capacity;
+        let mark = prompt.tokens.len().saturating_sub(self.model.step_rows().0).max(kept);
+        self.mark = (!can_go_back).then(|| self.history.divided_at(mark).map_or(mark, |span| span.end));
+        self.prompt = prompt.tokens.len();
+        &prompt.tokens[kept..]
     }
-}
 
-/// Which of a sequence's rows in a step get logits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Logits {
-    None,
-    Last,
-    All,
+    /// The rows for the next step of the prompt that [`Sequence::rewind_to`] began: about `most`. On the way it
+    /// [marks](Sequence::mark) a sequence that could not otherwise go back to near the prompt's end.
+    pub fn next_prompt_rows(&mut self, most: usize) -> usize {
+        let fed = self.tokens().len();
+        if self.mark == Some(fed) {
+            self.mark();
+        }
+        let end = self.mark.filter(|&mark| fed < mark).unwrap_or(self.prompt);
+        self.model.whole_rows(&self.history, fed, most.min(end.saturating_sub(fed)))
+    }
 }
 
 /// Threads and working memory. It can serve any number of the model's sequences.
 pub struct Session<'a> {
     pub(crate) model: &'a Model,
-    native: native::Session<'a>,
-    embeddings: Vec<f32>,
-    logits: Vec<f32>,
+    pub(crate) native: native::Session<'a>,
+    feeder: Feeder<'a>,
 }
 
 impl Model {
     pub fn session(&self, threads: usize) -> Result<Session<'_>> {
-        Ok(Session { model: self, native: self.library.session(threads)?, embeddings: Vec::new(), logits: Vec::new() })
+        Ok(Session {
+            model: self,
+            native: self.library.session(threads)?,
+            feeder: Feeder::new(&self.compilation.lowered)?,
+        })
     }
 
     /// Memory is taken as tokens arrive, not for the whole capacity.
     pub fn sequence(&self, capacity: usize) -> Result<Sequence<'_>> {
         let most = self.max_context();
         ensure!((1..=most).contains(&capacity), "a context of {capacity} tokens is outside this model's 1 to {most}");
-        Ok(Sequence { state: self.library.sequence(capacity)?, tokens: Vec::new(), capacity })
+        let state = self.library.sequence(capacity)?;
+        Ok(Sequence { model: self, state, history: History::default(), capacity, prompt: 0, mark: None })
+    }
+
+    /// The nearest to `rows` that a step after `fed` tokens can take, if an image must be read at once: fewer, unless
+    /// the image comes first.
+    pub fn whole_rows(&self, history: &History, fed: usize, rows: usize) -> usize {
+        let divided = history.divided_at(fed + rows).filter(|_| self.interface.joins);
+        divided.map_or(rows, |span| if span.start > fed { span.start } else { span.end } - fed)
     }
 
     /// Checks that `tokens` can follow what the sequence holds.
     pub fn check(&self, sequence: &Sequence, tokens: &[u32]) -> Result<()> {
         ensure!(!tokens.is_empty(), "the input is empty: it has 0 tokens, and at least 1 is needed");
-        let (length, capacity) = (sequence.tokens.len() + tokens.len(), sequence.capacity);
+        let (length, capacity) = (sequence.tokens().len() + tokens.len(), sequence.capacity);
         ensure!(
             length <= capacity,
             "{length} tokens do not fit in a context of {capacity} (the model allows {})",
             self.max_context()
         );
         if let Some(at) = tokens.iter().position(|&token| token as usize >= self.vocabulary()) {
-            let position = sequence.tokens.len() + at;
+            let position = sequence.tokens().len() + at;
             bail!("token {} at position {position} is outside the vocabulary of {}", tokens[at], self.vocabulary());
         }
         Ok(())
     }
-}
-
-/// `length` elements of a buffer that only grows.
-fn room(buffer: &mut Vec<f32>, length: usize) -> &mut [f32] {
-    if buffer.len() < length {
-        *buffer = vec![0.0; length];
-    }
-    &mut buffer[..length]
 }
 
 impl Session<'_> {
@@ -136,61 +153,39 @@ impl Session<'_> {
         batch: &mut [(&mut Sequence, &[u32], Logits)],
         mut observer: Option<&mut Observer>,
     ) -> Result<&[f32]> {
-        let (mut tokens, mut positions, mut wanted) = (Vec::<u32>::new(), Vec::<u32>::new(), Vec::<u32>::new());
-        for (sequence, new, logits) in batch.iter() {
+        let (mut spans, mut histories, lowered) = (Vec::new(), Vec::new(), &self.model.compilation.lowered);
+        for (sequence, new, logits) in batch {
             self.model.check(sequence, new)?;
-            positions.extend((sequence.tokens.len() as u32..).take(new.len()));
-            tokens.extend(*new);
-            let count = [0, 1, new.len()][*logits as usize];
-            wanted.extend((tokens.len() - count) as u32..tokens.len() as u32);
+            spans.push((&mut sequence.state, new.len()));
+            histories.push((&mut sequence.history, *new, *logits));
         }
-        let (model, dims) = (self.model, [tokens.len(), wanted.len()]);
-        let mut run = |entry: &str, dims: &[usize], inputs: &[&[u8]], output: &mut [f32], spans: &mut [Span]| {
-            let (plan, graph) = model.plan(entry, dims)?;
+        self.feeder.step(&mut histories, &mut |plan, dims, inputs, outputs| {
+            let graph = lowered.graph(&lowered.plans[plan]);
+            let spans = if graph.segmented_dim().is_some() { &mut spans[..] } else { &mut [] };
             let Some(observer) = observer.as_deref_mut() else {
-                return self.native.run((plan, graph), dims, inputs, &mut [cast_slice_mut(output)], spans, None);
+                return self.native.run((plan, graph), dims, inputs, outputs, spans, None);
             };
-            let plan_ir = &model.compilation.lowered.plans[plan];
             let mut at_barrier = |epoch: usize, arena: &[u8]| {
-                for (value, offset) in plan_ir.finished_in(epoch) {
-                    observer(plan_ir.entry, value, &arena[offset..][..graph.values[value.0].ty.bytes(dims)]);
+                for (value, offset) in lowered.plans[plan].finished_in(epoch) {
+                    observer(plan, value, &arena[offset..][..graph.values[value.0].ty.bytes(dims)]);
                 }
             };
-            self.native.run(
-                (plan, graph),
-                dims,
-                inputs,
-                &mut [cast_slice_mut(output)],
-                spans,
-                Some(&mut at_barrier),
-            )?;
-            observer(plan_ir.entry, graph.outputs[0].1, cast_slice(output));
+            self.native.run((plan, graph), dims, inputs, outputs, spans, Some(&mut at_barrier))?;
+            graph.outputs.iter().zip(outputs).for_each(|((_, value), bytes)| observer(plan, *value, bytes));
             Ok(())
-        };
-        let embeddings = room(&mut self.embeddings, tokens.len() * model.interface.hidden);
-        run("embed", &dims[..1], &[cast_slice(&tokens)], embeddings, &mut [])?;
-
-        let logits = room(&mut self.logits, wanted.len() * model.vocabulary());
-        let mut spans: Vec<_> = batch.iter_mut().map(|(sequence, new, _)| (&mut sequence.state, new.len())).collect();
-        run(
-            "forward",
-            &dims,
-            &[cast_slice(embeddings), cast_slice(&positions), cast_slice(&wanted), cast_slice(&tokens)],
-            logits,
-            &mut spans,
-        )?;
-        batch.iter_mut().for_each(|(sequence, new, _)| sequence.tokens.extend(*new));
-        Ok(logits)
+        })
     }
 
     /// Feeds any number of tokens and gives the logits of the last.
-    pub fn feed(&mut self, sequence: &mut Sequence, tokens: &[u32]) -> Result<&[f32]> {
+    pub fn feed(&mut self, sequence: &mut Sequence, mut tokens: &[u32]) -> Result<&[f32]> {
         self.model.check(sequence, tokens)?;
-        let (earlier, last) = tokens.split_at((tokens.len() - 1) / self.model.max_step() * self.model.max_step());
-        for tokens in earlier.chunks(self.model.max_step()) {
-            self.step(&mut [(sequence, tokens, Logits::None)])?;
+        while let rows = self.model.whole_rows(&sequence.history, sequence.tokens().len(), self.model.max_step())
+            && rows < tokens.len()
+        {
+            self.step(&mut [(sequence, &tokens[..rows], Logits::None)])?;
+            tokens = &tokens[rows..];
         }
-        self.step(&mut [(sequence, last, Logits::Last)])
+        self.step(&mut [(sequence, tokens, Logits::Last)])
     }
 
     /// Runs `work` and gives the seconds spent in each provider, then under `None` those spent waiting.

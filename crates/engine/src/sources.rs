@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 use kerncast_checkpoint::read_text;
 use kerncast_circuit::Library;
+use kerncast_ir::Model;
 use kerncast_registry::{Document, Provider, Registry};
 
 use crate::cache::Key;
@@ -169,9 +170,12 @@ impl Sources {
         RUNTIME.get_file(format!("standalone/{name}")).and_then(|file| file.contents_utf8()).expect("it is built in")
     }
 
-    /// The runtime's C files.
-    pub fn runtime() -> impl Iterator<Item = &'static str> {
-        RUNTIME.files().filter_map(|file| file.path().to_str()).filter(|path| path.ends_with(".c"))
+    /// The runtime's C files that a model needs.
+    pub fn runtime(model: &Model) -> impl Iterator<Item = &'static str> {
+        let for_images = model.vision.iter().flat_map(|_| ["media/image.c", "media/resize.c"]);
+        let for_speech = model.speech.iter().flat_map(|_| ["media/decoding.c", "media/speech.c"]);
+        let always = RUNTIME.files().filter_map(|file| file.path().to_str()).filter(|path| path.ends_with(".c"));
+        always.chain(for_images).chain(for_speech)
     }
 }
 

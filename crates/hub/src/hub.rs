@@ -45,7 +45,10 @@ impl Hub {
             return Ok(path);
         }
         match self.download(&name, need, &cache) {
-            Err(error) if error.is::<Unreachable>() => without_hub(&cache, name.choice, need).ok_or(error),
+            Err(error) if error.is::<Unreachable>() => {
+                let least = if need == Need::WeightsAndProjector { Need::Weights } else { need };
+                without_hub(&cache, name.choice, least).ok_or(error)
+            }
             result => result,
         }
         .with_context(context)
@@ -66,7 +69,8 @@ impl Hub {
 
 /// A named file speaks for itself. Any other choice depends on what else the repository has.
 fn certainly_complete(snapshot: &Snapshot, choice: Choice, need: Need) -> Option<PathBuf> {
-    let listing = if let Choice::File(_) = choice { snapshot.contents() } else { snapshot.listing()? };
+    let is_named = matches!(choice, Choice::File(_)) && need != Need::WeightsAndProjector;
+    let listing = if is_named { snapshot.contents() } else { snapshot.listing()? };
     cached(snapshot, &listing, choice, need)
 }
 

@@ -17,6 +17,8 @@ pub use hub::Hub;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     Weights,
+    /// The weights, and the mmproj file of a GGUF model if it has one.
+    WeightsAndProjector,
     /// Settings, tokenizer and chat template. A GGUF file holds them with its weights, so it comes whole; of a split
     /// one, only the first part does.
     Tokenizer,

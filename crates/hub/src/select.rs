@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use kerncast_checkpoint::{PartName, gguf, shard_names};
+use kerncast_checkpoint::{PartName, gguf, projector, shard_names};
 
 use crate::{Need, name::Choice};
 
@@ -49,6 +49,9 @@ impl Listing {
         if need == Need::Tokenizer {
             parts.truncate(1);
         }
+        if need == Need::WeightsAndProjector {
+            parts.extend(projector::choose(&file, &Vec::from_iter(self.names())).map(String::from));
+        }
         self.ensure_parts(&parts)?;
         let paths = parts.iter().map(|part| obtain(part)).collect::<Result<Vec<_>>>()?;
         Ok(paths.into_iter().next())
@@ -87,7 +90,7 @@ impl Listing {
 
     fn gather_folder(&self, need: Need, mut obtain: impl FnMut(&str) -> Result<PathBuf>) -> Result<()> {
         let weights = match need {
-            Need::Weights => self.weight_files(&mut obtain)?,
+            Need::Weights | Need::WeightsAndProjector => self.weight_files(&mut obtain)?,
             Need::Tokenizer => Vec::new(),
         };
         let is_side_file = |name: &&str| {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Dim, Gguf, Signature, State, Type, Weight};
+use crate::{Attributes, Dim, Gguf, Signature, Speech, State, Type, Vision, Weight};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Model {
@@ -15,8 +15,15 @@ pub struct Model {
     pub entries: Vec<Graph>,
     /// The most tokens that a sequence can hold. Each sequence picks its own capacity up to this.
     pub max_length: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vision: Option<Vision>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speech: Option<Speech>,
     #[serde(skip)]
     pub gguf: Gguf,
+    /// The file that GGUF keeps an image encoder in.
+    #[serde(skip)]
+    pub projector: Gguf,
 }
 
 impl Model {
@@ -56,6 +63,14 @@ impl Graph {
         let state = node.signature.state?;
         let (_, rows) = node.inputs.iter().enumerate().find(|(at, _)| *at != state)?;
         Some(self.values[rows.0].ty.shape[0])
+    }
+
+    pub fn input_types(&self) -> Vec<&Type> {
+        self.inputs.iter().map(|input| &self.values[input.0].ty).collect()
+    }
+
+    pub fn output_types(&self) -> Vec<&Type> {
+        self.outputs.iter().map(|(_, output)| &self.values[output.0].ty).collect()
     }
 
     pub fn output_index(&self, value: ValueId) -> Option<usize> {

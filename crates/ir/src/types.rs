@@ -163,6 +163,15 @@ impl Type {
         Self { dtype, shape: shape.iter().copied().map(Dim::Fixed).collect(), limit: None }
     }
 
+    pub fn floats(rows: Dim, width: usize) -> Self {
+        Self { dtype: DType::F32, shape: vec![rows, Dim::Fixed(width)], limit: None }
+    }
+
+    /// Whether it is one index for each of `rows`.
+    pub fn is_indices(&self, rows: Dim) -> bool {
+        self.dtype == DType::Index && self.shape == [rows]
+    }
+
     /// Elements for each index of the first dimension.
     pub fn width(&self) -> usize {
         self.shape[1..].iter().map(|dim| dim.at(&[])).product()

@@ -47,7 +47,9 @@ impl Model {
             ensure!(names.insert(&entry.name), "two entries are named {:?}", entry.name);
             entry.verify().with_context(|| format!("entry {:?}", entry.name))?;
         }
-        Ok(())
+        ensure!(self.vision.is_none() || self.speech.is_none(), "a model takes images or speech, not both");
+        self.vision.iter().try_for_each(|vision| vision.verify(self)).context("vision()")?;
+        self.speech.iter().try_for_each(|speech| speech.verify(self)).context("speech()")
     }
 }
 

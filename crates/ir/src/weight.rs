@@ -90,6 +90,8 @@ pub enum Setting {
 #[derive(Clone, Debug)]
 pub struct Export {
     pub weight: Weight,
+    /// In the file, where the same elements may have more dimensions.
+    pub shape: Vec<usize>,
     /// For each row of the file, the weight's row; `None` keeps the order.
     pub row_order: Option<Vec<usize>>,
     pub column_order: Option<Vec<usize>>,

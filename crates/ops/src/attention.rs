@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use half::f16;
-use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Signature};
+use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Operands, Signature};
 
 use crate::{Call, Contract, Data, Operation, ggml, math};
 
@@ -51,15 +51,7 @@ pub static ATTENTION: Operation = Operation {
         attributes: &[("scale", AttributeKind::Float)],
         output: &["rows", "width"],
         state: Some(1),
-        check: |operands| {
-            let (width, held) = (operands.size("width")?, operands.size("kv_heads")? * operands.size("head_size")?);
-            ensure!(width % held == 0, "query heads ({width} elements) must be a multiple of KV heads ({held})");
-            ensure!(
-                matches!(operands.attributes["scale"], Attribute::Float(scale) if scale > 0.0),
-                "scale must be positive"
-            );
-            operands.floats(&[0])
-        },
+        check: against_a_cache,
         ..Signature::PLAIN
     },
     contracts: &[
@@ -71,11 +63,39 @@ pub static ATTENTION: Operation = Operation {
     ],
 };
 
+/// Like `attention`, but a row also sees the rest of its span. A row whose `joined` is 1 shares a span with the next
+/// one of its sequence in this step.
+pub static SPAN_ATTENTION: Operation = Operation {
+    signature: Signature {
+        name: "span_attention",
+        inputs: &[("q", &["rows", "width"]), ("cache", CACHE), ("joined", &["rows"])],
+        attributes: &[("scale", AttributeKind::Float)],
+        output: &["rows", "width"],
+        indexes: Some((2, "2")),
+        state: Some(1),
+        check: against_a_cache,
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("span_attention.chunks_of_128.v1", chunks_of_128)],
+};
+
+fn against_a_cache(operands: &Operands) -> Result<DType> {
+    let (width, held) = (operands.size("width")?, operands.size("kv_heads")? * operands.size("head_size")?);
+    ensure!(width % held == 0, "query heads ({width} elements) must be a multiple of KV heads ({held})");
+    positive_scale(operands)
+}
+
+/// FP32, once the queries are too.
+pub(crate) fn positive_scale(operands: &Operands) -> Result<DType> {
+    ensure!(matches!(operands.attributes["scale"], Attribute::Float(scale) if scale > 0.0), "scale must be positive");
+    operands.floats(&[0])
+}
+
 /// One head of one row, with the cache as it sees it.
 pub(crate) struct Query<'a> {
     pub q: &'a [f32],
     pub scale: f32,
-    /// Its own token is the last.
+    /// Its own token, or the end of its span, is the last.
     pub visible: Range<usize>,
     /// How many rows its sequence has in this step.
     pub rows: usize,
@@ -110,8 +130,10 @@ pub(crate) fn each_query(call: &Call, attend: fn(&Query) -> Vec<f32>) -> Data {
         let (rows, layout, state) = (segment.rows.len(), segment.declared.kv_layout(), &*segment.state);
         let group = q.width() / layout.head_size / layout.heads;
         for (token, row) in (segment.start..).zip(segment.rows.clone()) {
+            let joined = call.inputs.get(2).map_or(&[][..], |joined| &joined.indices()[row..segment.rows.end - 1]);
+            let (causal, later) = (layout.visible_to(token), joined.iter().take_while(|&&flag| flag == 1).count());
             for (head, q) in q.row(row).chunks(layout.head_size).enumerate() {
-                let visible = layout.visible_to(token);
+                let visible = causal.start..causal.end + later;
                 y.extend(attend(&Query { q, scale, visible, rows, head: head / group, layout, state }));
             }
         }
@@ -134,23 +156,38 @@ fn merge(old: Partial, new: Partial) -> Partial {
     Partial { largest, total: mix(old.total, new.total), weighted }
 }
 
+fn chunks_of_128(call: &mut Call) -> Data {
+    each_query(call, |query| {
+        in_chunks(
+            query.visible.clone(),
+            query.q.len(),
+            |token| query.chained_score(token),
+            |token, at| query.value(token, at),
+        )
+    })
+}
+
 /// Each 128 keys, counted from the start of the sequence, get a softmax of their own; these merge in order.
 /// Queries, scores and weights stay in FP32.
-fn chunks_of_128(call: &mut Call) -> Data {
-    const CHUNK: usize = 128;
-    each_query(call, |query| {
-        let partial = |first: usize| {
-            let tokens = first.max(query.visible.start)..query.visible.end.min(first + CHUNK);
-            let scores: Vec<f32> = tokens.clone().map(|token| query.chained_score(token)).collect();
-            let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            let weights: Vec<f32> = scores.iter().map(|score| math::exp(score - largest)).collect();
-            let mut weighted = vec![0.0; query.q.len()];
-            tokens.zip(&weights).for_each(|(token, &weight)| query.add_value(&mut weighted, token, weight));
-            let in_place = [vec![0.0; query.visible.start.saturating_sub(first)], weights].concat();
-            Partial { largest, total: math::row_sum(&in_place, |sum, weight| sum + weight), weighted }
-        };
-        let chunks = (query.visible.start / CHUNK * CHUNK..query.visible.end).step_by(CHUNK);
-        let whole = chunks.map(partial).reduce(merge).expect("a row sees its own token");
-        whole.weighted.iter().map(|value| value / whole.total).collect()
-    })
+pub(crate) fn in_chunks(
+    visible: Range<usize>,
+    head_size: usize,
+    score: impl Fn(usize) -> f32,
+    value: impl Fn(usize, usize) -> f32,
+) -> Vec<f32> {
+    const CHUNK: usize = KvLayout::CHUNK;
+    let partial = |first: usize| {
+        let tokens = first.max(visible.start)..visible.end.min(first + CHUNK);
+        let scores: Vec<f32> = tokens.clone().map(&score).collect();
+        let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let weights: Vec<f32> = scores.iter().map(|score| math::exp(score - largest)).collect();
+        let chain =
+            |at| tokens.clone().zip(&weights).fold(0.0, |sum, (token, weight)| weight.mul_add(value(token, at), sum));
+        let weighted = (0..head_size).map(chain).collect();
+        let in_place = [vec![0.0; visible.start.saturating_sub(first)], weights].concat();
+        Partial { largest, total: math::row_sum(&in_place, |sum, weight| sum + weight), weighted }
+    };
+    let chunks = (visible.start / CHUNK * CHUNK..visible.end).step_by(CHUNK);
+    let whole = chunks.map(partial).reduce(merge).expect("a query sees a key");
+    whole.weighted.iter().map(|value| value / whole.total).collect()
 }

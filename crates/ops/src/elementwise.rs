@@ -86,3 +86,41 @@ pub static SOFT_CAP: Operation = Operation {
         unary(call, |x| math::tanh(x / cap).mul_add(cap, x * 0.0))
     })],
 };
+
+pub static GELU: Operation = Operation {
+    signature: Signature { name: "gelu", ..UNARY },
+    contracts: &[Contract::new("gelu.f32.v1", |call| unary(call, math::gelu))],
+};
+
+/// A NaN stays one.
+fn at_least(x: f32, least: f32) -> f32 {
+    if x < least { least } else { x }
+}
+
+pub static CLAMP: Operation = Operation {
+    signature: Signature {
+        name: "clamp",
+        attributes: &[("least", AttributeKind::Float), ("most", AttributeKind::Float)],
+        ..UNARY
+    },
+    contracts: &[Contract::new("clamp.exact.v1", |call| {
+        let (least, most) = (call.float("least"), call.float("most"));
+        unary(call, |x| Some(at_least(x, least)).filter(|x| most >= *x || x.is_nan()).unwrap_or(most))
+    })],
+};
+
+/// Of x, or of `least` if that is more.
+pub static LOG10: Operation = Operation {
+    signature: Signature {
+        name: "log10",
+        attributes: &[("least", AttributeKind::Float)],
+        check: |operands| {
+            let is_normal =
+                matches!(operands.attributes["least"], Attribute::Float(least) if least >= f32::MIN_POSITIVE);
+            ensure!(is_normal, "least must be positive");
+            operands.floats(&[0])
+        },
+        ..UNARY
+    },
+    contracts: &[Contract::new("log10.f32.v1", |call| unary(call, |x| math::log10(at_least(x, call.float("least")))))],
+};

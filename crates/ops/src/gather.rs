@@ -76,3 +76,37 @@ pub static COLUMNS: Operation = Operation {
         Data::Floats(rows.flat_map(|row| &row[call.size("first")..][..call.size("count")]).copied().collect())
     })],
 };
+
+/// For each place, the `count` rows from `place * stride - before` on, side by side; or if `by_column`, with the
+/// `count` values of each column together. Rows outside `x` are zeros.
+pub static UNFOLD: Operation = Operation {
+    signature: Signature {
+        name: "unfold",
+        inputs: &[("x", &["length", "width"]), ("places", &["rows"])],
+        attributes: &[
+            ("count", AttributeKind::Size),
+            ("stride", AttributeKind::Size),
+            ("before", AttributeKind::Offset),
+            ("by_column", AttributeKind::Flag),
+        ],
+        output: &["rows", "result"],
+        result: Some(|operands| Ok(operands.size("width")?.saturating_mul(operands.size("count")?))),
+        indexes: Some((1, "length")),
+        check: |operands| operands.floats(&[0]),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("unfold.exact.v1", unfold)],
+};
+
+fn unfold(call: &mut Call) -> Data {
+    let (x, width) = (call.inputs[0].floats(), call.inputs[0].width());
+    let ([count, stride, before], by_column) =
+        (["count", "stride", "before"].map(|name| call.size(name)), call.flag("by_column"));
+    let value = |place: u32, at: usize| {
+        let (tap, column) = if by_column { (at % count, at / count) } else { (at / width, at % width) };
+        let row = (place as usize * stride + tap).checked_sub(before);
+        row.and_then(|row| x.get(row * width + column)).copied().unwrap_or(0.0)
+    };
+    let rows = call.inputs[1].indices().iter().map(|&place| (0..count * width).map(move |at| value(place, at)));
+    Data::Floats(rows.flatten().collect())
+}

@@ -4,8 +4,10 @@
 mod attention;
 mod elementwise;
 mod experts;
+mod full_attention;
 mod gather;
 mod ggml;
+mod grid;
 mod interpreter;
 mod layer_norm;
 mod linear;
@@ -54,15 +56,22 @@ pub static OPERATIONS: &[&Operation] = &[
     &elementwise::ADD,
     &elementwise::ADD_BIAS,
     &attention::ATTENTION,
+    &rope::AXIAL_ROTATIONS,
     &recurrent::CAUSAL_CONV_SILU,
+    &elementwise::CLAMP,
     &gather::COLUMNS,
+    &full_attention::CROSS_ATTENTION,
     &gather::EMBEDDING,
     &experts::EXPERT_LINEAR,
+    &full_attention::FULL_ATTENTION,
     &recurrent::GATED_DELTA,
+    &elementwise::GELU,
     &elementwise::GELU_TANH,
     &attention::KV_APPEND,
+    &full_attention::KV_PANELS,
     &layer_norm::LAYER_NORM,
     &linear::LINEAR,
+    &elementwise::LOG10,
     &experts::MIX_EXPERTS,
     &elementwise::MUL,
     &quantize::QUANTIZE,
@@ -78,9 +87,12 @@ pub static OPERATIONS: &[&Operation] = &[
     &elementwise::SIGMOID,
     &elementwise::SILU,
     &elementwise::SOFT_CAP,
+    &attention::SPAN_ATTENTION,
     &gather::SPREAD_ROWS,
     &rope::STEPPED_ROTATIONS,
+    &grid::STRETCHED_EMBEDDING,
     &experts::TOP_K,
+    &gather::UNFOLD,
 ];
 
 pub fn operation(name: &str) -> Result<&'static Operation> {

@@ -48,6 +48,25 @@ pub fn gelu_tanh(x: f32) -> f32 {
     x * sigmoid(x * (x * x).mul_add(0.071_354_814, 1.595_769_2))
 }
 
+/// x Φ(x), with the tail of Φ from formula 7.1.26 of Abramowitz and Stegun.
+pub fn gelu(x: f32) -> f32 {
+    let t = 1.0 / x.abs().mul_add(0.231_641_9, 1.0);
+    let terms = [-0.726_576, 0.710_706_9, -0.142_248_36, 0.127_414_8];
+    let tail = terms.into_iter().fold(0.530_702_7, |series, term| t.mul_add(series, term)) * t * exp(x * x * -0.5);
+    x * if x < 0.0 { tail } else { 1.0 - tail }
+}
+
+/// For a normal x > 0, from the series of 2 atanh((m - 1) / (m + 1)), where m is x scaled to between √½ and √2.
+/// An infinity or a NaN gives NaN.
+pub fn log10(x: f32) -> f32 {
+    const ROOT_OF_HALF: u32 = 0x3f35_04f3;
+    let shifted = x.to_bits().wrapping_add(1f32.to_bits() - ROOT_OF_HALF);
+    let (exponent, m) = ((shifted >> 23) as f32 - 127.0, f32::from_bits((shifted & 0x7f_ffff) + ROOT_OF_HALF));
+    let s = (m - 1.0) / (m + 1.0);
+    let series = [7.0, 5.0, 3.0, 1.0].iter().fold(2.0 / 9.0, |series, n| (s * s).mul_add(series, 2.0 / n));
+    (s * series).mul_add(std::f32::consts::LOG10_E, exponent.mul_add(std::f32::consts::LOG10_2, x * 0.0))
+}
+
 pub fn tanh(x: f32) -> f32 {
     let decay = exp(-2.0 * x.abs());
     ((1.0 - decay) / (1.0 + decay)).copysign(x)
@@ -116,6 +135,9 @@ mod tests {
             assert!(ulps(softplus(x), libm::log1p(libm::exp(wide))) <= 6, "softplus({x})");
             assert!((f64::from(tanh(x)) - libm::tanh(wide)).abs() < 2e-7, "tanh({x})");
             assert!((f64::from(gelu_tanh(x)) - wide / 2.0 * (1.0 + libm::tanh(inner))).abs() < 1e-6, "gelu({x})");
+            assert!((f64::from(gelu(x)) - wide / 2.0 * libm::erfc(-wide / 2f64.sqrt())).abs() < 5e-7, "erf({x})");
+            let power = libm::exp2f(x);
+            assert!((f64::from(log10(power)) - libm::log10(power.into())).abs() < 1.5e-6, "log10({power})");
         }
     }
 

@@ -34,6 +34,34 @@ fn f32_angle(call: &mut Call) -> Data {
     })
 }
 
+/// Like `rotations`, for positions on three axes. An angle is the sum of each position times that axis's frequency.
+pub static AXIAL_ROTATIONS: Operation = Operation {
+    signature: Signature {
+        name: "axial_rotations",
+        inputs: &[("positions", &["rows"]), ("y", &["rows"]), ("x", &["rows"]), ("frequencies", &["3", "pairs"])],
+        attributes: &[("magnitude", AttributeKind::Float)],
+        output: TURNS,
+        check: |operands| {
+            ensure!(operands.types[..3].iter().all(|ty| ty.dtype == DType::Index), "positions must be indices");
+            operands.floats(&[3])
+        },
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("axial_rotations.f32_angle.v1", summed_angle)],
+};
+
+fn summed_angle(call: &mut Call) -> Data {
+    let (frequencies, pairs, magnitude) = (call.inputs[3].floats(), call.shape[2], call.float("magnitude"));
+    let rows = (0..call.shape[0]).flat_map(|row| {
+        let term =
+            |axis: usize, pair: usize| call.inputs[axis].indices()[row] as f32 * frequencies[axis * pairs + pair];
+        let turns = (0..pairs).map(|pair| math::cos_sin(term(0, pair) + term(1, pair) + term(2, pair)));
+        let (cosines, sines): (Vec<f32>, Vec<f32>) = turns.unzip();
+        cosines.into_iter().chain(sines).map(move |turn| turn * magnitude)
+    });
+    Data::Floats(rows.collect())
+}
+
 /// Like `rotations`, where the angle of pair `i` is `scale * position * ratio^i / divisors[i]`.
 pub static STEPPED_ROTATIONS: Operation = Operation {
     signature: Signature {

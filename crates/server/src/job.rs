@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use kerncast_engine::{Sampler, all_finite, softmax_terms};
+use kerncast_engine::{Prompt, Sampler, all_finite, softmax_terms};
 use kerncast_text::{Sampling, TextStream};
 use llguidance::Matcher;
 use tokio::sync::mpsc::UnboundedSender;
@@ -51,8 +51,8 @@ pub struct Picking {
 }
 
 pub struct Job {
-    /// The prompt, and then the answer so far.
-    pub tokens: Vec<u32>,
+    /// The answer so far follows its own tokens.
+    pub prompt: Prompt,
     pub usage: Usage,
     pub max_tokens: usize,
     pub picking: Picking,
@@ -80,7 +80,7 @@ impl Job {
         picking.bias.iter().for_each(|&(token, bias)| scores[token as usize] += bias);
         if picking.presence_penalty != 0.0 || picking.frequency_penalty != 0.0 {
             let mut counts = BTreeMap::<u32, f32>::new();
-            self.tokens[self.usage.prompt..].iter().for_each(|&token| *counts.entry(token).or_default() += 1.0);
+            self.prompt.tokens[self.usage.prompt..].iter().for_each(|&token| *counts.entry(token).or_default() += 1.0);
             for (token, count) in counts {
                 scores[token as usize] -= picking.presence_penalty + count * picking.frequency_penalty;
             }
@@ -92,7 +92,7 @@ impl Job {
                 .filter(|(token, _)| !allowed.is_allowed(*token))
                 .for_each(|(_, score)| *score = FORBIDDEN);
         }
-        let token = sampler.sample(&picking.sampling, picking.seed, &scores, &self.tokens)?;
+        let token = sampler.sample(&picking.sampling, picking.seed, &scores, &self.prompt.tokens)?;
         picking.grammar.as_mut().map_or(Ok(()), |grammar| grammar.consume_token(token)).map(|()| token)
     }
 
@@ -102,7 +102,7 @@ impl Job {
         let Some(stream) = self.stream.as_mut().filter(|_| !end_tokens.contains(&token)) else {
             return Ok(Some(Finish::Stop));
         };
-        self.tokens.push(token);
+        self.prompt.tokens.push(token);
         self.usage.generated += 1;
         let logprobs = self.picking.logprobs.map(|alternatives| logprobs(logits, token, alternatives));
         self.events.send(Event::Text(stream.push(token)?, logprobs)).ok();

@@ -5,6 +5,7 @@ mod error;
 mod grammar;
 mod guard;
 mod job;
+mod messages;
 mod metrics;
 mod prefixes;
 mod reply;
@@ -12,6 +13,7 @@ mod request;
 mod routes;
 mod scheduler;
 mod tool_calls;
+mod transcriptions;
 
 use std::{
     net::TcpListener,
@@ -59,17 +61,18 @@ struct Server {
     settings: Settings,
     on_loopback: bool,
     text: Arc<Text>,
-    vocabulary: usize,
+    model: Arc<Model>,
     grammars: Grammars,
     metrics: Arc<Metrics>,
     /// One for each request that is being read, waits, or is being answered.
     places: Arc<Semaphore>,
     jobs: mpsc::Sender<Job>,
+    recordings: mpsc::Sender<transcriptions::Job>,
 }
 
 /// Serves until SIGTERM or SIGINT, and then until the answers in progress are done. Calls `ready` once it can be
 /// stopped that way.
-pub fn serve(model: &Model, text: Text, listener: TcpListener, settings: Settings, ready: impl FnOnce()) -> Result<()> {
+pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings, ready: impl FnOnce()) -> Result<()> {
     let is_invariant = model.compilation.lowered.is_step_invariant();
     ensure!(
         is_invariant,
@@ -78,24 +81,32 @@ pub fn serve(model: &Model, text: Text, listener: TcpListener, settings: Setting
     ensure!(settings.parallel <= model.max_step(), "at most {} requests can share a step", model.max_step());
     model.sequence(settings.context)?;
     let (text, metrics, (jobs, queue)) = (Arc::new(text), Arc::<Metrics>::default(), mpsc::channel());
+    let (model, (recordings, recording_queue)) = (Arc::new(model), mpsc::channel());
     let server = Server {
         on_loopback: listener.local_addr()?.ip().is_loopback(),
         text: text.clone(),
-        vocabulary: model.vocabulary(),
+        model: model.clone(),
         grammars: Grammars::default(),
         metrics: metrics.clone(),
         places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
         settings: settings.clone(),
         jobs,
+        recordings,
     };
-    let scheduler = Scheduler::new(model, &text, &settings, &metrics)?;
+    let work: Box<dyn FnOnce()> = if model.speech().is_some() {
+        let transcriber = model.transcriber(settings.threads)?;
+        Box::new(|| transcriptions::work(transcriber, &text, &recording_queue))
+    } else {
+        let scheduler = Scheduler::new(&model, &text, &settings, &metrics)?;
+        Box::new(|| scheduler.run(&queue))
+    };
     let http = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?;
     let signals =
         http.block_on(async { anyhow::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]) })?;
     ready();
-    // The scheduler ends when the last handler has dropped its end of the queue.
+    // The work ends when the last handler has dropped its end of the queue.
     let relay = std::thread::spawn(move || http.block_on(listen(server, listener, signals)));
-    scheduler.run(&queue);
+    work();
     relay.join().map_err(|_| anyhow!("the HTTP thread failed"))?
 }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use kerncast_engine::{Model, Sequence};
+use kerncast_engine::{Model, Prompt, Sequence};
 
 /// Each also reserves address space for a whole context.
 const MAX_KEPT: usize = 64;
@@ -29,14 +29,15 @@ impl<'a> Prefixes<'a> {
 
     /// A sequence that holds some start of `prompt`, short of its last token. One that would lose more than it keeps is
     /// left for the conversation that it belongs to.
-    pub fn take(&mut self, prompt: &[u32]) -> Result<Held<'a>> {
+    pub fn take(&mut self, prompt: &Prompt) -> Result<Held<'a>> {
         let candidates = self.kept.iter().enumerate().filter_map(|(at, Held { sequence, .. })| {
             let shared = sequence.shared_with(prompt);
-            (2 * shared >= sequence.tokens().len() || shared == prompt.len()).then_some((shared, at))
+            (2 * shared >= sequence.tokens().len() || shared == prompt.tokens.len()).then_some((shared, at))
         });
         let best = candidates.max().map(|(_, at)| at);
-        let Some(mut held) = best.and_then(|at| self.kept.remove(at)) else {
-            return Ok(Held { sequence: self.model.sequence(self.context)?, longest: 0 });
+        let mut held = match best.and_then(|at| self.kept.remove(at)) {
+            Some(held) => held,
+            None => Held { sequence: self.model.sequence(self.context)?, longest: 0 },
         };
         held.sequence.rewind_to(prompt);
         Ok(held)

@@ -8,9 +8,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::http::StatusCode;
-use kerncast_text::{ChatOptions, Message, Sampling};
+use kerncast_engine::Prompt;
+use kerncast_text::{ChatOptions, Sampling};
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
@@ -18,6 +19,7 @@ use crate::{
     answer::Splitter,
     error::ApiError,
     job::{Event, Job, Picking, Usage},
+    messages::message,
 };
 
 const MAX_STOPS: usize = 16;
@@ -37,11 +39,11 @@ pub struct Prepared {
     pub streams_usage: bool,
 }
 
-struct Fields<'a>(&'a Value);
+pub struct Fields<'a>(pub &'a Value);
 
 impl Fields<'_> {
     /// Null is as good as absent.
-    fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         serde_json::from_value(self.0[name].clone()).map_err(|error| anyhow!("{name}: {error}"))
     }
 
@@ -76,8 +78,9 @@ impl Fields<'_> {
             repetition_penalty: self.number("repetition_penalty", 0.01..=100.0, own.repetition_penalty)?,
         };
         let bias = Vec::from_iter(self.get::<BTreeMap<u32, f32>>("logit_bias")?.unwrap_or_default());
-        let fits = bias.iter().all(|&(token, bias)| (token as usize) < server.vocabulary && bias.abs() <= 100.0);
-        ensure!(fits, "logit_bias takes tokens below {} and biases from -100 to 100", server.vocabulary);
+        let fits =
+            bias.iter().all(|&(token, bias)| (token as usize) < server.model.vocabulary() && bias.abs() <= 100.0);
+        ensure!(fits, "logit_bias takes tokens below {} and biases from -100 to 100", server.model.vocabulary());
         let logprobs = match endpoint {
             Endpoint::Completion => self.get("logprobs")?,
             Endpoint::Chat => self.get("top_logprobs")?.or(Some(0)).filter(|_| self.0["logprobs"] == true),
@@ -93,7 +96,7 @@ impl Fields<'_> {
             frequency_penalty: self.number("frequency_penalty", -2.0..=2.0, 0.0)?,
             bias,
             grammar: schema
-                .map(|schema| server.grammars.matcher(&server.text, server.vocabulary, schema))
+                .map(|schema| server.grammars.matcher(&server.text, server.model.vocabulary(), schema))
                 .transpose()?,
             logprobs,
         })
@@ -136,42 +139,11 @@ fn call_schema((index, tool): (usize, &Value)) -> Value {
     json!({"type": "object", "properties": properties, "required": ["name", "arguments"], "additionalProperties": false})
 }
 
-fn message(given: &Value) -> Result<Message> {
-    let role = match given["role"].as_str() {
-        Some("developer") => "system",
-        Some(role @ ("system" | "user" | "assistant" | "tool")) => role,
-        _ => bail!("a message's role must be system, developer, user, assistant or tool"),
-    };
-    let text = |part: &Value| part["text"].as_str().filter(|_| part["type"] == "text").map(String::from);
-    let content = match &given["content"] {
-        Value::String(content) => content.clone(),
-        Value::Null if role == "assistant" => String::new(),
-        Value::Array(parts) => {
-            parts.iter().map(text).collect::<Option<Vec<_>>>().context("this model takes only text parts")?.join("\n")
-        }
-        _ => bail!("a message's content must be a string or a list of parts"),
-    };
-    let mut more = Map::new();
-    for name in ["name", "tool_call_id", "reasoning_content"] {
-        more.extend(Fields(given).get::<String>(name)?.map(|value| (name.into(), value.into())));
-    }
-    // The API holds arguments as a JSON string, and templates as an object.
-    let mut calls: Vec<Value> = Fields(given).get("tool_calls")?.unwrap_or_default();
-    for call in &mut calls {
-        let arguments = call.pointer_mut("/function/arguments").context("a tool call needs function.arguments")?;
-        if let Some(text) = arguments.as_str() {
-            *arguments = serde_json::from_str(if text.is_empty() { "{}" } else { text })
-                .map_err(|error| anyhow!("a tool call's arguments are not JSON: {error}"))?;
-        }
-    }
-    more.extend((!calls.is_empty()).then(|| ("tool_calls".into(), calls.into())));
-    Ok(Message { role: role.into(), content, more })
-}
-
 /// The prompt, how to read the answer, and any schema for it.
-fn chat(server: &Server, fields: &Fields) -> Result<(Vec<u32>, Splitter, Option<Value>)> {
+fn chat(server: &Server, fields: &Fields) -> Result<(Prompt, Splitter, Option<Value>)> {
     let messages: Vec<Value> = fields.get("messages")?.context("messages is missing")?;
-    let messages = messages.iter().map(message).collect::<Result<Vec<_>>>()?;
+    let mut images = Vec::new();
+    let messages = messages.iter().map(|each| message(server, each, &mut images)).collect::<Result<Vec<_>>>()?;
     let ((tools, call), format) = (fields.tools()?, fields.response_schema()?);
     ensure!(
         format.is_none() || tools.is_empty() || call.is_some(),
@@ -197,10 +169,11 @@ fn chat(server: &Server, fields: &Fields) -> Result<(Vec<u32>, Splitter, Option<
         (_, Some(_)) => Splitter::plain(),
         _ => Splitter::new(&server.text.render_chat(&messages, &options)?, tools),
     };
-    Ok((server.text.encode_chat(&messages, &options)?, splitter, call.or(format)))
+    let tokens = server.text.encode_chat(&messages, &options)?;
+    Ok((server.model.prompt(&server.text, &tokens, &images)?, splitter, call.or(format)))
 }
 
-fn completion(server: &Server, fields: &Fields) -> Result<(Vec<u32>, Splitter, Option<Value>)> {
+fn completion(server: &Server, fields: &Fields) -> Result<(Prompt, Splitter, Option<Value>)> {
     [("echo", json!(false)), ("best_of", json!(1)), ("suffix", json!(""))]
         .into_iter()
         .try_for_each(|(name, only)| fields.only(name, only))?;
@@ -208,13 +181,13 @@ fn completion(server: &Server, fields: &Fields) -> Result<(Vec<u32>, Splitter, O
         Some([only]) if !only.is_number() => only,
         _ => &fields.0["prompt"],
     };
-    let tokens = match prompt.as_str() {
+    let tokens: Vec<u32> = match prompt.as_str() {
         Some(text) => server.text.encode_prompt(text)?,
         None => {
             serde_json::from_value(prompt.clone()).ok().context("prompt must be one string, or one list of tokens")?
         }
     };
-    Ok((tokens, Splitter::plain(), fields.response_schema()?))
+    Ok((tokens.into(), Splitter::plain(), fields.response_schema()?))
 }
 
 pub fn prepare(
@@ -228,27 +201,29 @@ pub fn prepare(
         Value::Object(serde_json::from_slice(body).map_err(|error| anyhow!("the body is not a JSON object: {error}"))?);
     let fields = Fields(&body);
     fields.only("n", json!(1))?;
-    let (tokens, splitter, schema) =
+    let (given, splitter, schema) =
         if endpoint == Endpoint::Chat { chat(server, &fields)? } else { completion(server, &fields)? };
-    let (prompt, context) = (tokens.len(), server.settings.context);
+    let (tokens, prompt, context) = (&given.tokens, given.tokens.len(), server.settings.context);
     if prompt > context {
         let message = format!("the prompt has {prompt} tokens, and the context holds {context}");
         return Err(ApiError::new(StatusCode::BAD_REQUEST, "context_length_exceeded", message));
     }
     let limit = fields.get::<usize>("max_completion_tokens")?.or(fields.get("max_tokens")?).unwrap_or(usize::MAX);
-    let outside = tokens.iter().find(|&&token| token as usize >= server.vocabulary);
+    let outside = tokens.iter().find(|&&token| token as usize >= server.model.vocabulary());
     let problem = match (prompt, limit, outside) {
         (0, ..) => Some(anyhow!("the prompt is empty")),
         (_, 0, _) => Some(anyhow!("max_tokens must be at least 1")),
-        (.., token) => token.map(|token| anyhow!("token {token} is outside the vocabulary of {}", server.vocabulary)),
+        (.., token) => {
+            token.map(|token| anyhow!("token {token} is outside the vocabulary of {}", server.model.vocabulary()))
+        }
     };
     problem.map_or(Ok(()), Err)?;
     let job = Job {
-        stream: Some(server.text.stream(if endpoint == Endpoint::Chat { &[] } else { &tokens }, &fields.stops()?)),
+        stream: Some(server.text.stream(if endpoint == Endpoint::Chat { &[] } else { tokens }, &fields.stops()?)),
         usage: Usage { prompt, ..Usage::default() },
         max_tokens: limit.min(context + 1 - prompt),
         picking: fields.picking(server, endpoint, schema)?,
-        tokens,
+        prompt: given,
         events,
     };
     let streams_usage = body["stream_options"]["include_usage"] == true;

@@ -4,15 +4,16 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::{Body, to_bytes},
+    body::{Body, Bytes, to_bytes},
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     middleware,
     response::{Html, IntoResponse, Response, Sse, sse},
     routing::{get, post},
 };
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::{
     Server,
@@ -20,9 +21,12 @@ use crate::{
     guard::guard,
     reply::{Reply, now},
     request::{self, Endpoint},
+    transcriptions::{self, Form},
 };
 
 const MAX_BODY_BYTES: usize = 4 << 20;
+/// For a model that takes images or speech.
+const MAX_MEDIA_BODY_BYTES: usize = 32 << 20;
 const BODY_TIME: Duration = Duration::from_secs(30);
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
                            connect-src 'self'; img-src data:; frame-ancestors 'none'";
@@ -35,14 +39,24 @@ pub fn router(server: Server) -> Router {
     let fixed = |body: Value| get(async move || json_response(&body));
     let refuse =
         |status: StatusCode, message: &'static str| async move || ApiError::new(status, "unknown_url", message);
+    let completing = |endpoint: Endpoint| {
+        post(async move |State(server): Shared, body| counted(&server, answer(server.clone(), endpoint, body)).await)
+    };
+    let transcribing = |translates: bool| {
+        post(async move |State(server): Shared, headers, body| {
+            counted(&server, transcribe(&server, translates, headers, body)).await
+        })
+    };
     Router::new()
         .route("/", get(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(include_str!("chat.html")))))
         .route("/health", fixed(json!({"status": "ok"})))
         .route("/metrics", get(metrics))
         .route("/v1/models", fixed(json!({"object": "list", "data": [model]})))
         .route("/v1/models/{*name}", fixed(model))
-        .route("/v1/chat/completions", post(async |server, body| complete(server, Endpoint::Chat, body).await))
-        .route("/v1/completions", post(async |server, body| complete(server, Endpoint::Completion, body).await))
+        .route("/v1/chat/completions", completing(Endpoint::Chat))
+        .route("/v1/completions", completing(Endpoint::Completion))
+        .route("/v1/audio/transcriptions", transcribing(false))
+        .route("/v1/audio/translations", transcribing(true))
         .fallback(refuse(StatusCode::NOT_FOUND, "there is no such path"))
         .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method"))
         .layer(middleware::from_fn_with_state(server.clone(), guard))
@@ -54,21 +68,48 @@ async fn metrics(State(server): Shared) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], server.metrics.render(open))
 }
 
-async fn complete(State(server): Shared, endpoint: Endpoint, body: Body) -> Result<Response, ApiError> {
+async fn counted(
+    server: &Server,
+    response: impl Future<Output = Result<Response, ApiError>>,
+) -> Result<Response, ApiError> {
     server.metrics.requests.add(1);
-    answer(server.clone(), endpoint, body).await.inspect_err(|_| server.metrics.refused.add(1))
+    response.await.inspect_err(|_| server.metrics.refused.add(1))
 }
 
-async fn answer(server: Arc<Server>, endpoint: Endpoint, body: Body) -> Result<Response, ApiError> {
+/// Takes a place in the queue, and then the body.
+async fn receive(server: &Server, body: Body) -> Result<(OwnedSemaphorePermit, Bytes), ApiError> {
+    let takes_media = server.model.vision().is_some() || server.model.speech().is_some();
+    let (limit, time) = if takes_media { (MAX_MEDIA_BODY_BYTES, 4 * BODY_TIME) } else { (MAX_BODY_BYTES, BODY_TIME) };
     let busy = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "queue_full", "the queue is full; try again soon");
     let place = server.places.clone().try_acquire_owned().map_err(busy)?;
     let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body came too slowly");
     let large = |_| {
-        let message = format!("the body is cut short, or over the limit of {MAX_BODY_BYTES} bytes");
+        let message = format!("the body is cut short, or over the limit of {limit} bytes");
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
     };
-    let body = tokio::time::timeout(BODY_TIME, to_bytes(body, MAX_BODY_BYTES)).await.map_err(slow)?.map_err(large)?;
+    Ok((place, tokio::time::timeout(time, to_bytes(body, limit)).await.map_err(slow)?.map_err(large)?))
+}
 
+fn wrong_model(message: &str) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, "model_not_supported", message)
+}
+
+async fn transcribe(server: &Server, translates: bool, headers: HeaderMap, body: Body) -> Result<Response, ApiError> {
+    let (place, body) = receive(server, body).await?;
+    let speech = server.model.speech().ok_or_else(|| wrong_model("this model does not transcribe speech"))?;
+    let form = Form::read(&headers, body, translates).await?;
+    form.wanted.check(speech)?;
+    let ((reply, transcript), format) = (oneshot::channel(), form.format);
+    server.recordings.send(transcriptions::Job { form, reply, _place: place }).ok();
+    let transcript = transcript.await.map_err(|_| ApiError::internal("the model has stopped"))??;
+    Ok(transcriptions::response(&transcript, format))
+}
+
+async fn answer(server: Arc<Server>, endpoint: Endpoint, body: Body) -> Result<Response, ApiError> {
+    let (place, body) = receive(&server, body).await?;
+    if server.model.speech().is_some() {
+        return Err(wrong_model("this model transcribes speech: use /v1/audio/transcriptions"));
+    }
     // The place goes along, so that work for a client that has hung up still counts against the queue.
     let ((sender, events), shared) = (tokio::sync::mpsc::unbounded_channel(), server.clone());
     let preparing = tokio::task::spawn_blocking(move || (request::prepare(&shared, endpoint, &body, sender), place));

@@ -83,7 +83,7 @@ impl<'a> Scheduler<'a> {
         if job.events.is_closed() {
             return self.metrics.abandoned.add(1);
         }
-        match self.prefixes.take(&job.tokens) {
+        match self.prefixes.take(&job.prompt) {
             Ok(held) => {
                 job.usage.cached = held.sequence.tokens().len();
                 self.metrics.prompt_tokens.add(job.usage.prompt);
@@ -97,24 +97,23 @@ impl<'a> Scheduler<'a> {
     /// Shares out the rows of the next step, oldest prompt first.
     fn plan(&mut self) {
         let answering = self.running.iter().filter(|running| running.job.usage.generated > 0).count();
-        let mut room = (self.model.max_step() - answering).min(if answering > 0 { CHUNK } else { usize::MAX });
-        let distance = self.model.mark_distance(self.settings.context);
+        let mut free = self.model.max_step() - answering;
+        let mut room = free.min(if answering > 0 { CHUNK } else { usize::MAX });
         for running in &mut self.running {
-            let (fed, prompt) = (running.fed(), running.job.usage.prompt);
-            let mark = distance.map(|distance| prompt.saturating_sub(distance).max(running.job.usage.cached));
-            if mark == Some(fed) {
-                running.held.sequence.mark();
+            running.rows = 1;
+            if running.fed() < running.job.usage.prompt {
+                // An image that must be read at once may take more than the chunk.
+                running.rows =
+                    Some(running.held.sequence.next_prompt_rows(room)).filter(|&rows| rows <= free).unwrap_or(0);
+                (free, room) = (free - running.rows, room.saturating_sub(running.rows));
             }
-            let end = mark.filter(|&mark| fed < mark).unwrap_or(prompt);
-            running.rows = if fed < prompt { room.min(end - fed) } else { 1 };
-            room -= if fed < prompt { running.rows } else { 0 };
         }
     }
 
     fn step(&mut self) {
         let stepping = self.running.iter_mut().filter(|running| running.rows > 0);
         let mut batch = Vec::from_iter(stepping.map(|running| {
-            let (fed, tokens) = (running.fed(), &running.job.tokens);
+            let (fed, tokens) = (running.fed(), &running.job.prompt.tokens);
             let wanted = if fed + running.rows == tokens.len() { Logits::Last } else { Logits::None };
             (&mut running.held.sequence, &tokens[fed..fed + running.rows], wanted)
         }));
@@ -127,7 +126,7 @@ impl<'a> Scheduler<'a> {
         for mut running in std::mem::take(&mut self.running) {
             let (job, generated) = (&running.job, running.job.usage.generated);
             let outcome: Result<Option<Finish>> =
-                match (running.fed() == job.tokens.len()).then(|| rows.next()).flatten() {
+                match (running.fed() == job.prompt.tokens.len()).then(|| rows.next()).flatten() {
                     Some(logits) => running.job.advance(&mut self.sampler, logits, self.end_tokens),
                     None => Ok(None),
                 };

@@ -21,7 +21,7 @@ use kerncast_checkpoint::gguf::{Metadata, read_metadata};
 use kerncast_checkpoint::{Container, resolve};
 
 use crate::chat::Chat;
-pub use crate::chat::{ChatOptions, Message};
+pub use crate::chat::{ChatOptions, Message, Part};
 use crate::description::Description;
 use crate::encoder::Encoder;
 pub use crate::sampling::Sampling;
@@ -52,6 +52,19 @@ impl Text {
     /// The ids of `text`, with control tokens recognised and nothing added.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         self.encoder.encode(text).with_context(|| self.name())
+    }
+
+    /// The ids of `text` as words, whatever control token it spells.
+    pub fn encode_words(&self, text: &str) -> Result<Vec<u32>> {
+        let (mut ids, vocabulary) = (Vec::new(), &self.description.vocabulary);
+        self.encoder.append(text, true, &|id| !vocabulary.is_control(id), &mut ids).with_context(|| self.name())?;
+        Ok(ids)
+    }
+
+    /// The id of a token that has to be one piece.
+    pub fn control_token(&self, spelling: &str) -> Result<u32> {
+        let id = self.description.vocabulary.id_of(spelling);
+        id.with_context(|| format!("the vocabulary has no token {spelling}")).with_context(|| self.name())
     }
 
     /// The ids of a raw prompt, with exactly one BOS if the model adds one.

@@ -15,7 +15,7 @@ use kerncast_hub::{Need, locate};
 use kerncast_text::{Message, Sampling, Text};
 
 use self::speaker::Speaker;
-use crate::{chat_args::ChatArgs, model_args::ModelArgs};
+use crate::{chat_args::ChatArgs, media_args::read_image, model_args::ModelArgs};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input"))]
@@ -26,6 +26,9 @@ pub struct Args {
     /// Reads the prompt from a UTF-8 file
     #[arg(short, long, group = "input")]
     file: Option<PathBuf>,
+    /// An image to put before the prompt, or before the first turn of a chat; can be repeated
+    #[arg(long = "image", value_name = "FILE")]
+    images: Vec<PathBuf>,
     /// Continues the prompt as it is, with no chat template
     #[arg(long, requires = "input", conflicts_with_all = ["system", "date", "think"])]
     raw: bool,
@@ -105,13 +108,20 @@ impl Args {
             "{} has another vocabulary, so it cannot draft for this model",
             draft.display()
         );
-        kerncast::load_model(&path, &Options { circuit: None, ..self.model.options() }).map(Some)
+        kerncast::load_model(
+            &path,
+            &Options { circuit: None, mmproj: None, image_tokens: Some(0), ..self.model.options() },
+        )
+        .map(Some)
     }
 
     pub fn run(self) -> Result<()> {
         let prompt = self.file.as_deref().map(read_text).transpose()?.or(self.prompt.clone());
         ensure!(prompt.as_deref() != Some(""), "the prompt is empty: it has 0 characters, and at least 1 is needed");
-        let kerncast::Loaded { model, text } = kerncast::load(&self.model.model, &self.model.options())?;
+        let path = if self.images.is_empty() { self.model.locate()? } else { self.model.locate_with_projector()? };
+        let kerncast::Loaded { model, text } = kerncast::load(path, &self.model.options())?;
+        ensure!(model.speech().is_none(), "this model transcribes speech: use `kerncast transcribe`");
+        let images = self.images.iter().map(|path| read_image(&model, path)).collect::<Result<Vec<_>>>()?;
         let (threads, context, draft) = (self.model.threads(), self.model.context(&model), self.load_draft(&text)?);
         let mut generator = model.generator(threads, context)?;
         if let Some(draft) = &draft {
@@ -121,6 +131,7 @@ impl Args {
             generator.drafter = Some(Box::<Lookup>::default());
         }
         let mut speaker = Speaker {
+            model: &model,
             generator,
             text: &text,
             sampling: self.sampling.over(text.sampling()),
@@ -130,9 +141,9 @@ impl Args {
             stats: self.stats,
         };
         let (options, mut messages) = (self.chat.options(&text)?, self.chat.opening());
-        let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, &options) };
-        messages.push(Message::new("user", &prompt));
+        let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, images, &options) };
+        messages.push(Message::with_images("user", images.len(), &prompt));
         let tokens = if self.raw { text.encode_prompt(&prompt)? } else { text.encode_chat(&messages, &options)? };
-        speaker.speak(&tokens, self.raw).map(drop)
+        speaker.speak(&tokens, &images, self.raw).map(drop)
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
-use kerncast_engine::{Finish, Generator, Outcome, Request};
+use kerncast_engine::{Finish, Generator, Image, Model, Outcome, Request};
 use kerncast_text::{Sampling, Text};
 
 /// Clear only while an answer is being written.
@@ -32,6 +32,7 @@ fn catch_interrupts() -> Result<()> {
 }
 
 pub struct Speaker<'a> {
+    pub model: &'a Model,
     pub generator: Generator<'a>,
     pub text: &'a Text,
     pub sampling: Sampling,
@@ -43,8 +44,9 @@ pub struct Speaker<'a> {
 
 impl Speaker<'_> {
     /// Prints the answer to a prompt and returns it. A `continuation` goes on from the prompt's own text.
-    pub fn speak(&mut self, prompt: &[u32], continuation: bool) -> Result<String> {
-        let mut stream = self.text.stream(if continuation { prompt } else { &[] }, self.stops);
+    pub fn speak(&mut self, tokens: &[u32], images: &[Image], continuation: bool) -> Result<String> {
+        let prompt = &self.model.prompt(self.text, tokens, images)?;
+        let mut stream = self.text.stream(if continuation { tokens } else { &[] }, self.stops);
         let (mut answer, mut out) = (String::new(), io::stdout().lock());
         let mut print = |piece: String| {
             answer.push_str(&piece);
@@ -62,7 +64,7 @@ impl Speaker<'_> {
         let outcome = outcome?;
         print(stream.finish()?)?;
         writeln!(out)?;
-        self.report(&outcome, prompt.len());
+        self.report(&outcome, prompt.tokens.len());
         Ok(answer)
     }
 

@@ -6,12 +6,12 @@ use anyhow::Result;
 use bytemuck::cast_slice;
 use half::f16;
 use kerncast_compiler::Lowered;
-use kerncast_conformance::{decode, feed};
-use kerncast_engine::{Compilation, Logits, Model, Sequence, Session};
+use kerncast_conformance::{Reading, decode};
+use kerncast_engine::{Compilation, Logits, Model, Prompt, Sequence, Session};
 use kerncast_ir::{KvLayout, Storage, ValueId};
 use kerncast_ops::{Data, Interpreter};
 
-use super::{Rows, Side, Snapshot};
+use super::{Rows, Side, Snapshot, checkpoint_names};
 
 /// The checkpoints to capture.
 struct Names {
@@ -25,7 +25,7 @@ impl Names {
     fn of(lowered: &Lowered, wanted: &dyn Fn(&str) -> bool) -> Self {
         let mut names = Self { results: HashMap::new(), appends: Vec::new() };
         for (entry, graph) in lowered.model.entries.iter().enumerate() {
-            for (node, name) in graph.nodes.iter().zip(graph.checkpoint_names()).filter(|(_, name)| wanted(name)) {
+            for (node, name) in graph.nodes.iter().zip(checkpoint_names(graph)).filter(|(_, name)| wanted(name)) {
                 match graph.values[node.output.0].storage {
                     Storage::State(state) => names.appends.push((state, lowered.model.states[state].kv_layout(), name)),
                     _ => drop(names.results.insert((entry, node.output), name)),
@@ -50,17 +50,22 @@ impl Names {
     }
 }
 
+/// The rows of a second view in one step follow those of the first.
 fn add_result(snapshot: &mut Snapshot, name: &str, width: usize, data: Data) {
+    let mut add = |part: &str, width: usize, values: Vec<f32>| {
+        snapshot.entry(format!("{name}{part}")).or_insert(Rows { width, values: Vec::new() }).values.extend(values);
+    };
     match data {
-        Data::Floats(values) => drop(snapshot.insert(name.to_owned(), Rows { width, values })),
-        Data::Codes { block, codes, steps } => snapshot.extend([
-            (format!("{name}.codes"), Rows { width, values: codes.into_iter().map(f32::from).collect() }),
-            (format!("{name}.steps"), Rows { width: width / block, values: steps }),
-        ]),
-        Data::Indices(indices) => {
-            add_result(snapshot, name, width, Data::Floats(indices.into_iter().map(|index| index as f32).collect()));
+        Data::Floats(values) => add("", width, values),
+        Data::Codes { block, codes, steps } => {
+            add(".codes", width, codes.into_iter().map(f32::from).collect());
+            add(".steps", width / block, steps);
         }
-        Data::Stored(..) | Data::State => {}
+        Data::Indices(indices) => add("", width, indices.into_iter().map(|index| index as f32).collect()),
+        Data::Stored(_, bytes) => {
+            add("", width, bytes.as_chunks().0.iter().map(|half| f16::from_le_bytes(*half).to_f32()).collect())
+        }
+        Data::State => {}
     }
 }
 
@@ -74,18 +79,20 @@ pub struct Compiled<'a> {
 }
 
 impl<'a> Compiled<'a> {
-    pub fn new(model: &'a Model, threads: usize, length: usize, wanted: &dyn Fn(&str) -> bool) -> Result<Self> {
+    pub fn new(model: &'a Model, threads: usize, prompt: &Prompt, wanted: &dyn Fn(&str) -> bool) -> Result<Self> {
         let lowered = &model.compilation.lowered;
-        let (session, sequence) = (model.session(threads)?, model.sequence(length)?);
+        let (session, mut sequence) = (model.session(threads)?, model.sequence(prompt.tokens.len())?);
+        sequence.rewind_to(prompt);
         Ok(Self { lowered, session, sequence, names: Names::of(lowered, wanted) })
     }
 }
 
 impl Side for Compiled<'_> {
-    fn step(&mut self, tokens: &[u32]) -> Result<Snapshot> {
+    fn step(&mut self, tokens: &[u32], _: &Snapshot) -> Result<Snapshot> {
         let Self { lowered, session, sequence, names } = self;
         let (mut snapshot, start, model) = (Snapshot::new(), sequence.tokens().len(), &lowered.model);
-        let mut observer = |entry: usize, value: ValueId, bytes: &[u8]| {
+        let mut observer = |plan: usize, value: ValueId, bytes: &[u8]| {
+            let entry = lowered.plans[plan].entry;
             if let Some(name) = names.results.get(&(entry, value)) {
                 let ty = &model.entries[entry].values[value.0].ty;
                 add_result(&mut snapshot, name, ty.width(), decode(bytes, ty));
@@ -102,24 +109,23 @@ impl Side for Compiled<'_> {
 pub struct Interpreted<'a> {
     lowered: &'a Lowered,
     interpreter: Interpreter,
-    sequence: kerncast_ops::Sequence,
+    reading: Reading<'a>,
     names: Names,
 }
 
 impl<'a> Interpreted<'a> {
-    pub fn new(compilation: &'a Compilation, length: usize, wanted: &dyn Fn(&str) -> bool) -> Result<Self> {
+    pub fn new(compilation: &'a Compilation, prompt: &Prompt, wanted: &dyn Fn(&str) -> bool) -> Result<Self> {
         let lowered = &compilation.lowered;
         let interpreter = Interpreter::new(&lowered.model, |weight| compilation.read_weight(weight))?;
-        let sequence = kerncast_ops::Sequence::new(&lowered.model, length, 0);
-        Ok(Self { lowered, interpreter, sequence, names: Names::of(lowered, wanted) })
+        Ok(Self { lowered, interpreter, reading: Reading::new(lowered, prompt, 0)?, names: Names::of(lowered, wanted) })
     }
 }
 
 impl Side for Interpreted<'_> {
-    fn step(&mut self, tokens: &[u32]) -> Result<Snapshot> {
-        let Self { lowered, interpreter, sequence, names } = self;
-        let (mut snapshot, start) = (Snapshot::new(), sequence.length);
-        feed(lowered, sequence, tokens, |plan, dims, inputs, spans| {
+    fn step(&mut self, tokens: &[u32], _: &Snapshot) -> Result<Snapshot> {
+        let Self { lowered, interpreter, reading, names } = self;
+        let (mut snapshot, start) = (Snapshot::new(), reading.sequence.length);
+        reading.step(tokens, |plan, dims, inputs, spans| {
             let plan = &lowered.plans[plan];
             let graph = lowered.graph(plan);
             let values = interpreter.run(graph, plan.phase, dims, inputs, spans)?;
@@ -131,7 +137,7 @@ impl Side for Interpreted<'_> {
             }
             Ok(outputs)
         })?;
-        names.add_appended(&mut snapshot, start..start + tokens.len(), |state| &sequence.states[state]);
+        names.add_appended(&mut snapshot, start..start + tokens.len(), |state| &reading.sequence.states[state]);
         Ok(snapshot)
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use kerncast_compiler::Lowered;
 use serde::Serialize;
 
-use super::{Rows, Snapshot};
+use super::{ENCODERS, Rows, Snapshot, checkpoint_names, is_of_an_encoder};
 
 const PARTS: [&str; 5] = ["", ".codes", ".steps", ".keys", ".values"];
 
@@ -47,6 +47,8 @@ pub struct Difference {
     pub provider: String,
     pub map: String,
     pub token: usize,
+    /// In an encoder, the patch or frame; `token` is then the first of the step.
+    pub row: Option<usize>,
     pub element: usize,
     pub ours: f32,
     pub theirs: f32,
@@ -68,10 +70,12 @@ impl Comparison {
     /// Takes in the next step, of `rows` tokens.
     pub fn add(&mut self, lowered: &Lowered, rows: usize, ours: &Snapshot, theirs: &Snapshot) -> Result<()> {
         self.not_compared.extend(theirs.keys().filter(|name| !ours.contains_key(*name)).cloned());
-        for (entry, dims) in [("embed", &[rows][..]), ("forward", &[rows, rows])] {
+        let dims = [rows, rows];
+        let encoders = ENCODERS.into_iter().filter(|entry| lowered.model.entry(entry).is_some());
+        for (entry, dims) in encoders.map(|entry| (entry, &[][..])).chain([("embed", &dims[..1]), ("forward", &dims)]) {
             let plan = &lowered.plans[lowered.tightest_plan(entry, dims)?];
             let graph = lowered.graph(plan);
-            for (index, (node, name)) in graph.nodes.iter().zip(graph.checkpoint_names()).enumerate() {
+            for (index, (node, name)) in graph.nodes.iter().zip(checkpoint_names(graph)).enumerate() {
                 for checkpoint in PARTS.map(|part| format!("{name}{part}")) {
                     let (Some(ours), Some(theirs)) = (ours.get(&checkpoint), theirs.get(&checkpoint)) else { continue };
                     let first = self.measure(&checkpoint, ours, theirs)?;
@@ -79,6 +83,8 @@ impl Comparison {
                     let step = plan.steps.iter().find(|step| step.choice.nodes().contains(&index));
                     let provider = step.expect("every node is computed").choice.provider();
                     self.first_difference = Some(Difference {
+                        row: is_of_an_encoder(&checkpoint).then_some(at / ours.width),
+                        token: self.tokens + if is_of_an_encoder(&checkpoint) { 0 } else { at / ours.width },
                         checkpoint,
                         section: node.section.clone(),
                         operation: node.signature.name,
@@ -86,7 +92,6 @@ impl Comparison {
                         phase: graph.phases[plan.phase].name.clone(),
                         provider: provider.id().into(),
                         map: provider.document.origin.clone(),
-                        token: self.tokens + at / ours.width,
                         element: at % ours.width,
                         ours: ours.values[at],
                         theirs: theirs.values[at],
@@ -96,7 +101,6 @@ impl Comparison {
             }
         }
         self.tokens += rows;
-        ensure!(!self.checkpoints.is_empty(), "no captured checkpoint has the name of one in {}", self.against);
         Ok(())
     }
 
@@ -104,6 +108,10 @@ impl Comparison {
     fn measure(&mut self, checkpoint: &str, ours: &Rows, theirs: &Rows) -> Result<Option<usize>> {
         let (width, against) = (ours.width, &self.against);
         ensure!(width == theirs.width, "{checkpoint} has rows of {width}, and of {} in {against}", theirs.width);
+        ensure!(
+            !is_of_an_encoder(checkpoint) || ours.values.len() == theirs.values.len(),
+            "{checkpoint} has fewer rows in {against}"
+        );
         let index = *self.index.entry(checkpoint.to_owned()).or_insert_with(|| {
             self.checkpoints.push(Distance { checkpoint: checkpoint.to_owned(), ulps: 0, relative_error: 0.0 });
             self.checkpoints.len() - 1
@@ -146,7 +154,9 @@ impl fmt::Display for Comparison {
         } = difference;
         writeln!(out, "First difference: {checkpoint}, from {operation} at {line}")?;
         writeln!(out, "  computed in {phase} by {provider} ({map})")?;
-        writeln!(out, "  token {token}, element {element}: {ulps} ULP apart")?;
+        let place =
+            difference.row.map_or(format!("token {token}"), |row| format!("row {row} of the step from token {token}"));
+        writeln!(out, "  {place}, element {element}: {ulps} ULP apart")?;
         writeln!(out, "  {:#010x} = {ours:?} here", ours.to_bits())?;
         write!(out, "  {:#010x} = {theirs:?} in {against}", theirs.to_bits())
     }

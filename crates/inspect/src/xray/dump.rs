@@ -1,18 +1,17 @@
-//! Checkpoints in a safetensors file: an FP32 tensor for each, with a row for each token. The metadata `steps` is a
-//! JSON array with the tokens of each step.
+//! Checkpoints in a safetensors file: an FP32 tensor for each, with a row for each token; in an encoder, for each of its
+//! own rows. The metadata `steps` is a JSON array with the tokens of each step.
 
 use std::{collections::HashMap, io::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 
-use super::{Rows, Side, Snapshot};
+use super::{Rows, Side, Snapshot, is_of_an_encoder};
 
 #[derive(Default)]
 pub struct Dump {
     pub steps: Vec<Vec<u32>>,
     checkpoints: Snapshot,
-    rows_given: usize,
 }
 
 impl Dump {
@@ -28,12 +27,13 @@ impl Dump {
         let (rows, mut checkpoints) = (steps.iter().map(Vec::len).sum::<usize>(), Snapshot::new());
         ensure!(rows > 0, "it has no tokens");
         for (name, tensor) in SafeTensors::deserialize(bytes)?.iter() {
+            let rows = tensor.shape().first().copied().filter(|&own| own > 0 && is_of_an_encoder(name)).unwrap_or(rows);
             let fits = tensor.dtype() == Dtype::F32 && tensor.shape().first() == Some(&rows);
             ensure!(fits, "{name:?} must be FP32, with a row for each of the {rows} tokens");
             let values: Vec<f32> = tensor.data().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
             checkpoints.insert(name.to_owned(), Rows { width: values.len() / rows, values });
         }
-        Ok(Self { steps, checkpoints, rows_given: 0 })
+        Ok(Self { steps, checkpoints })
     }
 
     pub fn push(&mut self, tokens: &[u32], snapshot: &Snapshot) {
@@ -47,9 +47,12 @@ impl Dump {
     /// Leaves out a checkpoint that some step did not capture.
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {
         let rows = self.steps.iter().map(Vec::len).sum::<usize>();
-        let whole = self.checkpoints.iter().filter(|(_, held)| held.values.len() == rows * held.width);
+        let whole = self
+            .checkpoints
+            .iter()
+            .filter(|(name, held)| is_of_an_encoder(name) || held.values.len() == rows * held.width);
         let views = whole.map(|(name, Rows { width, values })| {
-            Ok((name, TensorView::new(Dtype::F32, vec![rows, *width], bytemuck::cast_slice(values))?))
+            Ok((name, TensorView::new(Dtype::F32, vec![values.len() / width, *width], bytemuck::cast_slice(values))?))
         });
         let metadata = HashMap::from([("steps".to_owned(), serde_json::to_string(&self.steps)?)]);
         Ok(out.write_all(&safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?)?)
@@ -57,13 +60,14 @@ impl Dump {
 }
 
 impl Side for Dump {
-    fn step(&mut self, tokens: &[u32]) -> Result<Snapshot> {
-        let first = self.rows_given;
-        self.rows_given += tokens.len();
-        let part = |Rows { width, values }: &Rows| Rows {
-            width: *width,
-            values: values[first * width..self.rows_given * width].to_vec(),
-        };
-        Ok(self.checkpoints.iter().map(|(name, rows)| (name.clone(), part(rows))).collect())
+    fn step(&mut self, tokens: &[u32], beside: &Snapshot) -> Result<Snapshot> {
+        let parts = self.checkpoints.iter_mut().filter_map(|(name, Rows { width, values })| {
+            let count = match is_of_an_encoder(name) {
+                true => beside.get(name)?.values.len().min(values.len()),
+                false => tokens.len() * *width,
+            };
+            Some((name.clone(), Rows { width: *width, values: values.drain(..count).collect() }))
+        });
+        Ok(parts.collect())
     }
 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 pub use capture::{Compiled, Interpreted};
 pub use compare::{Comparison, Difference};
 pub use dump::Dump;
+use kerncast_ir::{Graph, Speech, Vision};
 
 /// The values of one checkpoint, a row for each token.
 #[derive(Clone, Debug, Default)]
@@ -24,5 +25,19 @@ pub type Snapshot = BTreeMap<String, Rows>;
 
 /// Something that reads tokens and shows what it computed.
 pub trait Side {
-    fn step(&mut self, tokens: &[u32]) -> Result<Snapshot>;
+    /// `beside` is what another side has computed in this step, if this is the second.
+    fn step(&mut self, tokens: &[u32], beside: &Snapshot) -> Result<Snapshot>;
+}
+
+/// The entries that run before `embed`. Their rows are patches or frames, not tokens.
+const ENCODERS: [&str; 3] = [Speech::FEATURES, Speech::ENTRY, Vision::ENTRY];
+
+/// Those of an encoder start with its name.
+fn checkpoint_names(graph: &Graph) -> impl Iterator<Item = String> {
+    let prefix = if ENCODERS.contains(&&*graph.name) { format!("{}.", graph.name) } else { String::new() };
+    graph.checkpoint_names().into_iter().map(move |name| format!("{prefix}{name}"))
+}
+
+fn is_of_an_encoder(checkpoint: &str) -> bool {
+    checkpoint.split_once('.').is_some_and(|(entry, _)| ENCODERS.contains(&entry))
 }

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
-use super::Message;
 use super::tojson::unicode_escape;
+use super::{Message, Part};
 use crate::vocabulary::{Kind, Vocabulary};
 
 const PRIVATE_USE: RangeInclusive<char> = '\u{F0000}'..='\u{10FFFF}';
@@ -24,7 +24,8 @@ impl<'a> Mask<'a> {
         let controls = vocabulary.tokens.iter().filter(|token| token.kind == Kind::Control);
         let controls: Vec<&str> = controls.map(|token| &*token.text).collect();
         let brackets: BTreeSet<char> = controls.iter().flat_map(|spelling| brackets(spelling)).collect();
-        let texts = messages.iter().flat_map(|message| [&*message.role, &*message.content]).chain([template, prompt]);
+        let texts =
+            messages.iter().flat_map(|message| message.texts().chain([&*message.role])).chain([template, prompt]);
         let taken: BTreeSet<char> = texts.flat_map(str::chars).filter(|symbol| PRIVATE_USE.contains(symbol)).collect();
         let free = PRIVATE_USE.filter(|symbol| !taken.contains(symbol));
         let stand_ins: BTreeMap<char, char> = brackets.iter().copied().zip(free).collect();
@@ -37,9 +38,13 @@ impl<'a> Mask<'a> {
 
     pub fn apply(&self, message: &Message) -> Message {
         let role = self.hide_unless_word(&message.role);
-        let content =
-            self.tags.iter().fold(self.hide(&message.content), |text, tag| text.replace(&self.hide(tag), tag));
-        Message { role, content, more: self.apply_to_fields(&message.more) }
+        let content = message.content.iter().map(|part| match part {
+            Part::Text(text) => {
+                Part::Text(self.tags.iter().fold(self.hide(text), |text, tag| text.replace(&self.hide(tag), tag)))
+            }
+            Part::Image => Part::Image,
+        });
+        Message { role, content: content.collect(), more: self.apply_to_fields(&message.more) }
     }
 
     pub fn apply_to_fields(&self, fields: &Map<String, Value>) -> Map<String, Value> {

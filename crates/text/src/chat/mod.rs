@@ -17,16 +17,33 @@ use crate::encoder::{Encoder, Finder};
 use crate::vocabulary::Kind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    Text(String),
+    /// The template writes a placeholder for it.
+    Image,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
     pub role: String,
-    pub content: String,
+    pub content: Vec<Part>,
     /// More fields for the template, such as `tool_calls`. Like the content, they stay text.
     pub more: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Message {
     pub fn new(role: &str, content: &str) -> Self {
-        Self { role: role.into(), content: content.into(), more: Default::default() }
+        Self::with_images(role, 0, content)
+    }
+
+    /// The images come first.
+    pub fn with_images(role: &str, images: usize, text: &str) -> Self {
+        let content = [vec![Part::Image; images], vec![Part::Text(text.into())]].concat();
+        Self { role: role.into(), content, more: Default::default() }
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.content.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None })
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
-use super::{ChatOptions, Message, python, tojson};
+use super::{ChatOptions, Message, Part, python, tojson};
 use crate::description::{DEFAULT_TEMPLATE, Description};
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
@@ -45,11 +45,31 @@ impl<'a> Template<'a> {
         self.source
     }
 
+    /// Some templates for images read every message as a list of parts, and would drop a string without a word.
+    fn takes_only_lists(&self) -> bool {
+        const PROBE: &str = "Xq7probe7qX";
+        let writes =
+            |lists| self.render_as(&[Message::new("user", PROBE)], lists).is_ok_and(|text| text.contains(PROBE));
+        self.source.contains("image") && !writes(false) && writes(true)
+    }
+
     pub fn render(&self, messages: &[Message]) -> Result<String> {
+        self.render_as(messages, self.takes_only_lists())
+    }
+
+    fn render_as(&self, messages: &[Message], lists: bool) -> Result<String> {
         ensure!(!messages.is_empty(), "a chat needs at least one message");
+        let part = |part: &Part| match part {
+            Part::Text(text) => Value::from_pairs([("type", "text"), ("text", text)]),
+            Part::Image => Value::from_pairs([("type", "image")]),
+        };
         let entry = |message: &Message| {
+            let content = match lists || message.content.contains(&Part::Image) {
+                true => message.content.iter().map(part).collect(),
+                false => Value::from(Vec::from_iter(message.texts()).join("\n")),
+            };
             let more = message.more.iter().map(|(name, value)| (name.as_str(), python::from_json(value)));
-            let own = [("role", Value::from(&*message.role)), ("content", Value::from(&*message.content))];
+            let own = [("role", Value::from(&*message.role)), ("content", content)];
             Value::from_pairs(own.into_iter().chain(more))
         };
         let mut variables = self.variables.clone();

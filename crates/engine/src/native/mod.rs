@@ -1,6 +1,8 @@
 //! The boundary to the C runtime: `runtime/kerncast.h`, with ownership and buffer sizes checked.
 #![allow(unsafe_code)]
 
+pub mod media;
+
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
     os::unix::ffi::OsStrExt,
@@ -134,7 +136,7 @@ pub struct Library {
     providers: usize,
     arena_bytes: usize,
     /// Last, so that it is unloaded last.
-    _code: libloading::Library,
+    code: libloading::Library,
 }
 
 impl Library {
@@ -149,7 +151,7 @@ impl Library {
             let api = Api::load(&code)?;
             let opened = api
                 .open(|out| (api.kc_weights_open)((api.kc_compiled_model)(), path.as_ptr(), out), api.kc_weights_close);
-            Ok(Self { weights: opened.with_context(|| damaged(weights))?, api, providers, arena_bytes, _code: code })
+            Ok(Self { weights: opened.with_context(|| damaged(weights))?, api, providers, arena_bytes, code })
         }
     }
 

@@ -1,0 +1,115 @@
+"""What image encoders share: their settings in either container, and the entry that they are."""
+
+load("lib/settings.star", "count", "extended", "given", "number", "positive", "refuse_unread", "require", "write")
+
+# Field: its key in vision_config, and in an mmproj file.
+_KEYS = {
+    "hidden": ("hidden_size", "embedding_length"),
+    "ffn": ("intermediate_size", "feed_forward_length"),
+    "layers": ("num_hidden_layers", "block_count"),
+    "heads": ("num_attention_heads", "attention.head_count"),
+    "patch": ("patch_size", "patch_size"),
+}
+
+# By Pillow's numbers.
+_FILTERS = {1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+def sees(checkpoint):
+    """Whether the checkpoint has an image encoder that is wanted."""
+    has_one = checkpoint.projector != None or type(checkpoint.settings.get("vision_config")) == "dict"
+    return has_one and checkpoint.image_tokens != 0
+
+
+def _source(gguf, raw):
+    return struct(architecture="clip.vision", gguf=gguf, raw=raw, asked={})
+
+
+def _channels(cfg, key, default):
+    values = given(cfg, key, default)
+    values = values if type(values) == "list" else [values] * 3
+    if len(values) != 3 or [value for value in values if type(value) not in ["int", "float"]]:
+        fail("the setting %s must have a number for each of 3 channels, not %r" % (key, values))
+    return [f32(value) for value in values]
+
+
+def _levels(processor, defaults):
+    """Each channel's levels, with the roundings of transformers."""
+    mean, spread = [_channels(processor, key, defaults[key]) for key in ["image_mean", "image_std"]]
+    if not given(processor, "do_normalize", processor.gguf or defaults["do_normalize"]):
+        mean, spread = [0.0] * 3, [1.0] * 3
+    factor = number(processor, "rescale_factor", None, 1 / 255) if not processor.gguf else 1 / 255
+    if f32(factor) != f32(1 / 255):
+        gguf_obstacle("its rescale_factor is not 1/255")
+    pairs = zip(write(processor, "image_mean", mean), write(processor, "image_std", spread))
+    return [
+        f32(f32(f32(level * factor) - centre) / positive("image_std", unit, "float"))
+        for centre, unit in pairs
+        for level in range(256)
+    ]
+
+
+def vision_settings(checkpoint, projector, text, defaults, keys={}):
+    """`defaults` are those of transformers, for the fields and the image processor. `text` is the decoder's settings.
+
+    Its `processor` is a source of settings too; in GGUF, the same one.
+    """
+    gguf, prefix, keys = checkpoint.container == "gguf", "clip.vision.", _KEYS | keys
+    own = {key.removeprefix(prefix): value for key, value in checkpoint.settings.items() if key.startswith(prefix)}
+    cfg = _source(gguf, own if gguf else checkpoint.settings["vision_config"])
+    processor = cfg if gguf else _source(False, checkpoint.processor)
+    if not gguf and not checkpoint.processor:
+        fail("its image encoder needs preprocessor_config.json; --image-tokens 0 leaves the encoder out")
+    fields = {name: count(cfg, default=None if gguf else defaults[name], *pair) for name, pair in keys.items()}
+    if fields["layers"] > len(checkpoint.tensors):
+        fail(
+            "the image encoder has %d layers, but there are only %d tensors"
+            % (fields["layers"], len(checkpoint.tensors))
+        )
+    for key in ["hidden_act", "hidden_activation"]:
+        require(cfg, key, "gelu_pytorch_tanh")
+    for key in ["num_channels", "in_channels"]:
+        require(cfg, key, 3)
+    for key in ["do_resize", "do_rescale"]:
+        require(processor, key, True)
+    require(processor, "patch_size", fields["patch"])
+    require(processor, "resample", *_FILTERS.keys())
+    if given(processor, "resample", defaults["resample"]) != defaults["resample"]:
+        gguf_obstacle("it resamples images in another way than its family")
+    require(cfg, "projection_dim", write(cfg, "projection_dim", text.hidden))
+    require(cfg, "projector_type", projector)
+
+    general = {"general.architecture": "clip", "general.type": "mmproj", "clip.projector_type": projector}
+    for key, value in (general | {"clip.has_vision_encoder": True, "clip.use_gelu": True}).items():
+        gguf_setting(key, value, projector=True)
+    return extended(
+        cfg,
+        processor=processor,
+        head_size=fields["hidden"] // fields["heads"],
+        levels=_levels(processor, defaults),
+        filter=_FILTERS[given(processor, "resample", defaults["resample"])],
+        **fields,
+    )
+
+
+def nested(cfg, key, inner, default):
+    """A count inside a setting, as in size = {"longest_edge": 512}."""
+    outer = given(cfg, key, {})
+    return positive("%s.%s" % (key, inner), outer.get(inner) or default if type(outer) == "dict" else outer)
+
+
+def see(cfg, most_rows, merge, limit, **steps):
+    """Declares the steps around the encoder, and starts its entry. `limit` bounds a patch's y and x.
+
+    Gives `pixels` with their `y` and `x`, and the `squares` that merge, counted from zero.
+    """
+    refuse_unread(cfg)
+    vision(**({"filter": cfg.filter, "patch": cfg.patch, "merge": merge, "levels": cfg.levels} | steps))
+    entry("see", {"prefill": {"patches": most_rows * merge * merge, "rows": most_rows}})
+    section("patches")
+    return struct(
+        pixels=input("pixels", "f32", ["patches", 3 * cfg.patch * cfg.patch]),
+        y=input("y", "index", ["patches"], limit=limit),
+        x=input("x", "index", ["patches"], limit=limit),
+        squares=input("squares", "index", ["rows"], limit="patches"),
+    )

@@ -1,0 +1,150 @@
+"""Whisper: log-mel features, an encoder over 30 seconds of them, and a decoder that attends to what it gives."""
+
+load("lib/decoder.star", "entries", "layers", "logits")
+load("lib/encoder.star", "affine", "encoder_layer", "encoder_weights", "feed_forward", "in_layer", "normed")
+load("lib/mel.star", "log_mel")
+load(
+    "lib/ops.star",
+    "add",
+    "add_bias",
+    "attention",
+    "cross_attention",
+    "embedding",
+    "filled",
+    "gelu",
+    "kv_append",
+    "kv_panels",
+    "linear",
+    "scale",
+    "unfold",
+)
+load("lib/settings.star", "count", "decoder_settings", "extended", "given", "positive", "require")
+load("lib/weights.star", "held")
+
+ARCHITECTURES = ["whisper"]
+
+_KEYS = {
+    "hidden": ("d_model", None),
+    "ffn": ("decoder_ffn_dim", None),
+    "layers": ("decoder_layers", None),
+    "heads": ("decoder_attention_heads", None),
+    "context": ("max_target_positions", None),
+}
+_DEFAULTS = {"hidden": 384, "ffn": 1536, "layers": 4, "heads": 6, "vocabulary": 51865, "context": 448, "epsilon": 1e-5}
+
+
+def _weights(checkpoint, cfg, half, outside):
+    square, vector = [cfg.hidden, cfg.hidden], [cfg.hidden]
+    tensors = outside | {
+        "ln1": ("self_attn_layer_norm", vector),
+        "cross_norm": ("encoder_attn_layer_norm", vector),
+        "ln2": ("final_layer_norm", vector),
+        "ffn_up": ("fc1", [cfg.ffn, cfg.hidden]),
+        "ffn_down": ("fc2", [cfg.hidden, cfg.ffn]),
+        half + "_norm": (half + ".layer_norm", vector),
+    }
+    for ours, theirs in [("attn", "self_attn"), ("cross", "encoder_attn")]:
+        tensors |= {"%s_%s" % (ours, part): ("%s.%s_proj" % (theirs, part), square) for part in ["q", "k", "v", "out"]}
+    return encoder_weights(checkpoint, tensors, half + ".layers", cfg.layers, prefix=half, least_bits=2)
+
+
+def _project(h, w):
+    return [affine(h, w, "attn_q"), linear(h, w("attn_k")), affine(h, w, "attn_v")]
+
+
+def _encoder(checkpoint, cfg, decoder_weights, decoder):
+    """Gives the keys and values that each layer of the decoder attends to."""
+    outside = {
+        "conv1": ("encoder.conv1", [cfg.hidden, cfg.bins, 3]),
+        "conv2": ("encoder.conv2", [cfg.hidden, cfg.hidden, 3]),
+        "encoder_places": held("encoder.embed_positions", [cfg.rows, cfg.hidden], exact=True),
+    }
+    w, frames = _weights(checkpoint, cfg, "encoder", outside), 2 * cfg.rows
+    entry("hear", {"prefill": {}})
+    section("convolutions")
+    x = scale(add_bias(input("features", "f32", [frames, cfg.bins]), filled(4.0, cfg.bins)), 0.25)
+    for name, stride in [("conv1", 1), ("conv2", 2)]:
+        places = input(name + "_places", "index", [frames // stride], limit=frames)
+        x = gelu(affine(unfold(x, places, 3, stride, before=1, by_column=True), w, name))
+    x = named("placed", add(x, embedding(input("positions", "index", [cfg.rows], limit=cfg.rows), w("encoder_places"))))
+    for index in range(cfg.layers):
+        own = in_layer(w, index)
+        x = encoder_layer(x, own, cfg, lambda h: _project(h, own), gelu)
+    section("")
+    x, memories = normed(x, w, "encoder_norm", cfg), []
+    for index in range(decoder.layers):
+        own = in_layer(decoder_weights, index, "for layer")
+        memories.append(kv_panels(linear(x, own("cross_k")), affine(x, own, "cross_v"), decoder.head_size))
+        output("memory_%d" % index, memories[-1])
+    return memories
+
+
+def layer(x, w, step, cfg):
+    q, k, v = _project(normed(x, w, "ln1", cfg), w)
+    mixed = attention(q, kv_append(step.cache(), k, v), cfg.scale)
+    x = step.keep(named("attended", add(x, affine(mixed, w, "attn_out"))))
+    q = affine(normed(x, w, "cross_norm", cfg), w, "cross_q")
+    heard = cross_attention(q, step.memories[step.index], cfg.head_size, cfg.scale)
+    return feed_forward(named("heard", add(x, affine(heard, w, "cross_out"))), w, cfg, gelu)
+
+
+def _steering(generation):
+    """The tokens that generation_config.json names."""
+
+    def token(key):
+        return positive("%s of generation_config.json" % key, generation.get(key), zero_too=True)
+
+    languages = generation.get("lang_to_id") or {} if generation.get("is_multilingual", True) else {}
+    tasks = generation.get("task_to_id") or {}
+    if generation.get("is_multilingual") and not (languages and "transcribe" in tasks and "translate" in tasks):
+        fail("generation_config.json has no lang_to_id or no task_to_id")
+    return {
+        "start": token("decoder_start_token_id"),
+        "end": token("eos_token_id"),
+        "no_timestamps": token("no_timestamps_token_id"),
+        "no_speech": token("no_timestamps_token_id") - 1,
+        "previous": generation.get("prev_sot_token_id") or token("no_timestamps_token_id") - 2,
+        "languages": {name.strip("<|>"): own for name, own in languages.items()},
+        "transcribe": tasks.get("transcribe", 0),
+        "translate": tasks.get("translate", 0),
+        "suppressed": generation.get("suppress_tokens") or [],
+        "suppressed_at_first": generation.get("begin_suppress_tokens") or [],
+        "latest_first_timestamp": generation.get("max_initial_timestamp_index") or 50,
+    }
+
+
+def build(checkpoint):
+    gguf_obstacle("llama.cpp has no speech recognition")
+    cfg = decoder_settings(checkpoint, "whisper", _DEFAULTS, _KEYS)
+    require(cfg, "activation_function", "gelu")
+    require(cfg, "scale_embedding", False)
+    listener = extended(
+        cfg,
+        layers=min(count(cfg, "encoder_layers", None, 4), len(checkpoint.tensors)),
+        ffn=count(cfg, "encoder_ffn_dim", None, 1536),
+        head_size=cfg.hidden // count(cfg, "encoder_attention_heads", None, 6),
+        bins=count(cfg, "num_mel_bins", None, 80),
+        rows=count(cfg, "max_source_positions", None, 1500),
+    )
+    audio = extended(cfg, raw=checkpoint.processor)
+    rate, hop, frame = [
+        count(audio, key, None, usual) for key, usual in [("sampling_rate", 16000), ("hop_length", 160), ("n_fft", 400)]
+    ]
+    require(audio, "feature_size", listener.bins)
+    require(audio, "dither", 0)
+    speech(sample_rate=rate, hop=hop, dynamic_range=8, **_steering(checkpoint.generation))
+    entry("features", {"prefill": {"frames": 2 * listener.rows}})
+    output("log_mel", log_mel(input("frames", "f32", ["frames", frame]), rate, listener.bins, highest=8000))
+
+    tied = "proj_out.weight" not in checkpoint.tensors and given(cfg, "tie_word_embeddings", True)
+    outside = {
+        "output": ("decoder.embed_tokens" if tied else "proj_out", [cfg.vocabulary, cfg.hidden]),
+        "token_embd": ("decoder.embed_tokens", [cfg.vocabulary, cfg.hidden]),
+        "decoder_places": held("decoder.embed_positions", [cfg.context, cfg.hidden], exact=True),
+    }
+    w = _weights(checkpoint, cfg, "decoder", outside)
+    memories = _encoder(checkpoint, listener, w, cfg)
+    inputs = entries(cfg, w)
+    memories = [input("memory_%d" % index, "f16", memory.shape) for index, memory in enumerate(memories)]
+    x = named("placed", add(inputs.x, embedding(inputs.positions, w("decoder_places"))))
+    logits(normed(layers(x, w, cfg, layer, inputs.wanted, memories=memories), w, "decoder_norm", cfg), w, cfg)

@@ -1,0 +1,133 @@
+//! The boundary to `runtime/media`, which only the library of a model with an encoder holds.
+
+use std::{ffi::c_int, slice};
+
+use anyhow::{Context, Result};
+use kerncast_media::Pixels;
+
+use super::{Handle, Library, Owned, Session};
+
+#[repr(C)]
+struct RawPixels(*const u8, usize, usize);
+
+#[repr(C)]
+#[derive(Default)]
+pub struct Views {
+    pub tiles_down: usize,
+    pub tiles_across: usize,
+    pub views: usize,
+    pub width: usize,
+    pub height: usize,
+}
+
+#[repr(C)]
+struct RawTokens(*const u32, usize);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub seed: u64,
+    pub temperature: f32,
+    pub language: u32,
+    pub translates: bool,
+    pub wants_times: bool,
+}
+
+#[repr(C)]
+struct RawRequest(RawTokens, Settings);
+
+#[repr(C)]
+pub struct Utterance {
+    pub start: usize,
+    pub end: usize,
+    text: RawTokens,
+    pub mean_logprob: f32,
+    pub no_speech: f32,
+}
+
+impl Utterance {
+    pub fn tokens(&self) -> &[u32] {
+        // SAFETY: only the runtime makes one, and its tokens last while the listener runs.
+        if self.text.1 == 0 { &[] } else { unsafe { slice::from_raw_parts(self.text.0, self.text.1) } }
+    }
+}
+
+type Listener<'a> = &'a mut dyn FnMut(&Utterance) -> bool;
+type RawListener = unsafe extern "C" fn(Handle, &Utterance) -> bool;
+
+unsafe extern "C" fn listen(context: Handle, utterance: &Utterance) -> bool {
+    // SAFETY: `Transcriber::run` made the context, and is called back on its own thread.
+    unsafe { (*context.cast::<Listener>())(utterance) }
+}
+
+pub struct Transcriber<'a> {
+    raw: Owned,
+    library: &'a Library,
+}
+
+impl Library {
+    /// `T` must be the function's type.
+    unsafe fn function<T: Copy>(&self, name: &str) -> Result<T> {
+        // SAFETY: the caller's.
+        Ok(*unsafe { self.code.get(name) }?)
+    }
+
+    /// Gives the patches of all views.
+    pub fn cut_views(&self, pixels: &Pixels) -> Result<(Views, Vec<u8>)> {
+        let ((width, height), mut views) = (pixels.size(), Views::default());
+        // SAFETY: the types are those of image.h. `Pixels` has the bytes of its size, and the patches those planned.
+        unsafe {
+            let vision = self.function::<unsafe extern "C" fn() -> Handle>("kc_compiled_vision")?();
+            let plan: unsafe extern "C" fn(Handle, usize, usize, &mut Views) -> c_int =
+                self.function("kc_plan_views")?;
+            let cut: unsafe extern "C" fn(Handle, &RawPixels, *mut u8) -> c_int = self.function("kc_cut_views")?;
+            let planned = self.api.check(plan(vision, width, height, &mut views)).ok();
+            planned.with_context(|| format!("this model has no size for an image of {width} by {height} pixels"))?;
+            let mut patches = vec![0; 3 * views.views * views.width * views.height];
+            self.api.check(cut(vision, &RawPixels(pixels.rgb().as_ptr(), width, height), patches.as_mut_ptr()))?;
+            Ok((views, patches))
+        }
+    }
+
+    pub fn transcriber(&self) -> Result<Transcriber<'_>> {
+        // SAFETY: the types are those of speech.h, and the transcriber borrows the library.
+        unsafe {
+            let speech = self.function::<unsafe extern "C" fn() -> Handle>("kc_compiled_speech")?();
+            let open: unsafe extern "C" fn(Handle, Handle, *mut Handle) -> c_int =
+                self.function("kc_transcriber_open")?;
+            let close = self.function("kc_transcriber_close")?;
+            let raw = self.api.open(|out| open((self.api.kc_compiled_model)(), speech, out), close)?;
+            Ok(Transcriber { raw, library: self })
+        }
+    }
+}
+
+impl Transcriber<'_> {
+    /// Gives the token of the language.
+    pub fn run(
+        &mut self,
+        session: &mut Session,
+        samples: &[f32],
+        (prompt, settings): (&[u32], Settings),
+        mut listener: Listener,
+    ) -> Result<u32> {
+        type Transcribe =
+            unsafe extern "C" fn(Handle, Handle, *const f32, usize, &mut RawRequest, RawListener, Handle) -> c_int;
+        let (mut request, context) =
+            (RawRequest(RawTokens(prompt.as_ptr(), prompt.len()), settings), &raw mut listener);
+        // SAFETY: the type is that of speech.h, and all that is lent outlives the call. The runtime checks the tokens.
+        let status = unsafe {
+            let transcribe: Transcribe = self.library.function("kc_transcribe")?;
+            transcribe(
+                self.raw.handle,
+                session.raw.handle,
+                samples.as_ptr(),
+                samples.len(),
+                &mut request,
+                listen,
+                context.cast(),
+            )
+        };
+        self.library.api.check(status).map(|()| request.1.language)
+    }
+}

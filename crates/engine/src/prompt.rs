@@ -1,0 +1,98 @@
+//! Tokens, and what stands among them or beside them.
+
+use std::{ops::Range, sync::Arc};
+
+use anyhow::{Result, ensure};
+use kerncast_text::Text;
+
+use crate::{Image, Model, image::View};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Placed {
+    pub start: usize,
+    pub view: View,
+}
+
+impl Placed {
+    pub fn span(&self) -> Range<usize> {
+        self.start..self.start + self.view.rows()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Prompt {
+    /// With a placeholder for each row of an image.
+    pub tokens: Vec<u32>,
+    pub(crate) views: Vec<Placed>,
+    /// For a speech model, the samples that the tokens are about. Only its first window counts.
+    pub clip: Option<Arc<[f32]>>,
+}
+
+impl<T: AsRef<[u32]>> From<T> for Prompt {
+    fn from(tokens: T) -> Self {
+        Self { tokens: tokens.as_ref().to_vec(), ..Self::default() }
+    }
+}
+
+impl Prompt {
+    /// Appends the views of an image. `mark` gives the tokens for the text before each.
+    pub fn push_image(
+        &mut self,
+        image: &Image,
+        placeholder: u32,
+        mut mark: impl FnMut(&str) -> Result<Vec<u32>>,
+    ) -> Result<()> {
+        for (text, view) in &image.views {
+            self.tokens.extend(mark(text)?);
+            self.views.push(Placed { start: self.tokens.len(), view: view.clone() });
+            self.tokens.extend(vec![placeholder; view.rows()]);
+        }
+        Ok(())
+    }
+
+    /// The tokens that each view stands for.
+    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        self.views.iter().map(Placed::span)
+    }
+
+    /// For tokens that have a placeholder for each row already.
+    fn already_expanded(tokens: &[u32], images: &[Image], placeholder: u32) -> Result<Self> {
+        let (mut prompt, mut end) = (Self::from(tokens), 0);
+        for (_, view) in images.iter().flat_map(|image| &image.views) {
+            let start = end + tokens[end..].iter().take_while(|&&token| token != placeholder).count();
+            end = start + view.rows();
+            let is_whole = tokens.get(start..end).is_some_and(|run| run.iter().all(|&token| token == placeholder));
+            ensure!(is_whole, "the image at token {start} needs {} placeholders in a row", view.rows());
+            prompt.views.push(Placed { start, view: view.clone() });
+        }
+        Ok(prompt)
+    }
+}
+
+impl Model {
+    /// The token that stands for an image.
+    pub fn placeholder(&self, text: &Text) -> Result<u32> {
+        text.control_token(&self.needs_vision()?.placeholder)
+    }
+
+    /// Puts each image where the tokens have the next placeholder, as a chat template writes them. Tokens that
+    /// have one for each row of the images, as a processor of transformers writes them, stay as they are.
+    pub fn prompt(&self, text: &Text, tokens: &[u32], images: &[Image]) -> Result<Prompt> {
+        if images.is_empty() {
+            return Ok(tokens.into());
+        }
+        let (vision, placeholder) = (self.needs_vision()?, self.placeholder(text)?);
+        let pieces: Vec<&[u32]> = tokens.split(|&token| token == placeholder).collect();
+        let (places, given) = (pieces.len() - 1, images.len());
+        if places > given && places == images.iter().map(Image::rows).sum::<usize>() {
+            return Prompt::already_expanded(tokens, images, placeholder);
+        }
+        ensure!(places == given, "the prompt has {places} of {} for {given} images", vision.placeholder);
+        let mut prompt = Prompt::from(pieces[0]);
+        for (image, piece) in images.iter().zip(&pieces[1..]) {
+            prompt.push_image(image, placeholder, |mark| text.encode(mark))?;
+            prompt.tokens.extend([&text.encode(&vision.after)?, *piece].concat());
+        }
+        Ok(prompt)
+    }
+}

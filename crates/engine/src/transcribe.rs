@@ -1,0 +1,107 @@
+//! Speech to text. The windows and the decoding are the runtime's, so exported C gives the same words.
+
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result, ensure};
+use kerncast_ir::Speech;
+use kerncast_media::{Segment, Transcript};
+use kerncast_text::Text;
+
+use crate::{
+    Model, Session, all_finite,
+    native::media::{self, Settings},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Transcription {
+    /// A code such as `de`. Without one, the language is detected.
+    pub language: Option<String>,
+    /// Into English.
+    pub translates: bool,
+    /// Divides even a short recording into timed segments, which may change its words a little.
+    pub timestamps: bool,
+    /// Text to go on from, such as the spelling of names.
+    pub prompt: String,
+    pub temperature: f32,
+    pub seed: u64,
+}
+
+impl Transcription {
+    /// Gives the token of the language, or 0.
+    pub fn check(&self, speech: &Speech) -> Result<u32> {
+        ensure!((0.0..=2.0).contains(&self.temperature), "the temperature must be from 0 to 2");
+        let code = self.language.as_ref().map(|code| code.split(['-', '_']).next().unwrap_or(code).to_lowercase());
+        if speech.languages.is_empty() {
+            ensure!(code.is_none_or(|code| code == "en") && !self.translates, "this model knows only English");
+            return Ok(0);
+        }
+        code.map_or(Ok(0), |code| {
+            let known = || Vec::from_iter(speech.languages.keys().map(String::as_str)).join(" ");
+            speech
+                .languages
+                .get(&code)
+                .copied()
+                .with_context(|| format!("{code:?} is none of the languages: {}", known()))
+        })
+    }
+}
+
+pub struct Transcriber<'a> {
+    session: Session<'a>,
+    native: media::Transcriber<'a>,
+    speech: &'a Speech,
+}
+
+impl Model {
+    pub fn transcriber(&self, threads: usize) -> Result<Transcriber<'_>> {
+        let speech = self.speech().context("this model does not transcribe speech")?;
+        Ok(Transcriber { session: self.session(threads)?, native: self.library.transcriber()?, speech })
+    }
+}
+
+impl Transcriber<'_> {
+    pub fn sample_rate(&self) -> usize {
+        self.speech.sample_rate
+    }
+
+    /// `samples` are one channel at [`Transcriber::sample_rate`]. After each window, `progress` is given the segments so
+    /// far and how many samples are done; breaking off there gives just those segments.
+    pub fn transcribe(
+        &mut self,
+        text: &Text,
+        samples: &[f32],
+        wanted: &Transcription,
+        mut progress: impl FnMut(&[Segment], usize) -> ControlFlow<()>,
+    ) -> Result<Transcript> {
+        ensure!(all_finite(samples), "the recording has samples that are not finite");
+        let &Transcription { translates, timestamps, temperature, seed, .. } = wanted;
+        let settings =
+            Settings { seed, temperature, language: wanted.check(self.speech)?, translates, wants_times: timestamps };
+        let prompt = Some(wanted.prompt.trim()).filter(|prompt| !prompt.is_empty());
+        let prompt = prompt.map_or(Ok(Vec::new()), |prompt| text.encode_words(&format!(" {prompt}")))?;
+        let (seconds, end_token) = (|samples: usize| samples as f64 / self.speech.sample_rate as f64, self.speech.end);
+        let (mut segments, mut failure) = (Vec::new(), Ok(()));
+        let language = self.native.run(&mut self.session.native, samples, (&prompt, settings), &mut |heard| {
+            if heard.tokens().is_empty() {
+                return progress(&segments, heard.end).is_continue();
+            }
+            let tokens: Vec<u32> = heard.tokens().iter().copied().filter(|&token| token < end_token).collect();
+            let (start, end) = (seconds(heard.start), seconds(heard.end));
+            failure = text.decode(&tokens).map(|text| {
+                let segment = Segment {
+                    start,
+                    end,
+                    text,
+                    tokens,
+                    avg_logprob: heard.mean_logprob,
+                    no_speech_prob: heard.no_speech,
+                };
+                segments.extend(Some(segment).filter(|segment| !segment.text.trim().is_empty()));
+            });
+            failure.is_ok()
+        })?;
+        let code = self.speech.languages.iter().find(|(_, token)| **token == language).map(|(code, _)| code.clone());
+        let language = code.or(self.speech.languages.is_empty().then(|| "en".into()));
+        failure.map(|()| Transcript { translated: translates, language, duration: seconds(samples.len()), segments })
+    }
+}

@@ -1,0 +1,97 @@
+//! The steps around an image encoder: how an image becomes views, and how those stand in a prompt.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::{Dim, Model, Type, size_formula};
+
+/// As Pillow has them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Filter {
+    Bilinear,
+    Bicubic,
+    Lanczos,
+}
+
+/// A view is what the encoder takes at once: the whole image, or a tile of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Vision {
+    /// Names and their formulas. Each may use `width`, `height` and the names before it.
+    pub sizes: Vec<(String, String)>,
+    /// The image is resized to each width and height in turn. These are formulas too.
+    pub resizes: Vec<(String, String)>,
+    pub filter: Filter,
+    /// An image that is then larger than one such square is cut into them, and shrunk to one more as an overview.
+    #[serde(default)]
+    pub tile: usize,
+    pub patch: usize,
+    /// A square of this many patches a side becomes one row of the prompt. Its patches are given to the encoder together.
+    pub merge: usize,
+    /// Whether a patch is ordered [y][x][channel], and not [channel][y][x].
+    #[serde(default)]
+    pub channels_last: bool,
+    /// What the encoder is given for each channel's 256 levels.
+    pub levels: Vec<f32>,
+    /// The token that the chat template writes for an image.
+    pub placeholder: String,
+    /// What `forward` has for the token of an image's row.
+    #[serde(default)]
+    pub row_token: u32,
+    /// The text before the only view, before each tile by its row and column, before the overview, and after all.
+    #[serde(default)]
+    pub before: String,
+    #[serde(default)]
+    pub before_tiles: Vec<Vec<String>>,
+    #[serde(default)]
+    pub before_overview: String,
+    #[serde(default)]
+    pub after: String,
+}
+
+impl Vision {
+    pub const ENTRY: &str = "see";
+    pub const MAX_RESIZES: usize = 4;
+
+    /// The statements of a C function that sets `sizes[i]` for each resize, from `size_width` and `size_height`.
+    pub fn sizing_in_c(&self) -> Result<Vec<String>> {
+        let (mut known, mut statements) = (vec!["width", "height"], Vec::new());
+        for (name, formula) in &self.sizes {
+            ensure!(size_formula::is_name(name) && !known.contains(&&**name), "{name:?} is no new name in lowercase");
+            let (variable, value) = (size_formula::variable(name), size_formula::to_c(formula, &known)?);
+            statements.push(format!("__attribute__((unused)) const double {variable} = ({value});"));
+            known.push(name);
+        }
+        for (index, (width, height)) in self.resizes.iter().enumerate() {
+            let (width, height) = (size_formula::to_c(width, &known)?, size_formula::to_c(height, &known)?);
+            statements.push(format!("sizes[{index}][0] = ({width}), sizes[{index}][1] = ({height});"));
+        }
+        Ok(statements)
+    }
+
+    pub fn patch_bytes(&self) -> usize {
+        3 * self.patch * self.patch
+    }
+
+    pub(crate) fn verify(&self, model: &Model) -> Result<()> {
+        self.sizing_in_c()?;
+        ensure!((1..=Self::MAX_RESIZES).contains(&self.resizes.len()), "it needs 1 to {} resizes", Self::MAX_RESIZES);
+        let sides = [self.patch, self.merge];
+        ensure!(sides.iter().all(|side| (1..=256).contains(side)), "patch and merge must be from 1 to 256");
+        ensure!(self.tile.is_multiple_of(self.patch * self.merge), "a tile must be whole squares of patches");
+        let is_square = self.before_tiles.iter().all(|row| row.len() == self.before_tiles.len());
+        ensure!(is_square, "before_tiles must have as many columns as rows");
+        let are_levels = self.levels.len() == 3 * 256 && self.levels.iter().all(|level| level.is_finite());
+        ensure!(are_levels, "levels must be 768 finite numbers");
+
+        let graph = model.entry(Self::ENTRY).with_context(|| format!("there is no entry {:?}", Self::ENTRY))?;
+        let (patches, rows) = (Dim::Run(0), Dim::Run(1));
+        let fits = matches!(graph.input_types()[..], [pixels, y, x, numbers]
+            if *pixels == Type::floats(patches, self.patch_bytes())
+                && y.is_indices(patches) && x.is_indices(patches) && numbers.is_indices(rows));
+        let is_plain = graph.dims.len() == 2 && graph.phases.len() == 1 && graph.segmented_dim().is_none();
+        ensure!(fits && is_plain, "the entry {:?} does not have the ports of an image encoder", Self::ENTRY);
+        Ok(())
+    }
+}

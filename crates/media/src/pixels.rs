@@ -1,0 +1,80 @@
+//! An image as people see it: upright, on white, with 8 bits a channel.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Cursor, Seek},
+    path::Path,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use image::{DynamicImage, ImageDecoder, ImageReader, Limits, metadata::Orientation};
+
+const MAX_SIDE: u32 = 1 << 16;
+const MAX_PIXELS: u64 = 1 << 27;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pixels {
+    width: usize,
+    height: usize,
+    rgb: Vec<u8>,
+}
+
+fn check_size(width: u64, height: u64) -> Result<()> {
+    let fits = [width, height].iter().all(|side| (1..=MAX_SIDE.into()).contains(side)) && width * height <= MAX_PIXELS;
+    ensure!(
+        fits,
+        "the image has {width} by {height} pixels; the limits are 1 to {MAX_SIDE} a side and {MAX_PIXELS} in all"
+    );
+    Ok(())
+}
+
+impl Pixels {
+    /// `rgb` is rows of red, green and blue bytes.
+    pub fn new(width: usize, height: usize, rgb: Vec<u8>) -> Result<Self> {
+        check_size(width as u64, height as u64)?;
+        ensure!(rgb.len() == 3 * width * height, "{} bytes are not {width} by {height} RGB pixels", rgb.len());
+        Ok(Self { width, height, rgb })
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(anyhow::Error::from);
+        file.and_then(|file| Self::from_reader(BufReader::new(file))).with_context(|| path.display().to_string())
+    }
+
+    /// From the bytes of a file.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        Self::from_reader(Cursor::new(bytes))
+    }
+
+    fn from_reader(file: impl BufRead + Seek) -> Result<Self> {
+        let mut reader = ImageReader::new(file).with_guessed_format()?;
+        let is_known = reader.format().is_some_and(|format| format.reading_enabled());
+        ensure!(is_known, "this is no PNG, JPEG, WebP, GIF, BMP or TIFF image");
+        let mut limits = Limits::default();
+        limits.max_alloc = Some(8 * MAX_PIXELS);
+        reader.limits(limits);
+        let damaged = |error| anyhow!("cannot decode the image: {error}");
+        let mut decoder = reader.into_decoder().map_err(damaged)?;
+        check_size(decoder.dimensions().0.into(), decoder.dimensions().1.into())?;
+        let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+        let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
+        image.apply_orientation(orientation);
+        let (width, height) = (image.width() as usize, image.height() as usize);
+        if !image.color().has_alpha() {
+            return Self::new(width, height, image.into_rgb8().into_raw());
+        }
+        let on_white = |level: u8, alpha: u8| 255 - ((u32::from(255 - level) * u32::from(alpha) + 127) / 255) as u8;
+        let rgba = image.into_rgba8();
+        let rgb = rgba.pixels().flat_map(|pixel| [0, 1, 2].map(|channel| on_white(pixel[channel], pixel[3])));
+        Self::new(width, height, rgb.collect())
+    }
+
+    /// Width and height.
+    pub fn size(&self) -> (usize, usize) {
+        (self.width, self.height)
+    }
+
+    pub fn rgb(&self) -> &[u8] {
+        &self.rgb
+    }
+}

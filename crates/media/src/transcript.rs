@@ -1,0 +1,99 @@
+//! What was said and when, in the formats that people keep it in.
+
+use std::str::FromStr;
+
+use anyhow::{Error, Result, bail};
+use serde_json::json;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Segment {
+    /// In seconds.
+    pub start: f64,
+    pub end: f64,
+    /// With the space that parts it from the one before, in a language that has spaces.
+    pub text: String,
+    pub tokens: Vec<u32>,
+    /// Of the window that it was heard in.
+    pub avg_logprob: f32,
+    pub no_speech_prob: f32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transcript {
+    pub translated: bool,
+    /// That of the speech; `None` if there was none to detect it from.
+    pub language: Option<String>,
+    pub duration: f64,
+    pub segments: Vec<Segment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Srt,
+    Vtt,
+    Json,
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Ok(match &*name.to_lowercase() {
+            "text" | "txt" => Self::Text,
+            "srt" => Self::Srt,
+            "vtt" => Self::Vtt,
+            "json" => Self::Json,
+            _ => bail!("{name:?} is none of the formats text, srt, vtt and json"),
+        })
+    }
+}
+
+fn clock(seconds: f64, point: char) -> String {
+    let all = (seconds * 1000.0).round() as u64;
+    format!("{:02}:{:02}:{:02}{point}{:03}", all / 3_600_000, all / 60_000 % 60, all / 1000 % 60, all % 1000)
+}
+
+impl Segment {
+    /// One line, so that no text can end the cue or start another.
+    fn cue(&self, point: char, escape: fn(&str) -> String) -> String {
+        let line = Vec::from_iter(self.text.split_whitespace()).join(" ");
+        format!("{} --> {}\n{}\n\n", clock(self.start, point), clock(self.end, point), escape(&line))
+    }
+}
+
+impl Transcript {
+    pub fn text(&self) -> String {
+        self.segments.iter().map(|segment| &*segment.text).collect::<String>().trim().to_owned()
+    }
+
+    /// A whole file. JSON has the fields of OpenAI's `verbose_json`.
+    pub fn render(&self, format: Format) -> String {
+        let numbered = self.segments.iter().enumerate();
+        match format {
+            Format::Text => self.text() + "\n",
+            Format::Srt => {
+                let escape = |line: &str| line.replace("-->", "-- >");
+                numbered.map(|(index, segment)| format!("{}\n{}", index + 1, segment.cue(',', escape))).collect()
+            }
+            Format::Vtt => {
+                let escape = |line: &str| line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+                self.segments.iter().fold("WEBVTT\n\n".to_owned(), |file, segment| file + &segment.cue('.', escape))
+            }
+            Format::Json => {
+                let segments =
+                    numbered.map(|(id, Segment { start, end, text, tokens, avg_logprob, no_speech_prob })| {
+                        json!({
+                            "id": id, "start": start, "end": end, "text": text, "tokens": tokens,
+                            "avg_logprob": avg_logprob, "no_speech_prob": no_speech_prob,
+                        })
+                    });
+                let whole = json!({
+                    "task": if self.translated { "translate" } else { "transcribe" }, "language": self.language,
+                    "duration": self.duration, "text": self.text(), "segments": Vec::from_iter(segments),
+                });
+                format!("{whole}\n")
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Attention with no mask and no state: inside an encoder, and from a decoder to what an encoder has made.
+
+use anyhow::ensure;
+use half::f16;
+use kerncast_ir::{AttributeKind, DType, KvLayout, Signature};
+use kerncast_quant::{Format, dequantize};
+
+use crate::{
+    Call, Contract, Data, Operation,
+    attention::{in_chunks, positive_scale},
+    math,
+};
+
+const HEADS: &[(&str, AttributeKind)] = &[("head_size", AttributeKind::Size), ("scale", AttributeKind::Float)];
+
+/// Every row sees every row. Consecutive query heads share a KV head.
+pub static FULL_ATTENTION: Operation = Operation {
+    signature: Signature {
+        name: "full_attention",
+        inputs: &[("q", &["rows", "width"]), ("keys", &["rows", "kv_width"]), ("values", &["rows", "kv_width"])],
+        attributes: HEADS,
+        output: &["rows", "width"],
+        check: |operands| {
+            operands.ratio("width", "kv_width")?;
+            operands.ratio("kv_width", "head_size")?;
+            operands.floats(&[1, 2]).and(positive_scale(operands))
+        },
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("full_attention.running_96.v1", running_96)],
+};
+
+/// All in FP32, with the scale applied to the query. Before each 96 keys, the sums so far are rescaled to the largest
+/// score so far. Every sum is a chain in order.
+fn running_96(call: &mut Call) -> Data {
+    const CHUNK: usize = 96;
+    let (size, scale, width, kv_width) =
+        (call.size("head_size"), call.float("scale"), call.shape[1], call.inputs[1].width());
+    let heads = call.inputs[0].floats().chunks(size).enumerate().flat_map(|(index, q)| {
+        let first = index % (width / size) / (width / kv_width) * size;
+        let q: Vec<f32> = q.iter().map(|q| q * scale).collect();
+        let (mut largest, mut total, mut weighted) = (f32::NEG_INFINITY, 0f32, vec![0.0; size]);
+        let [keys, values] = [1, 2].map(|operand| call.inputs[operand].floats().chunks(CHUNK * kv_width));
+        for (keys, values) in keys.zip(values) {
+            let score = |key: &[f32]| q.iter().zip(&key[first..]).fold(0.0, |sum, (q, key)| q.mul_add(*key, sum));
+            let scores: Vec<f32> = keys.chunks(kv_width).map(score).collect();
+            let raised = scores.iter().copied().fold(largest, f32::max);
+            let (kept, mut added) = (math::exp(largest - raised), 0.0);
+            weighted.iter_mut().for_each(|sum| *sum *= kept);
+            for (score, value) in scores.iter().zip(values.chunks(kv_width)) {
+                let weight = math::exp(score - raised);
+                added += weight;
+                weighted.iter_mut().zip(&value[first..]).for_each(|(sum, value)| *sum = weight.mul_add(*value, *sum));
+            }
+            (largest, total) = (raised, total.mul_add(kept, added));
+        }
+        weighted.into_iter().map(move |sum| sum / total)
+    });
+    Data::Floats(heads.collect())
+}
+
+/// The order of [`KV_PANELS`]: head by head, and then by chunks of tokens. A chunk has its keys as [dimension][token],
+/// and then its values as [token][dimension].
+#[derive(Clone, Copy)]
+struct Panels {
+    length: usize,
+    head_size: usize,
+}
+
+impl Panels {
+    /// Where a key's element lies, and the value's.
+    fn places(self, token: usize, head: usize, dimension: usize) -> [usize; 2] {
+        let (first, within) = (token - token % KvLayout::CHUNK, token % KvLayout::CHUNK);
+        let (start, tokens) =
+            (2 * (head * self.length + first) * self.head_size, KvLayout::CHUNK.min(self.length - first));
+        [start + dimension * tokens + within, start + (tokens + within) * self.head_size + dimension]
+    }
+}
+
+/// Keys and values, rounded to FP16 and rearranged once for every `cross_attention` that follows.
+pub static KV_PANELS: Operation = Operation {
+    signature: Signature {
+        name: "kv_panels",
+        inputs: &[("keys", &["length", "width"]), ("values", &["length", "width"])],
+        attributes: &[("head_size", AttributeKind::Size)],
+        output: &["length", "result"],
+        result: Some(|operands| Ok(2 * operands.size("width")?)),
+        check: |operands| operands.ratio("width", "head_size").and(operands.floats(&[0, 1])).map(|_| DType::F16),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("kv_panels.f16_nearest.v1", f16_nearest)],
+};
+
+fn f16_nearest(call: &mut Call) -> Data {
+    let (width, head_size) = (call.inputs[0].width(), call.size("head_size"));
+    let (panels, mut halves) = (Panels { length: call.shape[0], head_size }, vec![[0; 2]; call.shape.iter().product()]);
+    for (operand, tensor) in call.inputs.iter().enumerate() {
+        for (at, &value) in tensor.floats().iter().enumerate() {
+            let places = panels.places(at / width, at % width / head_size, at % head_size);
+            halves[places[operand]] = f16::from_f32(value).to_le_bytes();
+        }
+    }
+    Data::Stored(Format::F16, halves.into_flattened())
+}
+
+/// Every row sees all that `kv_panels` has packed, which has as many heads as the queries.
+pub static CROSS_ATTENTION: Operation = Operation {
+    signature: Signature {
+        name: "cross_attention",
+        inputs: &[("q", &["rows", "width"]), ("panels", &["length", "packed"])],
+        attributes: HEADS,
+        output: &["rows", "width"],
+        check: |operands| {
+            let fits = operands.types[1].dtype == DType::F16 && operands.ratio("packed", "width")? == 2;
+            ensure!(fits, "panels must come from kv_panels, with rows as wide as the queries");
+            operands.ratio("width", "head_size")?;
+            ensure!(operands.size("head_size")? % 16 == 0, "head_size must be a multiple of 16");
+            positive_scale(operands)
+        },
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("cross_attention.chunks_of_128.v1", chunks_of_128)],
+};
+
+/// The arithmetic of `attention.chunks_of_128.v1`.
+fn chunks_of_128(call: &mut Call) -> Data {
+    let Data::Stored(format, halves) = &call.inputs[1].data else { panic!("the signature asks for FP16") };
+    let (held, head_size, scale) = (dequantize(*format, halves), call.size("head_size"), call.float("scale"));
+    let panels = Panels { length: call.inputs[1].shape[0], head_size };
+    let heads = call.inputs[0].floats().chunks(head_size).enumerate().flat_map(|(index, q)| {
+        let element = |token: usize, at: usize| panels.places(token, index % (call.shape[1] / head_size), at);
+        let score =
+            |token| q.iter().enumerate().fold(0.0, |sum, (at, q)| q.mul_add(held[element(token, at)[0]], sum)) * scale;
+        in_chunks(0..panels.length, head_size, score, |token, at| held[element(token, at)[1]])
+    });
+    Data::Floats(heads.collect())
+}

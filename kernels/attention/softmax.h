@@ -1,0 +1,78 @@
+/* The softmax of a few queries over one chunk of FP16 keys, and the merge of the results. */
+#ifndef KC_ATTENTION_SOFTMAX_H
+#define KC_ATTENTION_SOFTMAX_H
+
+#include "layout/kv_cache.h"
+#include "linear/float_tile.h"
+#include "vector/math.h"
+
+enum { QUERIES = KC_PRODUCT_ROWS };
+
+/* The softmax of some keys, not yet divided: `weighted` is the values times exp(score - largest). */
+typedef struct {
+    float largest, total;
+    _Alignas(64) float weighted[];
+} partial;
+
+KC_INLINE size_t partial_bytes(size_t head_size) { return sizeof(partial) + kc_padded_head(head_size) * sizeof(float); }
+
+KC_INLINE partial *partial_at(void *partials, size_t index, size_t head_size) {
+    return (partial *)((uint8_t *)partials + index * partial_bytes(head_size));
+}
+
+/* Turns the scores from `hidden` up to `count` into weights. */
+KC_INLINE void weigh(float *scores, size_t hidden, size_t count, float scale, partial *result) {
+    size_t padded = kc_round_up(count, KC_SUM_LANES);
+    for (size_t at = 0; at < hidden; at++) scores[at] = -__builtin_inff();
+    for (size_t at = count; at < padded; at++) scores[at] = -__builtin_inff();
+    vf most = f_load(scores);
+    for (size_t at = KC_LANES; at < padded; at += KC_LANES) most = f_max(most, f_load(scores + at));
+    float largest = f_largest(most) * scale;
+    kc_row_sum total = kc_row_sum_start();
+    for (size_t first = 0; first < padded; first += KC_SUM_LANES)
+        KC_UNROLL for (size_t i = 0; i < KC_SUM_VECTORS; i++) {
+            float *at = scores + first + i * KC_LANES;
+            vf weights = kc_exp(f_sub(f_mul(f_load(at), f_splat(scale)), f_splat(largest)));
+            f_store(at, weights);
+            total.part[i] = f_add(total.part[i], weights);
+        }
+    result->largest = largest;
+    result->total = kc_row_sum_finish(total);
+}
+
+/* The product of gathered queries and a chunk's first `visible` keys. A query's scores take a whole chunk's room. */
+KC_INLINE kc_product scoring(float *scores, const float *gathered, const uint16_t *keys, size_t queries, size_t visible,
+                             size_t head_size) {
+    return (kc_product){
+        .sums = scores, .sums_stride = KC_KV_CHUNK, .a = gathered, .a_stride = head_size, .b = keys,
+        .b_stride = KC_KV_CHUNK, .rows = queries, .columns = kc_round_up(visible, 16), .depth = head_size,
+        .from_zero = true};
+}
+
+/* The product of their weights and the chunk's values from `first` up to `end`. */
+KC_INLINE kc_product weighting(partial *results, const float *weights, const uint16_t *values, size_t queries,
+                               size_t first, size_t end, size_t head_size) {
+    size_t padded = kc_padded_head(head_size);
+    return (kc_product){
+        .sums = results->weighted, .sums_stride = partial_bytes(head_size) / sizeof(float), .a = weights + first,
+        .a_stride = KC_KV_CHUNK, .b = values + first * padded, .b_stride = padded, .rows = queries, .columns = padded,
+        .depth = end - first, .from_zero = !first};
+}
+
+KC_INLINE void merge(partial *into, const partial *next, size_t head_size) {
+    bool raises = next->largest > into->largest;
+    float decay = f_first(kc_exp(f_splat(raises ? into->largest - next->largest : next->largest - into->largest)));
+    vf kept = f_splat(raises ? decay : 1), added = f_splat(raises ? 1 : decay);
+    into->largest = raises ? next->largest : into->largest;
+    into->total = f_first(f_fma(f_splat(next->total), added, f_mul(f_splat(into->total), kept)));
+    for (size_t at = 0; at < head_size; at += KC_LANES)
+        f_store(into->weighted + at,
+                f_fma(f_load(next->weighted + at), added, f_mul(f_load(into->weighted + at), kept)));
+}
+
+KC_INLINE void finish(float *y, const partial *result, size_t head_size) {
+    for (size_t at = 0; at < head_size; at += KC_LANES)
+        f_store_some(y + at, f_div(f_load(result->weighted + at), f_splat(result->total)), head_size - at);
+}
+
+#endif
