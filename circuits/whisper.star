@@ -45,7 +45,7 @@ def _weights(checkpoint, cfg, half, outside):
     }
     for ours, theirs in [("attn", "self_attn"), ("cross", "encoder_attn")]:
         tensors |= {"%s_%s" % (ours, part): ("%s.%s_proj" % (theirs, part), square) for part in ["q", "k", "v", "out"]}
-    return encoder_weights(checkpoint, tensors, half + ".layers", cfg.layers, prefix=half, least_bits=2)
+    return encoder_weights(checkpoint, tensors, half + ".layers", cfg.layers, prefix=half, for_images=False)
 
 
 def _project(h, w):

@@ -5,11 +5,11 @@ load("lib/quant.star", "block_length", "recipe", "stored_format")
 load("lib/weights.star", "entry_of", "product", "reshaped")
 
 
-def encoder_weights(checkpoint, tensors, layers, count, prefix="v.blk", least_bits=8):
+def encoder_weights(checkpoint, tensors, layers, count, prefix="v.blk", for_images=True):
     """Gives w(name, layer = None) by GGUF name, as weight_finder does. A matrix comes with two dimensions.
 
-    Safetensors hold the `count` layers under `layers`. Image encoders are small and suffer from coarse weights, so a
-    recipe gives them 8 bits unless `least_bits` is less.
+    Safetensors hold the `count` layers under `layers`. Weights `for_images` go in the mmproj file, and since they are
+    few and suffer from coarse formats, a recipe gives them at least 8 bits.
     """
     gguf = checkpoint.container == "gguf"
 
@@ -32,10 +32,10 @@ def encoder_weights(checkpoint, tensors, layers, count, prefix="v.blk", least_bi
             store = "f32"
         elif checkpoint.quant != None:
             chosen = recipe(checkpoint.quant)
-            chosen = recipe("q8_0") if least_bits == 8 and block_length(chosen.base) > 1 else chosen
+            chosen = recipe("q8_0") if for_images and block_length(chosen.base) > 1 else chosen
             store = stored_format(chosen, name, shape[-1], layer, count)
         view = weight(own, view, store=store)
-        if export:
+        if export and for_images:
             columns = entry.gguf_columns() if entry.gguf_columns and not gguf else None
             gguf_tensor(view, gguf_columns=columns, shape=entry.gguf_shape, projector=True)
         return view

@@ -1,4 +1,4 @@
-/* Resizes to the bytes that Pillow gives: across, then down, with 22-bit weights and whole bytes in between. */
+/* Resizes to the bytes that Pillow 13 gives: one axis at a time, with 22-bit weights and whole bytes in between. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -82,9 +82,12 @@ static uint8_t *resize_axis(kc_pixels image, bool down, size_t to, kc_filter fil
 
 uint8_t *kc_resize(kc_pixels image, size_t width, size_t height, kc_filter filter) {
     if (width == image.width) return resize_axis(image, true, height, filter);
-    uint8_t *across = resize_axis(image, false, width, filter);
-    if (!across || height == image.height) return across;
-    uint8_t *both = resize_axis((kc_pixels){across, width, image.height}, true, height, filter);
-    free(across);
+    if (height == image.height) return resize_axis(image, false, width, filter);
+    /* Across goes first, unless the image loses more than twice as many rows as columns. */
+    bool down = kc_excess(image.height, height) > 2 * kc_excess(image.width, width);
+    uint8_t *half = resize_axis(image, down, down ? height : width, filter);
+    kc_pixels between = {half, down ? image.width : width, down ? height : image.height};
+    uint8_t *both = half ? resize_axis(between, !down, down ? width : height, filter) : NULL;
+    free(half);
     return both;
 }

@@ -149,6 +149,15 @@ static timed read_utterance(const kc_speech *speech, kc_tokens tokens, size_t at
     return read;
 }
 
+/* The model may close an utterance on the far side of a pause, inside the next one's first word. */
+static size_t end_before_onset(const kc_speech *speech, const recording *heard, size_t first, timed read) {
+    enum { PAUSE = 15 * BLOCK, ONSET = 4 * BLOCK };
+    for (size_t back = 0; back <= ONSET && read.start + PAUSE + back <= read.end; back += BLOCK)
+        if (lifeless_frames(speech, heard, first + read.end - back - PAUSE, PAUSE) == PAUSE)
+            return back ? read.end - back - BLOCK : read.end;
+    return read.end;
+}
+
 /* Reports a window's utterances, and gives the frames that are done with, or 0 if the listener has had enough.
  * One that the window's edge may have cut is left for the next window. */
 static size_t report(const kc_speech *speech, const recording *heard, size_t first, size_t frames,
@@ -159,6 +168,7 @@ static size_t report(const kc_speech *speech, const recording *heard, size_t fir
         timed read = read_utterance(speech, decoded->tokens, at, frames);
         bool may_be_cut = !read.closed || (!is_last && read.end + edge > frames);
         if (done && may_be_cut) return done;
+        if (!is_last) read.end = end_before_onset(speech, heard, first, read);
         size_t end = kc_min(heard->count, (first + read.end) * speech->hop);
         kc_utterance utterance = {kc_min(end, (first + read.start) * speech->hop), end, read.text, decoded->mean_logprob,
                                   decoded->no_speech};

@@ -3,22 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "about.h"
-#include "internal.h"
-#include "machine.h"
-#include "tokenizer.h"
-
-struct kcm_handle {
-    const kc_variant *variant;
-    kc_weights *weights;
-    kc_session *session;
-    kc_sequence *sequence;
-    kc_sampler *sampler;
-    const uint8_t *tokenizer;
-    kc_buffer tokens;
-    uint32_t positions[KC_MAX_STEP];
-    float embeddings[KC_MAX_STEP * KC_HIDDEN], logits[KC_VOCABULARY];
-};
+#include "handle.h"
 
 const char *kcm_status_text(kcm_status status) {
     switch (status) {
@@ -35,12 +20,14 @@ const char *kcm_status_text(kcm_status status) {
     case KCM_NO_CHAT: return "this model takes only raw prompts";
     case KCM_TEMPLATE_DEPENDS:
         return "the chat template reacts to a word in this prompt; write the chat as a raw prompt";
-    case KCM_NOT_FINITE: return "the logits are not finite";
+    case KCM_NOT_FINITE: return "the logits or the samples are not finite";
+    case KCM_BAD_IMAGE: return "an image has a size that the model cannot take, or no placeholder in a raw prompt";
+    case KCM_UNKNOWN_LANGUAGE: return "the model does not know that language, or cannot translate";
     }
     return "unknown status";
 }
 
-static kcm_status from_runtime(kc_status status) {
+kcm_status kc_from_runtime(kc_status status) {
     switch (status) {
     case KC_OK: return KCM_OK;
     case KC_OUT_OF_MEMORY: return KCM_OUT_OF_MEMORY;
@@ -81,13 +68,16 @@ kcm_status kcm_open(const char *folder, const kcm_options *given, kcm_handle **h
     size_t threads = options.threads ? options.threads : kc_usable_cores();
     if (!status) status = kc_session_open(self->weights, threads, &self->session);
     if (!status) status = variant->sampler_open(KC_VOCABULARY, &self->sampler);
+    if (!status && variant->speech)
+        status = variant->transcriber_open(variant->model(), variant->speech(), &self->transcriber);
     if (status) kcm_close(self);
     else *handle = self;
-    return from_runtime(status);
+    return kc_from_runtime(status);
 }
 
 void kcm_close(kcm_handle *self) {
     if (!self) return;
+    if (self->transcriber) self->variant->transcriber_close(self->transcriber);
     self->variant->sampler_close(self->sampler);
     kc_session_close(self->session);
     kc_sequence_close(self->sequence);
@@ -99,14 +89,14 @@ void kcm_close(kcm_handle *self) {
 
 size_t kcm_vocabulary(const kcm_handle *self) { return (void)self, KC_VOCABULARY; }
 size_t kcm_context(const kcm_handle *self) { return self->sequence->capacity; }
-void kcm_reset(kcm_handle *self) { kc_sequence_rewind(self->sequence, 0); }
+void kcm_reset(kcm_handle *self) { self->next_position = kc_sequence_rewind(self->sequence, 0); }
 
 kcm_request kcm_defaults(void) { return (kcm_request){.form = KCM_CHAT, .max_tokens = SIZE_MAX, KC_SAMPLING}; }
 
 kcm_status kcm_tokenize(kcm_handle *self, const char *text, size_t bytes, kcm_form form, const uint32_t **tokens,
                         size_t *count) {
     kc_text span = {(const uint8_t *)text, (const uint8_t *)text + bytes};
-    kcm_status status = kc_tokenize((const uint32_t *)self->tokenizer, span, form, &self->tokens);
+    kcm_status status = kc_tokenize((const uint32_t *)self->tokenizer, span, form, 0, &self->tokens);
     if (!status) *tokens = (const uint32_t *)self->tokens.bytes, *count = self->tokens.length / sizeof **tokens;
     return status;
 }
@@ -117,55 +107,85 @@ static kc_status run(kcm_handle *self, const size_t *plans, const kc_step *step)
     return kc_run(self->session, *plans, step);
 }
 
+/* Sets the indices of `rows` rows, which are a view's from `first` on if there is one. */
+static void place(kcm_handle *self, const uint32_t *tokens, size_t first, size_t rows, const kc_seen *view) {
+    for (size_t row = 0, at = first; row < rows; row++, at++) {
+        bool on_grid = KC_HAS_GRID && view;
+        size_t position = self->next_position + (on_grid ? 0 : at);
+        self->positions[0][row] = (uint32_t)position;
+        self->positions[1][row] = (uint32_t)(position + (on_grid ? at / view->across : 0));
+        self->positions[2][row] = (uint32_t)(position + (on_grid ? at % view->across : 0));
+        self->joined[row] = view && row + 1 < rows;
+        self->row_tokens[row] = view ? KC_ROW_TOKEN : tokens[at];
+    }
+}
+
+kcm_status kc_feed(kcm_handle *self, const uint32_t *tokens, size_t count, const kc_seen *view, bool wants_logits) {
+    kc_status status = self->transcriber ? KC_BAD_ARGUMENT : KC_OK;
+    for (size_t first = 0, rows; first < count && !status; first += rows) {
+        rows = kc_min(count - first, KC_MAX_STEP);
+        place(self, tokens, first, rows, view);
+        size_t dims[] = {rows, wants_logits && first + rows == count};
+        uint32_t last = (uint32_t)rows - 1;
+        const void *inputs[7 + KC_VIEW_OUTPUTS] = {self->embeddings, self->positions[0], &last, self->row_tokens};
+        const void **more = inputs + 4;
+        if (KC_HAS_GRID) *more++ = self->positions[1], *more++ = self->positions[2];
+        if (KC_JOINS) *more++ = self->joined;
+        for (size_t i = 1; i < KC_VIEW_OUTPUTS; i++) *more++ = view ? view->outputs[i] + first * KC_HIDDEN : self->zeros;
+        void *outputs[] = {self->embeddings, self->logits};
+        if (view) inputs[0] = view->outputs[0] + first * KC_HIDDEN;
+        else status = run(self, KC_EMBED_PLANS, &(kc_step){dims, inputs + 3, outputs, NULL, 0});
+        kc_span span = {self->sequence, rows};
+        if (!status) status = run(self, KC_FORWARD_PLANS, &(kc_step){dims, inputs, outputs + 1, &span, 1});
+    }
+    self->next_position += KC_HAS_GRID && view ? kc_max(view->down, view->across) : count;
+    for (size_t i = 0; !status && wants_logits && i < KC_VOCABULARY; i++)
+        if (!__builtin_isfinite(self->logits[i])) status = KC_NOT_FINITE;
+    return kc_from_runtime(status);
+}
+
 kcm_status kcm_feed(kcm_handle *self, const uint32_t *tokens, size_t count, const float **logits) {
     if (!count) return KCM_EMPTY_PROMPT;
     if (count > self->sequence->capacity - self->sequence->length) return KCM_CONTEXT_FULL;
     for (size_t i = 0; i < count; i++)
         if (tokens[i] >= KC_VOCABULARY) return KCM_BAD_ARGUMENT;
-    kc_status status = KC_OK;
-    for (size_t rows; count && !status; tokens += rows, count -= rows) {
-        rows = kc_min(count, KC_MAX_STEP);
-        for (size_t i = 0; i < rows; i++) self->positions[i] = (uint32_t)(self->sequence->length + i);
-        size_t dims[] = {rows, rows == count};
-        uint32_t last = (uint32_t)rows - 1;
-        const void *inputs[] = {self->embeddings, self->positions, &last, tokens};
-        void *outputs[] = {self->embeddings, self->logits};
-        status = run(self, KC_EMBED_PLANS, &(kc_step){dims, inputs + 3, outputs, NULL, 0});
-        kc_span span = {self->sequence, rows};
-        if (!status) status = run(self, KC_FORWARD_PLANS, &(kc_step){dims, inputs, outputs + 1, &span, 1});
-    }
-    for (size_t i = 0; !status && i < KC_VOCABULARY; i++)
-        if (!__builtin_isfinite(self->logits[i])) status = KC_NOT_FINITE;
     *logits = self->logits;
-    return from_runtime(status);
+    return kc_feed(self, tokens, count, NULL, true);
 }
 
 static bool ends(const uint32_t *file, uint32_t token) {
     return kc_row(kc_table_of(file, KC_END_TOKENS), 1, 1, token, 0);
 }
 
-kcm_status kcm_generate(kcm_handle *self, const char *prompt, size_t bytes, const kcm_request *request,
-                        kcm_writer *write, void *context) {
-    const uint32_t *file = (const uint32_t *)self->tokenizer, *tokens;
-    size_t count, capacity = self->sequence->capacity;
-    kcm_status status = bytes ? kcm_tokenize(self, prompt, bytes, request->form, &tokens, &count) : KCM_EMPTY_PROMPT;
-    if (status || count > capacity) return status ? status : KCM_CONTEXT_FULL;
+kcm_status kc_answer(kcm_handle *self, const kcm_request *request, kcm_writer *write, void *context) {
+    const uint32_t *file = (const uint32_t *)self->tokenizer;
+    size_t count = self->tokens.length / sizeof(uint32_t), capacity = self->sequence->capacity;
+    if (count > capacity) return KCM_CONTEXT_FULL;
     size_t end = count + kc_min(request->max_tokens, capacity + 1 - count);
-    if (!kc_extend(&self->tokens, (end - count) * sizeof *tokens)) return KCM_OUT_OF_MEMORY;
+    if (!kc_extend(&self->tokens, (end - count) * sizeof(uint32_t))) return KCM_OUT_OF_MEMORY;
 
     uint32_t *history = (uint32_t *)self->tokens.bytes;
     kc_printer printer =
         kc_start_printing(file, (kc_table){history, request->form == KCM_CHAT ? 0 : count}, write, context);
     kc_sampling sampling = {request->seed,  request->temperature, request->top_k,
                             request->top_p, request->min_p,       request->repetition_penalty};
-    kcm_reset(self);
-    for (size_t fed = 0; count < end; fed = count++) {
+    kcm_status status = KCM_OK;
+    for (size_t fed = self->sequence->length; count < end; fed = count++) {
         const float *logits;
         if ((status = kcm_feed(self, history + fed, count - fed, &logits))) return status;
-        status = from_runtime(self->variant->sample(self->sampler, &sampling, logits, history, count, &history[count]));
+        status = kc_from_runtime(self->variant->sample(self->sampler, &sampling, logits, history, count, &history[count]));
         if (status || ends(file, history[count])) break;
         if (!kc_print(&printer, history[count])) return KCM_OK;
     }
     kc_finish_printing(&printer);
     return status;
+}
+
+kcm_status kcm_generate(kcm_handle *self, const char *prompt, size_t bytes, const kcm_request *request,
+                        kcm_writer *write, void *context) {
+    const uint32_t *tokens;
+    size_t count;
+    kcm_status status = bytes ? kcm_tokenize(self, prompt, bytes, request->form, &tokens, &count) : KCM_EMPTY_PROMPT;
+    kcm_reset(self);
+    return status ? status : kc_answer(self, request, write, context);
 }

@@ -1,4 +1,4 @@
-/* A language model, compiled to C by kerncast: text in, text out.
+/* A model, compiled to C by kerncast. What it does with images or speech, if anything, is at the end.
  *
  * A kcm_handle holds one conversation and may be used by one thread at a time. Open more for more: they share the
  * mapped files. Every name here and in the library starts with this model's own prefix, so several models can be linked
@@ -28,7 +28,9 @@ typedef enum {
     KCM_CONTEXT_FULL,
     KCM_NO_CHAT,           /* the model takes only raw prompts */
     KCM_TEMPLATE_DEPENDS,  /* the prompt has a word for which the chat template would have written something else */
-    KCM_NOT_FINITE
+    KCM_NOT_FINITE,
+    KCM_BAD_IMAGE,
+    KCM_UNKNOWN_LANGUAGE
 } kcm_status;
 
 const char *kcm_status_text(kcm_status status);
@@ -83,6 +85,7 @@ kcm_status kcm_feed(kcm_handle *handle, const uint32_t *tokens, size_t count, co
 /* Forgets the conversation. */
 void kcm_reset(kcm_handle *handle);
 
+/* @MORE@ */
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -2,6 +2,8 @@
 #ifndef KC_MACHINE_H
 #define KC_MACHINE_H
 
+#include "media/image.h"
+#include "media/speech.h"
 #include "model.h"
 
 /* The code that is compiled once for each instruction set. */
@@ -10,6 +12,12 @@ typedef struct {
     kc_status (*sampler_open)(size_t, kc_sampler **);
     void (*sampler_close)(kc_sampler *);
     kc_status (*sample)(kc_sampler *, const kc_sampling *, const float *, const uint32_t *, size_t, uint32_t *);
+    /* NULL in a model that takes no images, or no speech. */
+    const kc_vision *(*vision)(void);
+    const kc_speech *(*speech)(void);
+    __typeof__(kc_transcriber_open) *transcriber_open;
+    __typeof__(kc_transcriber_close) *transcriber_close;
+    __typeof__(kc_transcribe) *transcribe;
 } kc_variant;
 
 /* The named one, or the best for NULL. Gives NULL if the build or the CPU lacks it. */

@@ -1,37 +1,20 @@
 /* The `run` program. It uses only the public header, so it is also an example. */
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
-#include <unistd.h>
 
-#include "kcm_api.h"
+#include "command.h"
 
-static const char USAGE[] =
+const char USAGE[] =
     "Usage: run [OPTIONS]\n"
     "  -p, --prompt TEXT   what to answer [default: standard input]\n"
+#ifdef KCM_TAKES_IMAGES
+    "  --image FILE        a binary PPM image (P6) to put before the prompt; can be repeated\n"
+#endif
     "  --raw               continues the prompt, with no chat template\n"
     "  -n N                the most tokens in the answer\n"
     "  --temp T, --top-k K, --top-p P, --min-p P, --repetition-penalty R   [default: the model's own]\n"
     "  --seed S            the same seed gives the same answer [default: random]\n"
     "  --tokens            prints the prompt's token ids instead of answering\n"
-    "  -t, --threads N, --context N, --target NAME\n"
-    "  --files FOLDER      where weights.bin and tokenizer.bin are [default: beside this program]\n";
-
-static _Noreturn void refuse(const char *option, const char *problem) {
-    fprintf(stderr, "error: %s %s\n\n%s", option, problem, USAGE);
-    exit(2);
-}
-
-static uint64_t whole_number(const char *option, const char *text, uint64_t least, uint64_t most) {
-    char *end;
-    errno = 0;
-    uint64_t value = strtoull(text, &end, 10);
-    if (*text < '0' || *text > '9' || *end || errno || value < least || value > most)
-        refuse(option, "needs a whole number in its range");
-    return value;
-}
+    COMMON_USAGE;
 
 static float number(const char *option, const char *text, float least, float most) {
     char *end;
@@ -40,16 +23,18 @@ static float number(const char *option, const char *text, float least, float mos
     return value;
 }
 
+enum { MAX_IMAGES = 64 };
+
 typedef struct {
-    const char *prompt, *files;
+    const char *prompt, *images[MAX_IMAGES];
+    size_t image_count;
     bool prints_tokens;
-    kcm_options options;
+    common_arguments common;
     kcm_request request;
 } arguments;
 
 static void set(arguments *args, const char *name, const char *value) {
     kcm_request *request = &args->request;
-#define IS(spelling) !strcmp(name, spelling)
     if (!value) refuse(name, "is unknown, or needs a value");
     else if (IS("-p") || IS("--prompt")) args->prompt = value;
     else if (IS("-n") || IS("--max-tokens")) request->max_tokens = whole_number(name, value, 0, SIZE_MAX);
@@ -59,11 +44,11 @@ static void set(arguments *args, const char *name, const char *value) {
     else if (IS("--top-p")) request->top_p = number(name, value, 0, 1);
     else if (IS("--min-p")) request->min_p = number(name, value, 0, 1);
     else if (IS("--repetition-penalty")) request->repetition_penalty = number(name, value, 0.01f, 100);
-    else if (IS("-t") || IS("--threads")) args->options.threads = whole_number(name, value, 1, 1024);
-    else if (IS("--context")) args->options.context = whole_number(name, value, 1, SIZE_MAX);
-    else if (IS("--target")) args->options.target = strcmp(value, "native") ? value : NULL;
-    else if (IS("--files")) args->files = value;
-    else refuse(name, "is unknown");
+#ifdef KCM_TAKES_IMAGES
+    else if (IS("--image") && args->image_count == MAX_IMAGES) refuse(name, "is given too often");
+    else if (IS("--image")) args->images[args->image_count++] = value;
+#endif
+    else set_common(&args->common, name, value);
 }
 
 static arguments parse(char **argv) {
@@ -81,30 +66,45 @@ static arguments parse(char **argv) {
     return args;
 }
 
-/* Gives NULL on failure. */
-static char *read_input(size_t *bytes) {
-    char *text = NULL;
-    for (size_t room = 4096;; room *= 2) {
-        char *grown = realloc(text, room);
-        if (grown) text = grown, *bytes += fread(text + *bytes, 1, room - *bytes, stdin);
-        if (!grown || ferror(stdin)) return free(text), NULL;
-        if (*bytes < room) return text;
-    }
-}
-
-static char *own_folder(const char *program) {
-    char *path = realpath(strchr(program, '/') ? program : "/proc/self/exe", NULL);
-    if (path) *strrchr(path, '/') = 0;
-    return path;
-}
-
 static bool write_out(void *context, const char *text, size_t bytes) {
     return fwrite(text, 1, bytes, context) == bytes && !fflush(context);
 }
 
-static int fail(kcm_status status) { return fprintf(stderr, "error: %s\n", kcm_status_text(status)), 1; }
+#ifdef KCM_TAKES_IMAGES
+/* Skips white space and comments, and gives 0 where there is no number. */
+static size_t header_number(const char **at) {
+    for (; **at && strchr(" \t\r\n#", **at); ++*at)
+        if (**at == '#') *at += strcspn(*at, "\r\n") - 1;
+    return **at >= '0' && **at <= '9' ? strtoul(*at, (char **)at, 10) : 0;
+}
+
+static bool parse_ppm(const char *file, size_t bytes, kcm_image *image) {
+    if (bytes < 2 || memcmp(file, "P6", 2)) return false;
+    const char *at = file + 2;
+    size_t width = header_number(&at), height = header_number(&at);
+    if (header_number(&at) != 255 || !*at++) return false;
+    *image = (kcm_image){(const uint8_t *)at, width, height};
+    return width && height && (bytes - (size_t)(at - file)) / 3 / width >= height;
+}
+
+static int look_and_answer(kcm_handle *handle, const arguments *args, const char *prompt, size_t bytes) {
+    kcm_image images[MAX_IMAGES];
+    char *files[MAX_IMAGES] = {0};
+    int code = 0;
+    for (size_t i = 0, size; !code && i < args->image_count; i++)
+        if (!(files[i] = read_whole(args->images[i], &size))) code = 1;
+        else if (!parse_ppm(files[i], size, &images[i])) code = bad_file(args->images[i], "this is no whole 8-bit P6 image");
+    kcm_status status = code ? KCM_OK : kcm_generate_with_images(handle, prompt, bytes, images, args->image_count,
+                                                                 &args->request, write_out, stdout);
+    for (size_t i = 0; i < args->image_count; i++) free(files[i]);
+    return code ? code : status ? fail(status) : end_output("\n");
+}
+#endif
 
 static int answer(kcm_handle *handle, const arguments *args, const char *prompt, size_t bytes) {
+#ifdef KCM_TAKES_IMAGES
+    if (args->image_count && !args->prints_tokens) return look_and_answer(handle, args, prompt, bytes);
+#endif
     const uint32_t *tokens;
     size_t count;
     kcm_status status = kcm_tokenize(handle, prompt, bytes, args->request.form, &tokens, &count);
@@ -118,23 +118,22 @@ static int answer(kcm_handle *handle, const arguments *args, const char *prompt,
     } else if ((status = kcm_generate(handle, prompt, bytes, &args->request, write_out, stdout))) {
         return fail(status);
     }
-    return write_out(stdout, "\n", 1) && !ferror(stdout) ? 0 : (perror("error: cannot write"), 1);
+    return end_output("\n");
 }
 
 int main(int argc, char **argv) {
     if (argc < 1) return 2;
     arguments args = parse(argv);
     size_t bytes = args.prompt ? strlen(args.prompt) : 0;
-    char *input = args.prompt ? NULL : read_input(&bytes);
-    if (!args.prompt && !input) return perror("error: cannot read the prompt"), 1;
+    char *input = args.prompt ? NULL : read_whole("-", &bytes);
+    if (!args.prompt && !input) return 1;
     size_t order_mark = input && bytes >= 3 && !memcmp(input, "\xef\xbb\xbf", 3) ? 3 : 0;
 
-    char *beside = own_folder(argv[0]);
     kcm_handle *handle = NULL;
-    kcm_status status = kcm_open(args.files ? args.files : beside ? beside : ".", &args.options, &handle);
+    kcm_status status = open_model(argv[0], &args.common, &handle);
     int code =
         status ? fail(status) : answer(handle, &args, input ? input + order_mark : args.prompt, bytes - order_mark);
     kcm_close(handle);
-    free(beside), free(input);
+    free(input);
     return code;
 }

@@ -30,7 +30,13 @@ typedef enum {
     KC_CHAT_HEAD,      /* a chat is these tokens, */
     KC_CHAT_BEFORE,    /* these bytes, the message, */
     KC_CHAT_AFTER,     /* these bytes, */
-    KC_CHAT_TAIL       /* and these tokens */
+    KC_CHAT_TAIL,      /* and these tokens. With images, these take the place of the first two: */
+    KC_IMAGE_FIRST,    /* the tokens up to the first placeholder, */
+    KC_IMAGE_MORE,     /* these for each further image, */
+    KC_IMAGE_REST,     /* these tokens */
+    KC_IMAGE_BEFORE,   /* and these bytes */
+    KC_MARK_ENDS,      /* where each of the texts around a view ends */
+    KC_MARKS           /* among these tokens */
 } kc_table_name;
 
 typedef enum {

@@ -118,12 +118,13 @@ static void append_table(kc_buffer *tokens, kc_table table) {
     kc_append(tokens, table.words, table.count * sizeof *table.words);
 }
 
-static void encode_chat(const uint32_t *file, kc_text message, kc_buffer *tokens) {
-    kc_text parts[3] = {kc_bytes_of(file, KC_CHAT_BEFORE), kc_trim(file, KC_TRIMMED, message, true, true),
-                        kc_bytes_of(file, KC_CHAT_AFTER)};
+static void encode_chat(const uint32_t *file, kc_text message, size_t images, kc_buffer *tokens) {
+    kc_text parts[3] = {kc_bytes_of(file, images ? KC_IMAGE_BEFORE : KC_CHAT_BEFORE),
+                        kc_trim(file, KC_TRIMMED, message, true, true), kc_bytes_of(file, KC_CHAT_AFTER)};
     kc_buffer turn = {0};
     for (int i = 0; i < 3; i++) kc_append(&turn, parts[i].start, kc_length(parts[i]));
-    append_table(tokens, kc_table_of(file, KC_CHAT_HEAD));
+    for (size_t i = 0; i < images; i++) append_table(tokens, kc_table_of(file, i ? KC_IMAGE_MORE : KC_IMAGE_FIRST));
+    append_table(tokens, kc_table_of(file, images ? KC_IMAGE_REST : KC_CHAT_HEAD));
     encode(file, kc_text_of(&turn), false, tokens);
     append_table(tokens, kc_table_of(file, KC_CHAT_TAIL));
     tokens->failed |= turn.failed;
@@ -140,7 +141,7 @@ static void add_prefix(kc_table prefix, kc_buffer *tokens) {
     tokens->length -= skipped;
 }
 
-kcm_status kc_tokenize(const uint32_t *file, kc_text text, kcm_form form, kc_buffer *tokens) {
+kcm_status kc_tokenize(const uint32_t *file, kc_text text, kcm_form form, size_t images, kc_buffer *tokens) {
     if (kc_length(text) > MAX_TEXT_BYTES) return KCM_BAD_ARGUMENT;
     if (form == KCM_CHAT && !kc_setting_of(file, KC_HAS_CHAT)) return KCM_NO_CHAT;
     bool whole;
@@ -150,7 +151,7 @@ kcm_status kc_tokenize(const uint32_t *file, kc_text text, kcm_form form, kc_buf
         if (!whole) return KCM_NOT_UTF8;
     }
     tokens->length = 0, tokens->failed = false;
-    if (form == KCM_CHAT) encode_chat(file, text, tokens);
+    if (form == KCM_CHAT) encode_chat(file, text, images, tokens);
     else encode(file, text, true, tokens);
     if (form == KCM_RAW) add_prefix(kc_table_of(file, KC_PROMPT_PREFIX), tokens);
     return tokens->failed ? KCM_OUT_OF_MEMORY : KCM_OK;

@@ -5,8 +5,8 @@
 #include "kcm_api.h"
 #include "unicode.h"
 
-/* Replaces what `tokens` holds. */
-kcm_status kc_tokenize(const uint32_t *file, kc_text text, kcm_form form, kc_buffer *tokens);
+/* Replaces what `tokens` holds. A chat gets a placeholder for each of `images`. */
+kcm_status kc_tokenize(const uint32_t *file, kc_text text, kcm_form form, size_t images, kc_buffer *tokens);
 
 typedef struct {
     const uint32_t *file;

@@ -74,7 +74,7 @@ fn build(folder: &Path) -> String {
 
 /// Four lines of numbers for each text.
 fn in_c(built: &str, text: &Text, texts: &[String]) -> Vec<Vec<u32>> {
-    let tables = text.tables(&[], &ChatOptions::default()).unwrap();
+    let tables = text.tables(&[], &ChatOptions::default(), &[]).unwrap();
     assert_eq!(tables.no_chat, None);
     let records = [&tables.bytes[..]].into_iter().chain(texts.iter().map(String::as_bytes));
     let input: Vec<u8> = records.flat_map(|record| [&(record.len() as u32).to_le_bytes(), record].concat()).collect();
@@ -130,5 +130,5 @@ fn a_template_that_trims_is_followed_and_one_that_reacts_to_a_word_refuses_that_
     assert!(lines[4].is_empty());
 
     let shouting = load("chatml", |_| {}, Some("{{ messages[0].content | upper }}"));
-    assert!(shouting.tables(&[], &ChatOptions::default()).unwrap().no_chat.is_some());
+    assert!(shouting.tables(&[], &ChatOptions::default(), &[]).unwrap().no_chat.is_some());
 }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use crate::{
+    encoded::{Encoded, SEEING},
     same_bits::FAMILIES,
     support::{CC, CLANG, NEON_CC, NEON_RUNNER, Run, kerncast, repository, runnable_targets},
     tiny::Tiny,
@@ -40,7 +41,7 @@ fn keep_shared_objects(folder: &Path) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             keep_shared_objects(&path);
-        } else if path.ends_with("model.o") || path.ends_with("api.o") {
+        } else if ["model.o", "api.o", "images.o", "variant.o"].iter().any(|own| path.ends_with(own)) {
             fs::remove_file(path).unwrap();
         } else {
             File::open(path).unwrap().set_modified(SystemTime::now()).unwrap();
@@ -62,6 +63,37 @@ fn every_family_prints_what_run_prints(compiler: &str, target: &str, runner: &st
             assert_eq!(run.arg(prompt).both(), (expected, String::new()), "{name} {options}");
         }
     }
+    for name in SEEING.into_iter().chain(["whisper"]) {
+        let tiny = Encoded::new(name);
+        let project = tiny.folder.path().join("project");
+        kerncast("compile --quant q8_0").arg(tiny.path()).arg("-o").arg(&project).stdout();
+        keep_shared_objects(objects.path());
+        std::os::unix::fs::symlink(objects.path(), project.join("build")).unwrap();
+        make(&project, compiler, target, "run");
+        let run = || program(&format!("{runner} {} --threads 3", project.join("run").display()));
+        if name == "whisper" { hears_as_kerncast_does(&tiny, run) } else { sees_as_kerncast_does(&tiny, run) }
+    }
+}
+
+fn sees_as_kerncast_does(tiny: &Encoded, run: impl Fn() -> Run) {
+    let pictures = [tiny.picture(70, 41), tiny.picture(13, 30)];
+    let ask = |run: Run, ending: &str| {
+        let run = pictures.iter().fold(run, |run, picture| run.arg("--image").arg(picture.with_extension(ending)));
+        run.words("--temp 0.9 --seed 7 -n 40 -p Hi")
+    };
+    let expected = ask(kerncast("run --quant q8_0").arg(tiny.path()), "png").stdout();
+    assert_eq!(ask(run(), "ppm").both(), (expected, String::new()));
+    ask(run(), "png").fails(&["no whole 8-bit P6"]);
+    ask(run().words("--raw"), "ppm").fails(&["placeholder"]);
+}
+
+fn hears_as_kerncast_does(tiny: &Encoded, run: impl Fn() -> Run) {
+    let audio = tiny.recording(150_000);
+    let expected = kerncast("transcribe --quant q8_0").arg(tiny.path()).arg(&audio).stdout();
+    assert_ne!(expected.trim(), "");
+    assert_eq!(run().arg(&audio).stdout().trim(), expected.trim());
+    run().arg(&audio).words("-l xx").fails(&["language"]);
+    run().arg(tiny.path().join("config.json")).fails(&["no WAV"]);
 }
 
 fn native() -> &'static str {

@@ -20,7 +20,7 @@ fn items(value: &Value) -> &[Value] {
 fn every_provider_has_all_four_kinds_of_evidence_in_each_of_its_phases() {
     let (listed, checked) = (kerncast("registry list --json").json(), kerncast("registry check --json").json());
     let (listed, checked) = (items(&listed["providers"]), items(&checked["providers"]));
-    assert!(listed.len() >= 89 && listed.len() == checked.len());
+    assert!(listed.len() >= 100 && listed.len() == checked.len());
     for (map, result) in listed.iter().zip(checked) {
         assert_eq!((&map["id"], &map["lifecycle"]), (&result["id"], &json!("production")));
         assert_eq!(items(&result["passed"]).len(), runnable_targets().len(), "{result}");

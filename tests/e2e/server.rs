@@ -2,17 +2,15 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, ErrorKind, Read, Write},
+    io::{ErrorKind, Read},
     net::{TcpListener, TcpStream},
-    process::{Child, Stdio},
-    thread,
-    time::Duration,
 };
 
 use serde_json::{Value, json};
 
 use crate::{
     export::program,
+    serving::{Server, response},
     support::{kerncast, log_softmax, repository},
     tiny::{self, Tiny},
 };
@@ -24,71 +22,15 @@ const TEMPLATE: &str = "{% for tool in tools or [] %}{{ tool.function.name }} {{
 const CHAT: &str = "/v1/chat/completions";
 const COMPLETE: &str = "/v1/completions";
 
-struct Server {
-    process: Child,
-    address: String,
-    tiny: Tiny,
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).unwrap();
-    }
-}
-
-fn response(mut connection: TcpStream) -> (u16, String, String) {
-    let mut text = String::new();
-    connection.read_to_string(&mut text).unwrap();
-    let (head, body) = text.split_once("\r\n\r\n").unwrap();
-    (head[9..12].parse().unwrap(), head.into(), body.into())
-}
-
-impl Server {
+impl Server<Tiny> {
     fn of(tiny: Tiny, options: &str) -> Self {
         fs::write(tiny.path().join("chat_template.jinja"), TEMPLATE).unwrap();
-        let mut run = kerncast("serve --port 0").arg(tiny.path()).words(options);
-        let mut process = run.0.stderr(Stdio::piped()).spawn().unwrap();
-        let line = BufReader::new(process.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
-        let address = line.strip_prefix("Listening on http://").expect(&line).to_owned();
-        assert!(address.starts_with("127.0.0.1:"));
-        Self { process, address, tiny }
+        Self::new(&tiny.path(), tiny, options)
     }
 
     /// Its answers can go on for far longer than any test waits.
     fn endless(options: &str) -> Self {
         Self::of(Tiny::new("llama_odd").with(|tiny| tiny.config["max_position_embeddings"] = json!(1_000_000)), options)
-    }
-
-    /// HTTP/1.0, so that a body ends with its connection.
-    fn send(&self, line: &str, headers: &str, body: &str) -> TcpStream {
-        let mut connection = TcpStream::connect(&self.address).unwrap();
-        let host = if headers.contains("Host:") { String::new() } else { format!("Host: {}\r\n", self.address) };
-        let request = format!("{line} HTTP/1.0\r\n{host}{headers}Content-Length: {}\r\n\r\n{body}", body.len());
-        connection.write_all(request.as_bytes()).unwrap();
-        connection
-    }
-
-    fn start(&self, path: &str, body: &Value) -> TcpStream {
-        self.send(&format!("POST {path}"), "", &body.to_string())
-    }
-
-    fn post(&self, path: &str, body: &Value) -> Value {
-        let (status, _, body) = response(self.start(path, body));
-        assert_eq!(status, 200, "{body}");
-        serde_json::from_str(&body).unwrap()
-    }
-
-    fn metric(&self, name: &str) -> usize {
-        let text = response(self.send("GET /metrics", "", "")).2;
-        text.lines().find_map(|line| line.strip_prefix(&format!("kerncast_{name} "))).unwrap().parse().unwrap()
-    }
-
-    fn wait_for(&self, name: &str, value: usize) {
-        let reached = (0..6000).any(|_| {
-            thread::sleep(Duration::from_millis(10));
-            self.metric(name) == value
-        });
-        assert!(reached, "{name} is not {value}");
     }
 }
 
@@ -125,10 +67,10 @@ fn an_answer_has_the_same_bits_alone_among_others_and_on_a_warm_cache() {
 fn answers_and_log_probabilities_are_those_of_the_other_commands() {
     let server = Server::of(Tiny::new("llama_odd"), "");
     let ask = json!({"messages": [{"role": "user", "content": "Hi"}], "seed": 9, "temperature": 0.8, "max_tokens": 40});
-    let printed = kerncast("run -p Hi --seed 9 --temp 0.8 -n 40").arg(server.tiny.path()).stdout();
+    let printed = kerncast("run -p Hi --seed 9 --temp 0.8 -n 40").arg(server.model.path()).stdout();
     assert_eq!(server.post(CHAT, &ask)["choices"][0]["message"]["content"], printed.strip_suffix('\n').unwrap());
 
-    let logits = kerncast("logits").arg(server.tiny.path()).logits(&[5, 6]);
+    let logits = kerncast("logits").arg(server.model.path()).logits(&[5, 6]);
     let best = log_softmax(&logits[315..]).into_iter().fold(f64::MIN, f64::max);
     let answer = server.post(COMPLETE, &json!({"prompt": [5, 6], "max_tokens": 1, "temperature": 0, "logprobs": 0}));
     assert!((answer["choices"][0]["logprobs"]["token_logprobs"][0].as_f64().unwrap() - best).abs() < 1e-6);
@@ -178,7 +120,7 @@ fn bad_requests_name_their_cause_and_nothing_is_fetched() {
         let (status, _, body) = response(server.start(CHAT, &ask));
         let error = serde_json::from_str::<Value>(&body).unwrap()["error"].take();
         assert!(status == 400 && error["message"].as_str().unwrap().contains(said), "{field}: {body}");
-        assert!(error["type"] == "invalid_request_error" && !body.contains(server.tiny.path().to_str().unwrap()));
+        assert!(error["type"] == "invalid_request_error" && !body.contains(server.model.path().to_str().unwrap()));
     }
     assert_eq!(response(server.start(COMPLETE, &json!({"prompt": [315]}))).0, 400);
     assert_eq!(response(server.send("GET /nothing", "", "")).0, 404);

@@ -11,6 +11,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPT = "Describe this image in detail."
 TOKENS = 64
+NEAR_TIE = 0.01
 
 
 def canvas(width: int, height: int, colour: str = "white") -> tuple[Image.Image, ImageDraw.ImageDraw]:
@@ -81,7 +82,8 @@ def main() -> None:
             output_logits=True,
             return_dict_in_generate=True,
         )
-        best = torch.cat(result.logits).topk(2).values
+        best = torch.cat(result.logits).topk(2)
+        margins = (best.values[:, 0] - best.values[:, 1]).tolist()
         # Views, then squares of 4 by 4 patches, then patches, then channels: the order in which kerncast holds them.
         pixels = inputs["pixel_values"][0].reshape(-1, 3, 8, 4, 16, 8, 4, 16).permute(0, 2, 5, 3, 6, 1, 4, 7)
         recorded[name] = {
@@ -89,7 +91,11 @@ def main() -> None:
             "pixels_blake3": blake3(pixels.contiguous().numpy().tobytes()).hexdigest(),
             "prompt_blake3": blake3(inputs["input_ids"].int().numpy().tobytes()).hexdigest(),
             "tokens": result.sequences[0, inputs["input_ids"].shape[1] :].tolist(),
-            "least_margin": round(float((best[:, 0] - best[:, 1]).min()), 4),
+            "near_ties": {
+                at: {"margin": round(margin, 4), "second": int(best.indices[at, 1])}
+                for at, margin in enumerate(margins)
+                if margin < NEAR_TIE
+            },
         }
         print(name, processor.decode(recorded[name]["tokens"]))
     lines = [f"{json.dumps(name)}: {json.dumps(fields)}" for name, fields in recorded.items()]

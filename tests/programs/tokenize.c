@@ -21,7 +21,7 @@ int main(void) {
     kc_buffer tokens = {0};
     for (uint8_t *text; (text = read_record(&bytes)); free(text)) {
         for (kcm_form form = KCM_CHAT; form <= KCM_PLAIN; form++) {
-            if (kc_tokenize(file, (kc_text){text, text + bytes}, form, &tokens)) tokens.length = 0;
+            if (kc_tokenize(file, (kc_text){text, text + bytes}, form, 0, &tokens)) tokens.length = 0;
             for (size_t i = 0; i < tokens.length / 4; i++) printf("%u ", ((uint32_t *)tokens.bytes)[i]);
             puts("");
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use kerncast_conformance::Bench;
 use kerncast_engine::{Compilation, Project, native_target};
+use kerncast_ir::Vision;
 use kerncast_text::Text;
 
 use crate::{chat_args::ChatArgs, model_args::ModelArgs, output::write_folder};
@@ -31,17 +32,19 @@ impl Args {
             if !options.kernels.is_empty() {
                 Bench::on_this_cpu(native_target())?.vet(&compilation)?;
             }
-            let tables = text.tables(&self.chat.opening(), &self.chat.options(&text)?)?;
+            let model = &compilation.lowered.model;
+            let marks = model.vision.as_ref().map(Vision::marks).unwrap_or_default();
+            let tables = text.tables(&self.chat.opening(), &self.chat.options(&text)?, &marks)?;
             match &tables.no_chat {
                 Some(reason) if !self.chat.opening().is_empty() => bail!("--system would have no effect: {reason}"),
-                Some(reason) => eprintln!("The program will need --raw: {reason}."),
-                None => {}
+                Some(reason) if model.speech.is_none() => eprintln!("The program will need --raw: {reason}."),
+                _ => {}
             }
             let context = self.model.context.unwrap_or(compilation.lowered.model.max_length);
             Project { name: &self.name, compilation: &compilation, tables: &tables, sampling: text.sampling(), context }
                 .write(folder)
         })?;
-        eprintln!("Wrote {}. Build it there with `make -j`, then try `./run -p Hello`.", self.output.display());
+        eprintln!("Wrote {}. Build it there with `make -j`, then try `./run --help`.", self.output.display());
         Ok(())
     }
 }

@@ -73,7 +73,9 @@ impl Args {
             _ => (1..=SAMPLE_PREFILL + SAMPLE_DECODE).map(|count| (count * 7919 % model.vocabulary()) as u32).collect(),
         };
         if self.tokens.is_none() && !self.media.images.is_empty() {
-            tokens.splice(..0, vec![model.placeholder(&Text::load(path)?)?; self.media.images.len()]);
+            let placeholder = model.placeholder(&Text::load(path)?)?;
+            tokens.retain(|&token| token != placeholder);
+            tokens.splice(..0, vec![placeholder; self.media.images.len()]);
         }
         let prompt = self.media.prompt(model, &tokens)?;
         let sample = Feeding { batch: 1, prefill: prompt.tokens.len().saturating_sub(SAMPLE_DECODE) };

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kerncast_compiler::emit;
+use kerncast_ir::{Model, Vision};
 use kerncast_registry::Target;
 use kerncast_text::{Sampling, Tables};
 
@@ -17,6 +18,47 @@ use crate::{Compilation, Sources, checksum::Checksummed, compilation::progress_b
 /// What the templates have where a project has its own name.
 const STAND_IN: &str = "kcm";
 const STANDALONE: [&str; 7] = ["api.c", "bpe.c", "machine.c", "printer.c", "tokenizer.c", "unicode.c", "variant.c"];
+
+/// The runtime's files that use vectors, or call what does.
+const BY_TARGET: [&str; 4] = ["sampler.c", "media/decoding.c", "media/speech.c", "standalone/variant.c"];
+
+/// What a project has for the inputs that its model takes.
+struct Kind {
+    main: &'static str,
+    sources: &'static [&'static str],
+    /// The end of the public header.
+    header: Option<&'static str>,
+    example: &'static str,
+    without_chat: &'static str,
+}
+
+impl Kind {
+    fn of(model: &Model) -> Self {
+        let text = Self {
+            main: "standalone/main.c",
+            sources: &[],
+            header: None,
+            example: "-p \"What is the capital of France?\"",
+            without_chat: "This model takes only raw prompts: add `--raw`.",
+        };
+        match (&model.vision, &model.speech) {
+            (Some(_), _) => Self {
+                sources: &["images.c"],
+                header: Some("images.h.in"),
+                example: "--image picture.ppm -p \"What is this?\"",
+                ..text
+            },
+            (_, Some(_)) => Self {
+                main: "standalone/speech_main.c",
+                sources: &["transcribe.c"],
+                header: Some("speech.h.in"),
+                example: "speech.wav",
+                without_chat: "For other audio: `ffmpeg -i FILE -ar 16000 -ac 1 -f wav - | ./run -`.",
+            },
+            _ => text,
+        }
+    }
+}
 
 pub struct Project<'a> {
     /// The prefix of its C names.
@@ -76,9 +118,11 @@ impl Project<'_> {
         );
 
         let runtime = Sources::runtime(&lowered.model).filter(|name| *name != "limits.c").map(String::from);
-        let own: Vec<String> = runtime.chain(STANDALONE.map(|name| format!("standalone/{name}"))).collect();
+        let kind = Kind::of(&lowered.model);
+        let standalone = STANDALONE.iter().chain(kind.sources).map(|name| format!("standalone/{name}"));
+        let own: Vec<String> = runtime.chain(standalone).collect();
         let (mut each, once): (Vec<String>, Vec<String>) =
-            own.into_iter().partition(|path| ["sampler.c", "standalone/variant.c"].contains(&path.as_str()));
+            own.into_iter().partition(|path| BY_TARGET.contains(&path.as_str()));
         let functions = |paths: &[String]| -> BTreeSet<String> {
             paths.iter().filter_map(|path| sources.text_of(path)).flat_map(defined_in).map(String::from).collect()
         };
@@ -86,11 +130,11 @@ impl Project<'_> {
         let providers = sources.registry.providers().iter();
         let built = providers.filter(|provider| provider.sources().any(|path| kernels.contains(&path)));
         by_target.extend(built.map(|provider| provider.map.implementation.symbol.clone()));
-        by_target.insert("kc_compiled_model".into());
+        by_target.extend(["model", "vision", "speech"].map(|part| format!("kc_compiled_{part}")));
         each.extend(kernels);
 
         let model = emit(lowered, program);
-        let roots = once.iter().chain(&each).map(String::as_str).chain(["standalone/main.c"]);
+        let roots = once.iter().chain(&each).map(String::as_str).chain([kind.main]);
         let mut files = BTreeMap::new();
         for (path, text) in sources.with_includes(roots, &model) {
             let text = if path.starts_with("standalone/") { self.named(text) } else { text.to_owned() };
@@ -99,13 +143,16 @@ impl Project<'_> {
         each.push("model.c".into());
         let chat = self.tables.no_chat.as_ref().map_or(
             "The chat template was rendered when this was compiled, for one message. Its system prompt and date are fixed.",
-            |_| "This model takes only raw prompts: add `--raw`.",
+            |_| kind.without_chat,
         );
-        let template = |name: &str| self.named(Sources::standalone(name));
+        let template = |name: &str| {
+            self.named(Sources::standalone(name)).replace("@MAIN@", kind.main).replace("@EXAMPLE@", kind.example)
+        };
+        let more = kind.header.map(|name| template(name) + "\n").unwrap_or_default();
         files.extend([
             ("src/model.c".into(), model),
             ("src/names.h".into(), self.names(&shared, &by_target)),
-            (self.named("kcm_api.h"), template("api.h")),
+            (self.named("kcm_api.h"), template("api.h").replace("/* @MORE@ */\n", &more)),
             ("README.md".into(), template("README.md.in").replace("@CHAT@", chat)),
             ("Makefile".into(), self.makefile(&template("Makefile.in"), &once, &each)),
         ]);
@@ -140,7 +187,7 @@ impl Project<'_> {
 
     fn about(&self, weights_checksum: u64, tokenizer_checksum: u64) -> Result<String> {
         let lowered = &self.compilation.lowered;
-        let Interface { vocabulary, hidden, .. } = Interface::of(&lowered.model)?;
+        let interface @ Interface { vocabulary, hidden, .. } = Interface::of(&lowered.model)?;
         let (context, most) = (self.context, lowered.model.max_length);
         ensure!((1..=most).contains(&context), "a context of {context} tokens is outside this model's 1 to {most}");
         let by_size =
@@ -162,6 +209,28 @@ impl Project<'_> {
              #define KC_TOKENIZER_BYTES {tokenizer_bytes}u\n\
              #define KC_TOKENIZER_CHECKSUM {tokenizer_checksum:#x}u\n\
              #define KC_WEIGHTS_CHECKSUM {weights_checksum:#x}u\n"
-        ))
+        ) + &self.about_media(interface))
+    }
+
+    fn about_media(&self, Interface { has_grid, joins, encoded, .. }: Interface) -> String {
+        let (lowered, [has_grid, joins]) = (&self.compilation.lowered, [has_grid, joins].map(u8::from));
+        let Model { vision, speech, .. } = &lowered.model;
+        let (outputs, row_token) = vision.as_ref().map_or((1, 0), |vision| (encoded, vision.row_token));
+        let mut text = format!(
+            "enum {{ KC_HAS_GRID = {has_grid}, KC_JOINS = {joins}, KC_VIEW_OUTPUTS = {outputs}, KC_ROW_TOKEN = {row_token} }};\n"
+        );
+        if let (Some(vision), Some((plan, _))) = (vision, lowered.plans_of(Vision::ENTRY).next()) {
+            let channel = |levels: &[f32]| {
+                format!("{{{}}}, ", levels.iter().map(|level| format!("{level:e}f, ")).collect::<String>())
+            };
+            let levels: String = vision.levels.chunks(256).map(channel).collect();
+            text += &format!("#define KC_SEE_PLAN {plan}\n#define KC_LEVELS {{{levels}}}\n");
+        }
+        if let Some(speech) = speech {
+            // The verifier has seen that a code needs no escape.
+            let codes: String = speech.languages.keys().map(|code| format!("\"{code}\", ")).collect();
+            text += &format!("#define KC_LANGUAGES {codes}\n");
+        }
+        text
     }
 }

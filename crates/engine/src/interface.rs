@@ -39,6 +39,8 @@ impl Interface {
             ensure!(fits, "the image encoder must give rows of {hidden}, as the model's embeddings are");
             ensure!((vision.row_token as usize) < vocabulary, "an image's row_token is outside the vocabulary");
             interface.encoded = outputs.len();
+            let (image, step) = (entry(Vision::ENTRY)?.phases[0].bounds[1], model.largest_step());
+            ensure!(!interface.joins || image <= step, "an image of {image} rows does not fit in a step of {step}");
             inputs.extend([positions.clone(), positions].into_iter().filter(|_| interface.has_grid));
             inputs.extend(interface.joins.then(|| index(rows, Dim::Fixed(2))));
             inputs.extend(vec![Type::floats(rows, hidden); outputs.len() - 1]);

@@ -70,6 +70,12 @@ impl Vision {
         Ok(statements)
     }
 
+    /// The placeholder, and then all the texts, in the order that exported C counts them.
+    pub fn marks(&self) -> Vec<&str> {
+        let single = [&self.placeholder, &self.before, &self.before_overview, &self.after];
+        single.into_iter().chain(self.before_tiles.iter().flatten()).map(String::as_str).collect()
+    }
+
     pub fn patch_bytes(&self) -> usize {
         3 * self.patch * self.patch
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use opus_decoder::OpusDecoder;
+use opus_pure::{MAX_PACKET_SAMPLES, OpusDecoder};
 use symphonia::core::{
     codecs::audio::{AudioDecoder, AudioDecoderOptions, well_known::CODEC_ID_OPUS},
     errors::Error,
@@ -46,9 +46,11 @@ impl Decoder {
                 codec.channels.as_ref().is_none_or(|all| all.count() <= 2),
                 "Opus with over two channels is not supported"
             );
-            return Ok((track.id, Self::Opus(OpusDecoder::new(OPUS_RATE as u32, 1)?.into())));
+            return Ok((track.id, Self::Opus(OpusDecoder::new(OPUS_RATE as i32, 2)?.into())));
         }
-        let decoder = symphonia::default::get_codecs().make_audio_decoder(codec, &AudioDecoderOptions::default());
+        // Trimming to the length in a header would drop all but the first of MP3 files that were joined.
+        let options = AudioDecoderOptions::default().gapless(false);
+        let decoder = symphonia::default::get_codecs().make_audio_decoder(codec, &options);
         Ok((track.id, Self::Other(decoder.map_err(|error| anyhow!("cannot decode this kind of audio: {error}"))?)))
     }
 
@@ -56,11 +58,11 @@ impl Decoder {
     fn decode(&mut self, packet: &Packet, samples: &mut Vec<f32>) -> Result<(usize, usize)> {
         match self {
             Self::Opus(decoder) => {
-                samples.resize(decoder.max_frame_size_per_channel(), 0.0);
-                let count = decoder.decode_float(&packet.data, samples, false)?;
-                samples.truncate(count.saturating_sub(packet.trim_end.get() as usize));
-                samples.drain(..samples.len().min(packet.trim_start.get() as usize));
-                Ok((1, OPUS_RATE))
+                samples.resize(2 * MAX_PACKET_SAMPLES, 0.0);
+                let count = decoder.decode(&packet.data, MAX_PACKET_SAMPLES, samples)?;
+                samples.truncate(2 * count.saturating_sub(packet.trim_end.get() as usize));
+                samples.drain(..samples.len().min(2 * packet.trim_start.get() as usize));
+                Ok((2, OPUS_RATE))
             }
             Self::Other(decoder) => {
                 let decoded = decoder.decode(packet)?;

@@ -2,12 +2,12 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, Cursor, Seek},
+    io::{Cursor, Read},
     path::Path,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use image::{DynamicImage, ImageDecoder, ImageReader, Limits, metadata::Orientation};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, metadata::Orientation};
 
 const MAX_SIDE: u32 = 1 << 16;
 const MAX_PIXELS: u64 = 1 << 27;
@@ -28,6 +28,15 @@ fn check_size(width: u64, height: u64) -> Result<()> {
     Ok(())
 }
 
+/// The decoder would paint what is missing of a JPEG file grey. The headers are skipped, as they may hold a thumbnail.
+fn has_its_end(jpeg: &[u8]) -> bool {
+    let mut rest = &jpeg[2..];
+    while let [0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    rest.windows(2).any(|pair| pair == [0xff, 0xd9])
+}
+
 impl Pixels {
     /// `rgb` is rows of red, green and blue bytes.
     pub fn new(width: usize, height: usize, rgb: Vec<u8>) -> Result<Self> {
@@ -37,17 +46,25 @@ impl Pixels {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(anyhow::Error::from);
-        file.and_then(|file| Self::from_reader(BufReader::new(file))).with_context(|| path.display().to_string())
+        let read = || {
+            let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+            // What is no image at all is refused by its start, however long it is.
+            (&mut file).take(64).read_to_end(&mut bytes)?;
+            if image::guess_format(&bytes).is_ok() {
+                file.take(8 * MAX_PIXELS).read_to_end(&mut bytes)?;
+            }
+            Self::decode(&bytes)
+        };
+        read().with_context(|| path.display().to_string())
     }
 
     /// From the bytes of a file.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        Self::from_reader(Cursor::new(bytes))
-    }
-
-    fn from_reader(file: impl BufRead + Seek) -> Result<Self> {
-        let mut reader = ImageReader::new(file).with_guessed_format()?;
+        let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+        ensure!(
+            reader.format() != Some(ImageFormat::Jpeg) || has_its_end(bytes),
+            "cannot decode the image: it is cut short"
+        );
         let is_known = reader.format().is_some_and(|format| format.reading_enabled());
         ensure!(is_known, "this is no PNG, JPEG, WebP, GIF, BMP or TIFF image");
         let mut limits = Limits::default();

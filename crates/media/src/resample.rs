@@ -25,7 +25,10 @@ impl Resampling {
     }
 
     pub fn push(&mut self, samples: impl Iterator<Item = f32>) -> Result<()> {
-        let Some(filter) = &mut self.filter else { return Ok(self.samples.extend(samples)) };
+        let Some(filter) = &mut self.filter else {
+            self.samples.extend(samples);
+            return Ok(());
+        };
         for sample in samples {
             self.pending.push(sample);
             self.taken += 1;

@@ -6,7 +6,11 @@ mod turn;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::{composition::Composition, patterns::Patterns, turn::Turn};
+use self::{
+    composition::Composition,
+    patterns::Patterns,
+    turn::{Opening, Turn},
+};
 use crate::encoder::Spaces;
 use crate::gguf::{SpacePrefix, pattern_of};
 use crate::vocabulary::{Alphabet, Kind, Token};
@@ -97,17 +101,26 @@ impl Text {
         wanted.map(entry).collect()
     }
 
-    /// The chat in the tables is `opening` and then one message of the user's.
-    pub fn tables(&self, opening: &[Message], options: &ChatOptions) -> Result<Tables> {
-        self.build_tables(opening, options).with_context(|| format!("{}: cannot write the tokenizer in C", self.name()))
+    /// The chat in the tables is `opening` and then one message of the user's. For a model that takes images, `marks` are
+    /// their placeholder and then each text that may stand around a view.
+    pub fn tables(&self, opening: &[Message], options: &ChatOptions, marks: &[&str]) -> Result<Tables> {
+        self.build_tables(opening, options, marks)
+            .with_context(|| format!("{}: cannot write the tokenizer in C", self.name()))
     }
 
-    fn build_tables(&self, opening: &[Message], options: &ChatOptions) -> Result<Tables> {
+    fn build_tables(&self, opening: &[Message], options: &ChatOptions, marks: &[&str]) -> Result<Tables> {
         let (vocabulary, bpe, steps) = (&self.description.vocabulary, &self.encoder.bpe, self.steps()?);
         let (tokens, is_byte_level) = (|| (0u32..).zip(&vocabulary.tokens), vocabulary.alphabet == Alphabet::ByteLevel);
-        let turn = Turn::find(self, opening, options);
-        let no_chat = turn.as_ref().err().map(|error| error.root_cause().to_string());
-        let turn = turn.unwrap_or_default();
+        let placeholder = marks.first().map(|spelling| self.control_token(spelling)).transpose()?;
+        let with = |images: usize| Turn::find(self, opening, images, options);
+        let chat = with(0).and_then(|turn| {
+            let images = placeholder.map(|placeholder| Opening::find(&turn, placeholder, with)).transpose()?;
+            Ok((turn, images.unwrap_or_default()))
+        });
+        let no_chat = chat.as_ref().err().map(|error| error.root_cause().to_string());
+        let (turn, images) = chat.unwrap_or_default();
+        let marks = marks.iter().map(|mark| self.encode(mark)).collect::<Result<Vec<_>>>()?;
+        let mark_ends = (1..=marks.len()).map(|count| marks[..count].iter().map(Vec::len).sum::<usize>() as u32);
         let patterns = Patterns::compile(&steps.patterns, &turn.trimmed)?;
         let composition = if steps.composes { Composition::of_the_library()? } else { Composition::default() };
 
@@ -159,6 +172,12 @@ impl Text {
             Table::Bytes(turn.before.into()),
             Table::Bytes(turn.after.into()),
             Table::Words(turn.tail),
+            Table::Words(images.first),
+            Table::Words(images.more),
+            Table::Words(images.rest),
+            Table::Bytes(images.before.into()),
+            Table::Words(mark_ends.collect()),
+            Table::Words(marks.concat()),
         ];
         Ok(Tables { bytes: serialise(tables), no_chat })
     }

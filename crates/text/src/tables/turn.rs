@@ -34,8 +34,8 @@ fn literals(template: &str) -> Vec<&str> {
 }
 
 impl Turn {
-    pub fn find(text: &Text, opening: &[Message], options: &ChatOptions) -> Result<Self> {
-        let chat = |content: &str| [opening, &[Message::new("user", content)]].concat();
+    pub fn find(text: &Text, opening: &[Message], images: usize, options: &ChatOptions) -> Result<Self> {
+        let chat = |content: &str| [opening, &[Message::with_images("user", images, content)]].concat();
         let prompt = text.render_chat(&chat(PLACE), options)?;
         ensure!(prompt.matches(PLACE).count() == 1, "the chat template does not write a message once and as it is");
         let mut turn = Self::around_the_place(text, &prompt, &text.encode_chat(&chat(PLACE), options)?)?;
@@ -82,5 +82,34 @@ impl Turn {
         let turn = [&self.before, message.trim_matches(&self.trimmed[..]), &self.after].concat();
         text.encoder.append(&turn, self.head.is_empty(), &|id| !vocabulary.is_control(id), &mut ids)?;
         Ok([ids, self.tail.clone()].concat())
+    }
+}
+
+/// What takes the place of a [`Turn`]'s head when the message has images.
+#[derive(Default)]
+pub(super) struct Opening {
+    /// Up to the first placeholder; what each further image adds; and the rest.
+    pub first: Vec<u32>,
+    pub more: Vec<u32>,
+    pub rest: Vec<u32>,
+    pub before: String,
+}
+
+impl Opening {
+    /// `with` gives the turn for a number of images.
+    pub fn find(plain: &Turn, placeholder: u32, with: impl Fn(usize) -> Result<Turn>) -> Result<Self> {
+        let turns = [with(1)?, with(2)?, with(3)?];
+        let unlike = "the chat template does not write images one after another, before the message";
+        let end = turns[0].head.iter().position(|&token| token == placeholder).context(unlike)? + 1;
+        let (first, rest) = turns[0].head.split_at(end);
+        let more = turns[1].head.strip_prefix(first).and_then(|head| head.strip_suffix(rest)).context(unlike)?;
+        let is_regular = turns.iter().enumerate().all(|(added, turn)| {
+            turn.head == [first, &more.repeat(added), rest].concat()
+                && (&turn.tail, &turn.after, &turn.trimmed) == (&plain.tail, &plain.after, &plain.trimmed)
+                && turn.before == turns[0].before
+                && turn.triggers.iter().all(|word| plain.triggers.contains(word))
+        });
+        ensure!(is_regular, unlike);
+        Ok(Self { first: first.into(), more: more.into(), rest: rest.into(), before: turns[0].before.clone() })
     }
 }

@@ -1,0 +1,93 @@
+/* Puts images in a prompt. */
+#include <stdlib.h>
+
+#include "handle.h"
+
+enum { PLACEHOLDER, BEFORE, BEFORE_OVERVIEW, AFTER, BEFORE_TILES };
+
+static kc_table mark_of(const kcm_handle *self, size_t index) {
+    const uint32_t *file = (const uint32_t *)self->tokenizer, *ends = kc_table_of(file, KC_MARK_ENDS).words;
+    size_t start = index ? ends[index - 1] : 0;
+    return (kc_table){kc_table_of(file, KC_MARKS).words + start, ends[index] - start};
+}
+
+static void append(kcm_handle *self, kc_table tokens) {
+    kc_append(&self->tokens, tokens.words, tokens.count * sizeof *tokens.words);
+}
+
+static kcm_status encode(kcm_handle *self, const uint8_t *patches, kc_seen *view, float *outputs) {
+    static const float LEVELS[3][256] = KC_LEVELS;
+    const kc_vision *vision = self->variant->vision();
+    size_t merge = vision->merge, area = vision->patch * vision->patch, rows = view->down * view->across;
+    size_t count = rows * merge * merge, run = vision->channels_last ? 1 : area;
+    float *pixels = malloc(3 * area * count * sizeof *pixels);
+    uint32_t *places = malloc(3 * count * sizeof *places);
+    kc_status status = KC_OUT_OF_MEMORY;
+    if (pixels && places) {
+        for (size_t at = 0; at < 3 * area * count; at++) pixels[at] = LEVELS[at / run % 3][patches[at]];
+        for (size_t patch = 0; patch < count; patch++) {
+            size_t square = patch / (merge * merge);
+            places[patch] = (uint32_t)(square / view->across * merge + patch / merge % merge);
+            places[count + patch] = (uint32_t)(square % view->across * merge + patch % merge);
+            places[2 * count + patch] = (uint32_t)patch;
+        }
+        void *written[KC_VIEW_OUTPUTS];
+        for (size_t i = 0; i < KC_VIEW_OUTPUTS; i++) view->outputs[i] = written[i] = outputs + i * rows * KC_HIDDEN;
+        const void *inputs[] = {pixels, places, places + count, places + 2 * count};
+        status = kc_run(self->session, KC_SEE_PLAN, &(kc_step){(size_t[]){count, rows}, inputs, written, NULL, 0});
+    }
+    free(pixels), free(places);
+    return kc_from_runtime(status);
+}
+
+/* Feeds the text so far and then a view, and adds the view's placeholders to the tokens. */
+static kcm_status read_view(kcm_handle *self, const uint8_t *patches, kc_seen view) {
+    size_t rows = view.down * view.across, fed = self->sequence->length, text = self->tokens.length / sizeof(uint32_t) - fed;
+    for (size_t row = 0; row < rows; row++) append(self, mark_of(self, PLACEHOLDER));
+    float *outputs = self->tokens.failed ? NULL : malloc(KC_VIEW_OUTPUTS * rows * KC_HIDDEN * sizeof *outputs);
+    kcm_status status = !outputs ? KCM_OUT_OF_MEMORY : fed + text + rows > self->sequence->capacity ? KCM_CONTEXT_FULL : KCM_OK;
+    if (!status) status = kc_feed(self, (const uint32_t *)self->tokens.bytes + fed, text, NULL, false);
+    if (!status) status = encode(self, patches, &view, outputs);
+    if (!status) status = kc_feed(self, NULL, rows, &view, false);
+    free(outputs);
+    return status;
+}
+
+static kcm_status read_image(kcm_handle *self, kcm_image image) {
+    const kc_vision *vision = self->variant->vision();
+    kc_views views;
+    if (!image.rgb || kc_plan_views(vision, image.width, image.height, &views)) return KCM_BAD_IMAGE;
+    size_t bytes = 3 * views.width * views.height, unit = vision->patch * vision->merge;
+    uint8_t *patches = malloc(views.views * bytes);
+    if (!patches) return KCM_OUT_OF_MEMORY;
+    kcm_status status = kc_from_runtime(kc_cut_views(vision, &(kc_pixels){image.rgb, image.width, image.height}, patches));
+    for (size_t i = 0; !status && i < views.views; i++) {
+        if (i + 1 == views.views) append(self, mark_of(self, i ? BEFORE_OVERVIEW : BEFORE));
+        else append(self, mark_of(self, BEFORE_TILES + i / views.tiles_across * vision->most_tiles + i % views.tiles_across));
+        status = read_view(self, patches + i * bytes, (kc_seen){.down = views.height / unit, .across = views.width / unit});
+    }
+    append(self, mark_of(self, AFTER));
+    free(patches);
+    return status;
+}
+
+kcm_status kcm_generate_with_images(kcm_handle *self, const char *prompt, size_t bytes, const kcm_image *images,
+                                    size_t count, const kcm_request *request, kcm_writer *write, void *context) {
+    if (!count || !bytes) return kcm_generate(self, prompt, bytes, request, write, context);
+    kc_buffer written = {0};
+    kc_text text = {(const uint8_t *)prompt, (const uint8_t *)prompt + bytes};
+    kcm_status status = kc_tokenize((const uint32_t *)self->tokenizer, text, request->form, count, &written);
+    const uint32_t *tokens = (const uint32_t *)written.bytes, placeholder = mark_of(self, PLACEHOLDER).words[0];
+    size_t length = written.length / sizeof *tokens, places = 0;
+    for (size_t at = 0; at < length; at++) places += tokens[at] == placeholder;
+    if (!status && places != count) status = KCM_BAD_IMAGE;
+
+    kcm_reset(self);
+    self->tokens.length = 0, self->tokens.failed = false;
+    for (size_t at = 0; !status && at < length; at++)
+        if (tokens[at] == placeholder) status = read_image(self, *images++);
+        else append(self, (kc_table){tokens + at, 1});
+    free(written.bytes);
+    if (!status && self->tokens.failed) status = KCM_OUT_OF_MEMORY;
+    return status ? status : kc_answer(self, request, write, context);
+}
