@@ -1,4 +1,4 @@
-"""Print the speech tables of docs/performance.md: word error rates beside transformers, and speed beside faster-whisper.
+"""Print the speech tables of docs/performance.md: errors beside transformers, and speed beside faster-whisper.
 
     python benchmarks/speech.py FOLDER [--only speed|errors] [--rounds 5]
 

@@ -36,7 +36,8 @@ static float log_total(const float *logits, size_t count) {
     for (size_t first = 0; first < count; first += KC_SUM_LANES) {
         float last[KC_SUM_LANES];
         const float *run = first + KC_SUM_LANES <= count ? logits + first : last;
-        for (size_t i = 0; run == last && i < KC_SUM_LANES; i++) last[i] = first + i < count ? logits[first + i] : -__builtin_inff();
+        for (size_t i = 0; run == last && i < KC_SUM_LANES; i++)
+            last[i] = first + i < count ? logits[first + i] : -__builtin_inff();
         KC_UNROLL for (size_t i = 0; i < KC_SUM_VECTORS; i++)
             sum.part[i] = f_add(sum.part[i], kc_exp(f_sub(f_load(run + i * KC_LANES), f_splat(largest))));
     }
@@ -110,7 +111,8 @@ kc_status kc_decode_window(kc_transcriber *self, kc_speech_request *request, kc_
         forbid_each(self, speech->suppressed);
         if (!decoded->tokens.count) forbid_each(self, speech->suppressed_at_first);
         if (request->wants_times) apply_timestamp_rules(self, decoded->tokens);
-        if ((status = kc_sample(self->sampler, &sampling, self->logits, self->tokens, length, &self->tokens[length]))) break;
+        if ((status = kc_sample(self->sampler, &sampling, self->logits, self->tokens, length, &self->tokens[length])))
+            break;
         total += self->logits[self->tokens[length]] - log_total(self->logits, speech->vocabulary);
         decoded->ended = self->tokens[length] == speech->end;
         decoded->tokens.count += !decoded->ended;

@@ -69,7 +69,8 @@ static uint8_t *resize_axis(kc_pixels image, bool down, size_t to, kc_filter fil
     uint8_t *out = all ? malloc(3 * to * (down ? image.width : image.height)) : NULL;
     for (size_t i = 0; out && i < to; i++) find_taps((taps *)(all + i * words), i, from, to, filter);
     for (size_t y = 0; out && !down && y < image.height; y++)
-        for (size_t x = 0; x < to; x++) mix_across(out + 3 * (y * to + x), image.rgb + y * stride, (taps *)(all + x * words));
+        for (size_t x = 0; x < to; x++)
+            mix_across(out + 3 * (y * to + x), image.rgb + y * stride, (taps *)(all + x * words));
     for (size_t y = 0; out && down && y < to; y++)
         for (size_t at = 0; at < stride; at += RUN) {
             const taps *mix = (taps *)(all + y * words);

@@ -42,10 +42,13 @@ static kcm_status encode(kcm_handle *self, const uint8_t *patches, kc_seen *view
 
 /* Feeds the text so far and then a view, and adds the view's placeholders to the tokens. */
 static kcm_status read_view(kcm_handle *self, const uint8_t *patches, kc_seen view) {
-    size_t rows = view.down * view.across, fed = self->sequence->length, text = self->tokens.length / sizeof(uint32_t) - fed;
+    size_t rows = view.down * view.across, fed = self->sequence->length,
+           text = self->tokens.length / sizeof(uint32_t) - fed;
     for (size_t row = 0; row < rows; row++) append(self, mark_of(self, PLACEHOLDER));
     float *outputs = self->tokens.failed ? NULL : malloc(KC_VIEW_OUTPUTS * rows * KC_HIDDEN * sizeof *outputs);
-    kcm_status status = !outputs ? KCM_OUT_OF_MEMORY : fed + text + rows > self->sequence->capacity ? KCM_CONTEXT_FULL : KCM_OK;
+    kcm_status status = !outputs                                       ? KCM_OUT_OF_MEMORY
+                        : fed + text + rows > self->sequence->capacity ? KCM_CONTEXT_FULL
+                                                                       : KCM_OK;
     if (!status) status = kc_feed(self, (const uint32_t *)self->tokens.bytes + fed, text, NULL, false);
     if (!status) status = encode(self, patches, &view, outputs);
     if (!status) status = kc_feed(self, NULL, rows, &view, false);
@@ -63,7 +66,9 @@ static kcm_status read_image(kcm_handle *self, kcm_image image) {
     kcm_status status = kc_from_runtime(kc_cut_views(vision, &(kc_pixels){image.rgb, image.width, image.height}, patches));
     for (size_t i = 0; !status && i < views.views; i++) {
         if (i + 1 == views.views) append(self, mark_of(self, i ? BEFORE_OVERVIEW : BEFORE));
-        else append(self, mark_of(self, BEFORE_TILES + i / views.tiles_across * vision->most_tiles + i % views.tiles_across));
+        else
+            append(self,
+                   mark_of(self, BEFORE_TILES + i / views.tiles_across * vision->most_tiles + i % views.tiles_across));
         status = read_view(self, patches + i * bytes, (kc_seen){.down = views.height / unit, .across = views.width / unit});
     }
     append(self, mark_of(self, AFTER));

@@ -93,7 +93,8 @@ static int look_and_answer(kcm_handle *handle, const arguments *args, const char
     int code = 0;
     for (size_t i = 0, size; !code && i < args->image_count; i++)
         if (!(files[i] = read_whole(args->images[i], &size))) code = 1;
-        else if (!parse_ppm(files[i], size, &images[i])) code = bad_file(args->images[i], "this is no whole 8-bit P6 image");
+        else if (!parse_ppm(files[i], size, &images[i]))
+            code = bad_file(args->images[i], "this is no whole 8-bit P6 image");
     kcm_status status = code ? KCM_OK : kcm_generate_with_images(handle, prompt, bytes, images, args->image_count,
                                                                  &args->request, write_out, stdout);
     for (size_t i = 0; i < args->image_count; i++) free(files[i]);

@@ -1,4 +1,4 @@
-"""Check that llama.cpp answers about an image from the GGUF and mmproj files that `convert` makes of the tiny checkpoints.
+"""Check that llama.cpp answers about an image from the pairs that `convert` makes of the tiny checkpoints.
 
     python tests/oracle/offer_pairs.py LLAMA_MTMD_CLI
 
