@@ -98,11 +98,11 @@ fn samples(source: Box<dyn MediaSource>, rate: usize, seconds: usize) -> Result<
         };
         let (channels, own_rate) = decoder.decode(&packet, &mut interleaved).map_err(|error| damaged(&error))?;
         if own_rate != resampling.from {
-            done.extend(std::mem::replace(&mut resampling, Resampling::new(own_rate, rate)?).finish()?);
+            done.extend(std::mem::replace(&mut resampling, Resampling::new(own_rate, rate)?).finish());
         }
-        resampling.push(interleaved.chunks(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32))?;
+        resampling.push(interleaved.chunks(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32));
     }
-    let mut rest = resampling.finish()?;
+    let mut rest = resampling.finish();
     rest.splice(..0, done);
     ensure!(!rest.is_empty(), "the file has no samples");
     ensure!(rest.iter().all(|sample| sample.is_finite()), "the file has samples that are not finite");
