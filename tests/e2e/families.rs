@@ -102,7 +102,7 @@ fn the_comparison_notices_each_step_of_a_circuit() {
             "plain_rms_norm(linear(h, values) if values else k, size, cfg.epsilon)",
             "linear(h, values)",
         ),
-        ("gemma4", "gemma4", "step.latest_cache[slides], 1)", "step.latest_cache[slides], 0.25)"),
+        ("gemma4", "gemma4", "step.latest_cache[slides], 1,", "step.latest_cache[slides], 0.25,"),
         ("nemotron_h", "nemotron_h", "read)), cfg.inner // cfg.groups,", "read)), cfg.inner,"),
         ("nemotron_h", "nemotron_h", "linear(relu_squared(", "linear(silu("),
         ("nemotron_h", "nemotron_h", "selective_scan(c, b,", "selective_scan(b, c,"),
@@ -175,7 +175,9 @@ fn the_text_model_is_found_inside_a_multimodal_checkpoint() {
         ("qwen3_5", "qwen3_5", "model.language_model.", "mtp.fc.weight"),
     ] {
         assert_same_model(name, |tiny| {
-            tiny.config = json!({"model_type": kind, "text_config": tiny.config, "vision_config": {}});
+            // Gemma 4's image encoder would run.
+            let unused = if name == "gemma4" { "audio_config" } else { "vision_config" };
+            tiny.config = json!({"model_type": kind, "text_config": tiny.config, unused: {}});
             let moved = |name: &str| {
                 format!("{root}{}", name.trim_start_matches("model.").trim_start_matches("language_model."))
             };
