@@ -19,6 +19,7 @@ DEFAULTS = {
     "context": 131072,
     "epsilon": 1e-6,
     "tied": True,
+    "padding_token": 0,
     "activations": ["gelu_pytorch_tanh"],
 }
 

@@ -48,6 +48,7 @@ _KEYS = {
     "heads": ("n_head", "attention.head_count"),
     "context": ("n_positions", "context_length"),
     "epsilon": ("layer_norm_epsilon", "attention.layer_norm_epsilon"),
+    "padding_token": None,
 }
 
 
@@ -62,7 +63,7 @@ def build(checkpoint):
         if name.endswith(".attn.bias") or name.endswith(".attn.masked_bias"):  # the causal mask
             ignore(name)
 
-    w = weight_finder(checkpoint, cfg, _tensors(cfg), layers="h")
+    w = weight_finder(checkpoint, cfg, _tensors(cfg), layers="h", root="transformer.")
     inputs = entries(cfg, w)
     x = named("placed", add(inputs.x, embedding(inputs.positions, w("position_embd"))))
     logits(norm(layers(x, w, cfg, layer, inputs.wanted), w, "output_norm", cfg), w, cfg)

@@ -63,10 +63,12 @@ def _tensors(cfg):
             "output_norm": held("norm_f", [cfg.hidden], once=True),
             "attn_norm": ("norm", [cfg.hidden]),
             "ssm_in": ("mixer.in_proj", [cfg.inner + channels + heads, cfg.hidden]),
-            "ssm_conv1d": held("mixer.conv1d", [channels, cfg.taps], exact=True),
-            "ssm_dt.bias": ("mixer.dt_bias", [heads]),
+            "ssm_conv1d": held(
+                "mixer.conv1d", [channels, cfg.taps], exact=True, fresh=(0, 0.3), fresh_shape=[channels, 1, cfg.taps]
+            ),
+            "ssm_dt.bias": held("mixer.dt_bias", [heads], fresh=(-4.6, 1)),
             "ssm_a": held(
-                "mixer.A_log", [heads], compute=lambda value: -exp(value), gguf_suffix="", gguf_shape=[heads, 1]
+                "mixer.A_log", [heads], negated_exp=True, fresh=(1.9, 0.5), gguf_suffix="", gguf_shape=[heads, 1]
             ),
             "ssm_d": held("mixer.D", [heads], gguf_suffix="", gguf_shape=[heads, 1]),
             "ssm_norm": held("mixer.norm", [cfg.inner], gguf_shape=[cfg.groups, cfg.inner // cfg.groups]),
@@ -105,6 +107,7 @@ def _settings(checkpoint):
     defaults = {"layers": len(_listed(settings)), "context": 4096, "epsilon": 1e-5, "kv_heads": 8}
     defaults["head_size"] = settings.get("attention_head_dim") or 128
     keys = {"epsilon": ("layer_norm_epsilon", "attention.layer_norm_rms_epsilon"), "layers": (None, "block_count")}
+    keys["padding_token"] = None
     if "nemotron_h.attention.layer_norm_rms_epsilon" not in settings:
         keys["epsilon"] = ("layer_norm_epsilon", "attention.layer_norm_epsilon")
     cfg = decoder_settings(checkpoint, "nemotron_h", defaults, keys, by_layer=["ffn", "heads", "kv_heads"])

@@ -73,11 +73,16 @@ def _tensors(cfg):
         "ssm_alpha": held("linear_attn.in_proj_a", [heads, cfg.hidden], gguf_rows=tiled(1)),
         "ssm_beta": held("linear_attn.in_proj_b", [heads, cfg.hidden], gguf_rows=tiled(1)),
         "ssm_conv1d": held(
-            "linear_attn.conv1d", [keys + values, cfg.taps], exact=True, gguf_rows=tiled(cfg.value_size, keys)
+            "linear_attn.conv1d",
+            [keys + values, cfg.taps],
+            exact=True,
+            fresh=(0, 0.3),
+            fresh_shape=[keys + values, 1, cfg.taps],
+            gguf_rows=tiled(cfg.value_size, keys),
         ),
-        "ssm_dt.bias": held("linear_attn.dt_bias", [heads], gguf_columns=tiled(1)),
+        "ssm_dt.bias": held("linear_attn.dt_bias", [heads], fresh=(-4.6, 1), gguf_columns=tiled(1)),
         "ssm_a": held(
-            "linear_attn.A_log", [heads], compute=lambda value: -exp(value), gguf_suffix="", gguf_columns=tiled(1)
+            "linear_attn.A_log", [heads], negated_exp=True, fresh=(1.9, 0.5), gguf_suffix="", gguf_columns=tiled(1)
         ),
         "ssm_norm": ("linear_attn.norm", [cfg.value_size]),
         "ssm_out": held("linear_attn.out_proj", [cfg.hidden, values], gguf_columns=tiled(cfg.value_size)),

@@ -17,6 +17,7 @@ struct kc_session {
     const kc_weights *weights;
     kc_pool *pool;
     uint8_t *arena;
+    float *variables;
     kc_onlookers onlookers;
     kc_segment segments[];
 };

@@ -38,6 +38,8 @@ KC_API void kc_weights_close(kc_weights *weights);
 /* `threads` counts the calling thread. The weights must outlive the session. */
 KC_API kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_session **session);
 KC_API void kc_session_close(kc_session *session);
+/* What a model that was compiled for training changes from step to step, and its size. It starts as zeros. */
+KC_API float *kc_session_variables(kc_session *session, size_t *bytes);
 
 /* Reserves address space for `capacity` tokens; memory is committed as tokens arrive. */
 KC_API kc_status kc_sequence_open(const kc_model *model, size_t capacity, kc_sequence **sequence);

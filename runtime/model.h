@@ -11,6 +11,7 @@ enum { KC_NO_DIM = -1, KC_LAYOUT_ID_BYTES = 32 };
 typedef struct {
     const uint8_t *weights;
     uint8_t *arena;
+    float *variables;
     const size_t *dims;
     const void *const *inputs;
     void *const *outputs;
@@ -42,7 +43,7 @@ struct kc_model {
     size_t plan_count;
     const kc_plan *plans;
     size_t provider_count;
-    size_t arena_bytes, thread_scratch_bytes;
+    size_t arena_bytes, variable_bytes, thread_scratch_bytes;
     size_t max_segments;
     size_t max_length;
     size_t capacity_unit; /* capacities round up to this many tokens */

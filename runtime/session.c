@@ -24,14 +24,16 @@ kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_session 
     if (!session) return KC_OUT_OF_MEMORY;
     session->weights = weights;
     session->arena = kc_reserve(model->arena_bytes);
+    if (model->variable_bytes) session->variables = kc_reserve(model->variable_bytes);
     kc_status status = KC_OUT_OF_MEMORY;
-    if (session->arena)
+    if (session->arena && (session->variables || !model->variable_bytes))
         status = kc_pool_open(threads, model->thread_scratch_bytes, model->provider_count, &session->pool);
     if (status) {
         kc_session_close(session);
         return status;
     }
     kc_prefer_huge_pages(session->arena, model->arena_bytes);
+    if (session->variables) kc_prefer_huge_pages(session->variables, model->variable_bytes);
     *out = session;
     return KC_OK;
 }
@@ -40,7 +42,13 @@ void kc_session_close(kc_session *session) {
     if (!session) return;
     kc_pool_close(session->pool);
     kc_release(session->arena, session->weights->model->arena_bytes);
+    if (session->variables) kc_release(session->variables, session->weights->model->variable_bytes);
     free(session);
+}
+
+float *kc_session_variables(kc_session *session, size_t *bytes) {
+    *bytes = session->weights->model->variable_bytes;
+    return session->variables;
 }
 
 void kc_session_profile(kc_session *session, double *seconds) { session->onlookers.seconds = seconds; }
@@ -93,6 +101,7 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
     kc_frame frame = {
         .weights = session->weights->bytes,
         .arena = session->arena,
+        .variables = session->variables,
         .dims = step->dims,
         .inputs = step->inputs,
         .outputs = step->outputs,

@@ -1,5 +1,6 @@
 """The entries of a language model, around the family's own layer."""
 
+load("@numerics", "DERIVED")
 load("lib/ops.star", "embedding", "kv_cache", "linear", "rms_norm", "scale", "select_rows", "soft_cap")
 load("lib/settings.star", "refuse_unread")
 
@@ -10,6 +11,9 @@ _DECODE_ROWS = 8
 def entries(cfg, w, embedding_scale=1, least_step=0):
     """Writes the entry that embeds tokens, and starts the forward pass. Gives the inputs of that."""
     max_length(cfg.context)
+    trainable(
+        {name: requires["*"] for name, requires in DERIVED.items()}, padding_token=getattr(cfg, "padding_token", None)
+    )
     step = max(_PREFILL_ROWS, least_step)
     entry("embed", {"prefill": {"rows": step}, "decode": {"rows": _DECODE_ROWS}})
     rows = embedding(input("tokens", "index", ["rows"], limit=cfg.vocabulary), w("token_embd"))

@@ -91,6 +91,8 @@ def _source(checkpoint, architecture):
     return struct(architecture=architecture, gguf=gguf, raw=raw, asked={})
 
 
+_MAX_FRESH_LAYERS = 256
+
 # Field: its key in config.json, and in GGUF.
 _KEYS = {
     "hidden": ("hidden_size", "embedding_length"),
@@ -126,7 +128,9 @@ def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[]):
         return count(cfg, default=defaults.get(name, default), *keys[name])
 
     fields = {name: field(name) for name in ["hidden", "ffn", "layers", "heads", "vocabulary", "context"]}
-    if fields["layers"] > len(checkpoint.tensors):
+    if checkpoint.blank and fields["layers"] > _MAX_FRESH_LAYERS:
+        fail("%s is %d; the limit is %d" % (keys["layers"][0], fields["layers"], _MAX_FRESH_LAYERS))
+    if not checkpoint.blank and fields["layers"] > len(checkpoint.tensors):
         fail(
             "%s is %d, but there are only %d tensors"
             % (keys["layers"][int(cfg.gguf)], fields["layers"], len(checkpoint.tensors))
@@ -141,12 +145,14 @@ def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[]):
     require(cfg, "quantization_config")
     require(cfg, "hidden_act", *defaults.get("activations", ["silu", "swish"]))
 
+    padding = cfg.raw.get(keys.get("padding_token", "pad_token_id"), defaults.get("padding_token"))
     gguf_setting("general.architecture", architecture)
     if checkpoint.quant != None:
         gguf_setting("general.file_type", recipe(checkpoint.quant).file_type)
     return extended(
         cfg,
         head_size=size,
+        padding_token=padding % fields["vocabulary"] if type(padding) == "int" else None,
         scale=power(size, -0.5),
         epsilon=number(cfg, default=defaults.get("epsilon"), *keys["epsilon"]),
         tied=cfg.gguf or given(cfg, "tie_word_embeddings", defaults.get("tied")) == True,

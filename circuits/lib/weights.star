@@ -1,6 +1,7 @@
 """Finds a decoder's weights in either container. Circuits use the GGUF names."""
 
 load("lib/quant.star", "recipe", "stored_format")
+load("lib/settings.star", "given", "positive")
 
 
 def held(
@@ -10,7 +11,9 @@ def held(
     exact=False,
     plus=0,
     transpose=False,
-    compute=None,
+    negated_exp=False,
+    fresh=None,
+    fresh_shape=None,
     gguf_suffix=".weight",
     gguf_shape=None,
     gguf_rows=None,
@@ -21,7 +24,9 @@ def held(
     names: one, or alternatives. One with %d stands for a tensor at each index of the first dimension.
     once: it belongs to the model, not to a layer.
     exact: it is FP32 whatever the recipe, as vectors are.
-    plus, transpose, compute: what safetensors' values still need, and GGUF's have had.
+    plus, transpose, negated_exp: what safetensors' values still need, and GGUF's have had.
+    fresh: the mean and deviation that it starts from, if not 0 for a bias, 1 for a norm and noise for a matrix.
+    fresh_shape: its shape in safetensors, if that has more dimensions.
     gguf_rows, gguf_columns: functions that give the order in which GGUF holds those of safetensors.
     """
     return struct(
@@ -31,7 +36,9 @@ def held(
         exact=exact or len(shape) == 1,
         plus=plus,
         transpose=transpose,
-        compute=compute,
+        negated_exp=negated_exp,
+        fresh=fresh,
+        fresh_shape=fresh_shape or (reversed(shape) if transpose else shape),
         gguf_suffix=gguf_suffix,
         gguf_shape=gguf_shape or shape,
         gguf_rows=gguf_rows,
@@ -112,6 +119,13 @@ _ROOTS = [
     "",
 ]
 
+# Where transformers keeps the text layers of a model that also sees. Adapters go by those names.
+_LOADED_AS = {
+    "model.language_model.": "model.language_model.",
+    "language_model.model.": "model.language_model.",
+    "model.text_model.": "model.text_model.",
+}
+
 # Parts of a checkpoint for other inputs than text, or for guessing further tokens.
 _FOR_IMAGES = [
     "vision_tower",
@@ -135,15 +149,25 @@ def entry_of(table, name):
     return held([stem + ".bias" for stem in owner.names], owner.shape[:1], once=owner.once)
 
 
-def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False):
+def _add_fresh(cfg, stored, name, entry):
+    if "text_config" in cfg.raw:
+        fail("to train from scratch, give the config of the text model alone")
+    noise = positive("initializer_range", given(cfg, "initializer_range", 0.02), "float")
+    usual = (0, 0) if name.endswith(".bias") else (1 - entry.plus, 0) if len(entry.shape) == 1 else (0, noise)
+    fresh(stored, entry.fresh_shape, *(entry.fresh or usual))
+
+
+def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="model."):
     """Gives w(name, layer = None). `tensors` is as from common_tensors, or a function from the layer to that.
 
     A name followed by .bias is that weight's bias. `optional` gives None for a missing weight, and `unused` lets a
-    checkpoint hold one to no effect. Unless the model `sees`, an image encoder has no effect either.
+    checkpoint hold one to no effect. Unless the model `sees`, an image encoder has no effect either. `root`
+    is where transformers keeps the layers of a model that reads text alone.
     """
     table_of, orders = tensors if type(tensors) == "function" else lambda _: tensors, {}
     stems = entry_of(table_of(0), "token_embd").names
-    root = ([root for root in _ROOTS for stem in stems if root + stem + ".weight" in checkpoint.tensors] or _ROOTS)[0]
+    found = [each for each in _ROOTS for stem in stems if each + stem + ".weight" in checkpoint.tensors]
+    root, module_root = (found + [root])[0], _LOADED_AS.get((found + [root])[0], root)
 
     def gguf_name(name, entry, layer):
         return ("" if entry.once else "blk.%d." % layer) + name + ("" if "." in name else entry.gguf_suffix)
@@ -171,8 +195,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False):
             return tensor(
                 [stored % index for index in range(min(entry.shape[0], len(checkpoint.tensors)))], entry.shape
             )
-        view = transposed(tensor(stored, reversed(entry.shape))) if entry.transpose else tensor(stored, entry.shape)
-        return constant(stored, [entry.compute(value) for value in read(view)]) if entry.compute else view
+        return transposed(tensor(stored, reversed(entry.shape))) if entry.transpose else tensor(stored, entry.shape)
 
     def from_merged(table, name, layer):
         stem, dot, suffix = name.partition(".")
@@ -190,7 +213,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False):
         return None
 
     def order(name, make):
-        if make and not cfg.gguf and name not in orders:
+        if make and name not in orders:
             orders[name] = make()
         return orders.get(name)
 
@@ -204,6 +227,9 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False):
         stored = present(name, entry, layer)
         if unused:
             return ignore(stored or "")
+        if checkpoint.blank:
+            stored = candidates(name, entry, layer)[0 if entry.gguf_suffix else 1]
+            _add_fresh(cfg, stored, name, entry)
         view = load_tensor(stored, entry) if stored else from_merged(table, name, layer)
         if not view and optional:
             return None
@@ -213,9 +239,15 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False):
             store = stored_format(
                 recipe(checkpoint.quant), role, entry.shape[-1], None if entry.once else layer, cfg.layers
             )
-        view = weight(gguf_name(name, entry, layer), view, store=store, plus=0 if cfg.gguf else entry.plus)
+        changes = {} if cfg.gguf else {"plus": entry.plus, "negated_exp": entry.negated_exp}
+        view = weight(gguf_name(name, entry, layer), view, store=store, **changes)
         rows, columns = order(name + " rows", entry.gguf_rows), order(name + " columns", entry.gguf_columns)
-        gguf_tensor(reshaped(view, entry.gguf_shape), gguf_rows=rows, gguf_columns=columns)
+        gguf_tensor(
+            reshaped(view, entry.gguf_shape), **({} if cfg.gguf else {"gguf_rows": rows, "gguf_columns": columns})
+        )
+        if len(entry.shape) == 2 and not entry.once and not entry.exact:
+            names = ["%s%s.%d.%s" % (each, layers, layer, entry.names[0]) for each in [module_root] + _ROOTS]
+            adaptable(view, names, **({"rows": rows, "columns": columns} if cfg.gguf else {}))
         return view
 
     others = _OTHER_MODELS + ([] if sees else _FOR_IMAGES)

@@ -18,4 +18,6 @@ REQUIRES = {
 
 LINEAR = {"linear": {32: needs("linear.ggml_32.v1"), 256: needs("linear.ggml_256.v1")}}
 
+DERIVED = {}
+
 KV_CACHE = {"dtype": "f16", "layout": "kv_chunks.v1"}

@@ -52,4 +52,32 @@ LINEAR = {
     for name in ["linear", "expert_linear"]
 }
 
+# For the operations that the compiler adds: those of training and of adapters.
+DERIVED = REQUIRES | {
+    "adamw": needs("adamw.f32.v1", "whole"),
+    "add_column_sums": needs("add_column_sums.in_order.v1", "whole"),
+    "add_embedding_gradient": needs("add_embedding_gradient.in_order.v1", "whole"),
+    "add_taps_gradient": needs("add_taps_gradient.chain.v1", "whole"),
+    "add_weights_gradient": needs("add_weights_gradient.float_chain.v1", "whole"),
+    "cross_entropy": needs("cross_entropy.lanes_16.v1"),
+    "cross_entropy_gradient": needs("cross_entropy_gradient.lanes_16.v1"),
+    "gelu_tanh_gradient": needs("gelu_tanh_gradient.f32.v1"),
+    "linear": LINEAR["linear"][1],
+    "linear_gradient": needs("linear_gradient.float_chain.v1"),
+    "norm_gradient": needs("norm_gradient.lanes_16.v1"),
+    "packed_attention": needs("packed_attention.two_pass.v1", "whole"),
+    "packed_attention_gradient": needs("packed_attention_gradient.two_pass.v1", "whole"),
+    "packed_conv": needs("packed_conv.chain.v1", "whole"),
+    "packed_scan": needs("packed_scan.token_by_token.v1", "whole"),
+    "packed_scan_gradient": needs("packed_scan_gradient.token_by_token.v1", "whole"),
+    "read_vector": needs("read_vector.f32.v1", "whole"),
+    "relu_squared_gradient": needs("relu_squared_gradient.f32.v1"),
+    "rope_gradient": needs("rope_gradient.unfused.v1"),
+    "sigmoid_gradient": needs("sigmoid_gradient.f32.v1"),
+    "silu_gradient": needs("silu_gradient.f32.v1"),
+    "soft_cap_gradient": needs("soft_cap_gradient.f32.v1"),
+    "softplus": needs("softplus.f32.v1"),
+    "square_sums": needs("square_sums.lanes_16.v1", "whole"),
+}
+
 KV_CACHE = {"dtype": "f16", "layout": "kv_chunks.v1"}

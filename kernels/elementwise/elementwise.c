@@ -44,6 +44,10 @@ void kc_sigmoid_rows(float *y, const float *x, size_t rows, size_t width, kc_wor
     KC_ELEMENTWISE(x, x, kc_sigmoid(a))
 }
 
+void kc_softplus_rows(float *y, const float *x, size_t rows, size_t width, kc_work *work) {
+    KC_ELEMENTWISE(x, x, kc_softplus(a))
+}
+
 void kc_gelu_tanh_rows(float *y, const float *x, size_t rows, size_t width, kc_work *work) {
     KC_ELEMENTWISE(x, x, kc_gelu_tanh(a))
 }

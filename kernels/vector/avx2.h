@@ -24,6 +24,22 @@ KC_INLINE vf f_add(vf a, vf b) { return _mm256_add_ps(a, b); }
 KC_INLINE vf f_sub(vf a, vf b) { return _mm256_sub_ps(a, b); }
 KC_INLINE vf f_mul(vf a, vf b) { return _mm256_mul_ps(a, b); }
 KC_INLINE vf f_div(vf a, vf b) { return _mm256_div_ps(a, b); }
+KC_INLINE vf f_sqrt(vf a) { return _mm256_sqrt_ps(a); }
+KC_INLINE void f_transpose(vf square[KC_LANES]) {
+    vf pairs[8], fours[8];
+    KC_UNROLL for (int i = 0; i < 8; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(square[i], square[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(square[i], square[i + 1]);
+    }
+    KC_UNROLL for (int i = 0; i < 4; i++) {
+        fours[2 * i] = _mm256_shuffle_ps(pairs[i / 2 * 4 + i % 2], pairs[i / 2 * 4 + i % 2 + 2], 0x44);
+        fours[2 * i + 1] = _mm256_shuffle_ps(pairs[i / 2 * 4 + i % 2], pairs[i / 2 * 4 + i % 2 + 2], 0xee);
+    }
+    KC_UNROLL for (int i = 0; i < 4; i++) {
+        square[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+        square[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+    }
+}
 KC_INLINE vf f_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 KC_INLINE vf f_max(vf a, vf b) { return _mm256_max_ps(a, b); }
 KC_INLINE float f_largest(vf a) { return KC_FOLD(f_max, a); }

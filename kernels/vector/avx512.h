@@ -17,6 +17,18 @@ KC_INLINE vf f_add(vf a, vf b) { return _mm512_add_ps(a, b); }
 KC_INLINE vf f_sub(vf a, vf b) { return _mm512_sub_ps(a, b); }
 KC_INLINE vf f_mul(vf a, vf b) { return _mm512_mul_ps(a, b); }
 KC_INLINE vf f_div(vf a, vf b) { return _mm512_div_ps(a, b); }
+KC_INLINE vf f_sqrt(vf a) { return _mm512_sqrt_ps(a); }
+/* Each round interleaves the first half of the vectors with the second. */
+KC_INLINE void f_transpose(vf square[KC_LANES]) {
+    const vi low = _mm512_set_epi32(23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+    const vi high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+    KC_UNROLL for (int round = 0; round < 4; round++) {
+        vf zipped[16];
+        KC_UNROLL for (int i = 0; i < 16; i++)
+            zipped[i] = _mm512_permutex2var_ps(square[i / 2], i % 2 ? high : low, square[i / 2 + 8]);
+        KC_UNROLL for (int i = 0; i < 16; i++) square[i] = zipped[i];
+    }
+}
 KC_INLINE vf f_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 KC_INLINE vf f_max(vf a, vf b) { return _mm512_max_ps(a, b); }
 KC_INLINE float f_largest(vf a) { return _mm512_reduce_max_ps(a); }

@@ -43,6 +43,14 @@ KC_INLINE vf kc_sigmoid(vf x) {
     return f_div(f_if_less(x, f_splat(0), decay, f_splat(1)), f_add(f_splat(1), decay));
 }
 
+KC_INLINE vf kc_sigmoid_slope(vf x) {
+    vf decay = kc_exp(kc_negated_magnitude(x)), more = f_add(f_splat(1), decay);
+    return f_div(decay, f_mul(more, more));
+}
+
+/* Zero below 2^-100, since subnormals are slow. */
+KC_INLINE vf kc_flushed(vf x) { return f_if_less(f_from_bits(kc_magnitude_bits(x)), f_splat(0x1p-100f), f_splat(0), x); }
+
 KC_INLINE vf kc_gelu_tanh(vf x) {
     return f_mul(x, kc_sigmoid(f_mul(x, f_fma(f_mul(x, x), f_splat(0.071354814f), f_splat(1.5957692f)))));
 }
@@ -109,5 +117,32 @@ KC_INLINE float kc_sum(const float *x, size_t count, bool squared) {
         }
     return kc_row_sum_finish(sum);
 }
+
+/* A zero is positive. */
+KC_INLINE float kc_dot(const float *left, const float *right, size_t count) {
+    kc_row_sum sum = kc_row_sum_start();
+    for (size_t first = 0; first < count; first += KC_SUM_LANES)
+        KC_UNROLL for (size_t i = 0; i < KC_SUM_VECTORS; i++) {
+            size_t at = first + i * KC_LANES;
+            if (at >= count) break;
+            sum.part[i] = f_fma(f_load_some(left + at, count - at), f_load_some(right + at, count - at), sum.part[i]);
+        }
+    return kc_row_sum_finish(sum) + 0.0f;
+}
+
+/* The largest of at least one value. */
+KC_INLINE float kc_largest(const float *x, size_t count) {
+    vf lanes = f_splat(x[0]);
+    size_t at = 0;
+    for (; at + KC_LANES <= count; at += KC_LANES) lanes = f_max(lanes, f_load(x + at));
+    float largest = f_largest(lanes);
+    for (; at < count; at++) largest = x[at] > largest ? x[at] : largest;
+    return largest;
+}
+
+/* Runs the statement that follows for each vector of `count` floats, which KC_LOAD and KC_STORE then reach. */
+#define KC_FOR_VECTORS(count) for (size_t at = 0, count_ = (count); at < count_; at += KC_LANES)
+#define KC_LOAD(from) f_load_some((from) + at, count_ - at)
+#define KC_STORE(to, value) f_store_some((to) + at, value, count_ - at)
 
 #endif

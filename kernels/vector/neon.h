@@ -17,6 +17,14 @@ KC_INLINE vf f_add(vf a, vf b) { return vaddq_f32(a, b); }
 KC_INLINE vf f_sub(vf a, vf b) { return vsubq_f32(a, b); }
 KC_INLINE vf f_mul(vf a, vf b) { return vmulq_f32(a, b); }
 KC_INLINE vf f_div(vf a, vf b) { return vdivq_f32(a, b); }
+KC_INLINE vf f_sqrt(vf a) { return vsqrtq_f32(a); }
+KC_INLINE void f_transpose(vf square[KC_LANES]) {
+    float32x4x2_t even = vzipq_f32(square[0], square[2]), odd = vzipq_f32(square[1], square[3]);
+    KC_UNROLL for (int i = 0; i < 2; i++) {
+        square[2 * i] = vzip1q_f32(even.val[i], odd.val[i]);
+        square[2 * i + 1] = vzip2q_f32(even.val[i], odd.val[i]);
+    }
+}
 KC_INLINE vf f_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 KC_INLINE vf f_max(vf a, vf b) { return vmaxq_f32(a, b); }
 KC_INLINE float f_largest(vf a) { return vmaxvq_f32(a); }

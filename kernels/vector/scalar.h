@@ -17,6 +17,9 @@ KC_INLINE vf f_add(vf a, vf b) { return a + b; }
 KC_INLINE vf f_sub(vf a, vf b) { return a - b; }
 KC_INLINE vf f_mul(vf a, vf b) { return a * b; }
 KC_INLINE vf f_div(vf a, vf b) { return a / b; }
+KC_INLINE vf f_sqrt(vf a) { return sqrtf(a); }
+/* Lane j of vector i changes places with lane i of vector j. */
+KC_INLINE void f_transpose(vf square[KC_LANES]) { (void)square; }
 /* a * b + c, rounded once */
 KC_INLINE vf f_fma(vf a, vf b, vf c) { return fmaf(a, b, c); }
 /* Targets differ on NaN and on the sign of zero, so callers must depend on neither. */

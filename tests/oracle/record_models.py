@@ -57,7 +57,9 @@ def looped(model: PreTrainedModel, loops: int) -> PreTrainedModel:
     unrolled = AutoModelForCausalLM.from_config(model.config, dtype=torch.float32).eval()
     unrolled.load_state_dict(weights, strict=False)
     for index, layer in enumerate(unrolled.model.layers):
-        layer.load_state_dict(model.model.layers[index % depth].state_dict())
+        for name, module in layer.named_modules():
+            if hasattr(module, "weight"):
+                module.weight = unrolled.model.layers[index % depth].get_submodule(name).weight
         if index > 0 and index % depth == 0:
             layer.register_forward_pre_hook(lambda _, arguments: (unrolled.model.norm(arguments[0]), *arguments[1:]))
     return unrolled

@@ -145,15 +145,15 @@ def record_gguf(name: str, architecture: str, form: str) -> None:
     record(name, tiny, model, form, sizes)
 
 
-def record_family(name: str) -> None:
+def family(name: str, changes: dict) -> tuple[Folder, torch.nn.Module]:
     def weight(tensor: str, shape: torch.Size) -> torch.Tensor:
         pattern = trials.pattern_of(trials.bf16_pattern(tensor, list(shape)))
         return torch.tensor(trials.decode("bf16", trials.blocks(tensor, "bf16", pattern, list(shape))))
 
-    config = json.loads((DATA / "tiny.json").read_text())[name]
+    config = json.loads((DATA / "tiny.json").read_text())[name] | changes
     config |= {key: trials.VOCABULARY for key in config if key.startswith("vocab_size")}
     model, shapes = tiny_model(config, weight)
-    record(name, Folder(config, shapes), model, "bf16", LONG_STEPS)
+    return Folder(config, shapes), model
 
 
 if __name__ == "__main__":
@@ -163,4 +163,4 @@ if __name__ == "__main__":
         record_gguf(f"experts_{each}", "qwen3moe", each)
     record_gguf("gemma3_q8_0", "gemma3", "q8_0")
     for each in FAMILIES:
-        record_family(each)
+        record(each, *family(each, {}), "bf16", LONG_STEPS)

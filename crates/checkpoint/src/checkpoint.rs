@@ -37,7 +37,7 @@ impl Checkpoint {
     /// Reads and checks the headers of all the checkpoint's files. See [`resolve`] for what `path` may be.
     pub fn open(path: &Path) -> Result<Self> {
         let (container, resolved) = resolve(path)?;
-        let (path, settings, Weights { files, tensors }) = match container {
+        let (path, settings, weights) = match container {
             Container::Gguf => {
                 let (metadata, weights) = gguf::open(&resolved)?;
                 let settings = metadata.into_iter().map(|(key, value)| (key, value.to_json())).collect();
@@ -50,6 +50,44 @@ impl Checkpoint {
                 (resolved, settings, weights)
             }
         };
+        Self::with_side_files(path, container, settings, weights)
+    }
+
+    /// The settings of a `config.json`, or of a folder with one, and no tensors.
+    pub fn blank(path: &Path) -> Result<Self> {
+        let config = if path.is_dir() { path.join("config.json") } else { path.to_owned() };
+        let folder = config.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        Self::with_side_files(folder.to_owned(), Container::Safetensors, read_object(&config)?, Weights::default())
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// One safetensors file, with no settings.
+    pub fn of_tensors(path: &Path) -> Result<Self> {
+        let mut checkpoint =
+            Self::with_side_files(path.to_owned(), Container::Safetensors, Map::new(), Weights::default())?;
+        checkpoint.add_tensors(path).map(|_| checkpoint)
+    }
+
+    /// Adds those of a safetensors file, and gives their names.
+    pub fn add_tensors(&mut self, path: &Path) -> Result<Vec<String>> {
+        let file = WeightFile::open(path)?;
+        let tensors = safetensors::read_header(&file).with_context(|| file.name())?;
+        let names = tensors.iter().map(|(name, _)| name.clone()).collect();
+        let mut all = Weights { files: std::mem::take(&mut self.files), tensors: std::mem::take(&mut self.tensors) };
+        let added = all.add(file, tensors);
+        (self.files, self.tensors) = (all.files, all.tensors);
+        added.map(|()| names)
+    }
+
+    fn with_side_files(
+        path: PathBuf,
+        container: Container,
+        settings: Map<String, Value>,
+        Weights { files, tensors }: Weights,
+    ) -> Result<Self> {
         let optional = |name: &str| match path.join(name) {
             file if container == Container::Safetensors && file.exists() => read_object(&file),
             _ => Ok(Map::new()),

@@ -1,7 +1,8 @@
-//! Reads GGUF and safetensors checkpoints, and writes GGUF.
+//! Reads GGUF and safetensors checkpoints, and writes both.
 //!
 //! Files are read by position and never mapped, so one that shrinks while it is open gives an error, not a signal.
 
+pub mod adapter;
 mod checkpoint;
 mod container;
 mod diagnose;
@@ -10,6 +11,7 @@ pub mod limits;
 mod parts;
 pub mod projector;
 mod safetensors;
+mod safetensors_writer;
 mod side_file;
 mod tensor;
 mod weight_file;
@@ -18,5 +20,6 @@ pub use checkpoint::Checkpoint;
 pub use container::{Container, container_of, resolve};
 pub use parts::PartName;
 pub use safetensors::shard_names;
-pub use side_file::{read_json, read_text};
+pub use safetensors_writer::{TensorEntry, write_safetensors};
+pub use side_file::{OLD_TOKENIZER_FILES, is_side_file, read_json, read_text};
 pub use tensor::Tensor;

@@ -98,7 +98,7 @@ fn only_model(folder: &Path, names: &[String]) -> Result<String> {
     }
 }
 
-fn read_header(file: &WeightFile) -> Result<Vec<(String, Tensor)>> {
+pub(crate) fn read_header(file: &WeightFile) -> Result<Vec<(String, Tensor)>> {
     let start = file.start()?;
     let length = match start.split_first_chunk() {
         Some((length, [b'{', ..])) => u64::from_le_bytes(*length),

@@ -7,6 +7,28 @@ use serde_json::Value;
 
 use crate::{diagnose, limits::MAX_SIDE_FILE_BYTES, weight_file::open_regular};
 
+const SIDE_FILES: [&str; 10] = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+];
+
+/// Older forms of what `tokenizer.json` holds.
+pub const OLD_TOKENIZER_FILES: [&str; 3] = ["tokenizer.model", "vocab.json", "merges.txt"];
+
+/// `name` is relative to the model's folder.
+pub fn is_side_file(name: &str) -> bool {
+    let is_template = name.starts_with("additional_chat_templates/") && name.ends_with(".jinja");
+    SIDE_FILES.contains(&name) || OLD_TOKENIZER_FILES.contains(&name) || is_template
+}
+
 /// Reads UTF-8 text, without its byte-order mark if it has one.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();

@@ -3,7 +3,7 @@
 use std::cell::RefMut;
 
 use anyhow::{Context as _, Result, bail};
-use kerncast_ir::{Export, Setting, Span, State, Type, Weight, WeightSource};
+use kerncast_ir::{Export, Fresh, Module, Setting, Span, State, Type, Weight, WeightSource};
 use kerncast_quant::Format;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
@@ -88,7 +88,45 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
     ) -> anyhow::Result<Value<'v>> {
         let names =
             names.unpack_str().map_or_else(|| parse(names, "a list of names"), |name| Ok(vec![name.to_owned()]))?;
-        derive(eval, |hydration| views::tensors(hydration.checkpoint, &names, shape.items))
+        derive(eval, |hydration| views::tensors(&hydration.tensors, &names, shape.items))
+    }
+
+    /// Gives a blank checkpoint a tensor, which training starts as normal noise.
+    fn fresh(
+        name: String,
+        shape: UnpackList<usize>,
+        mean: UnpackFloat,
+        deviation: UnpackFloat,
+        eval: &mut Evaluator,
+    ) -> anyhow::Result<NoneType> {
+        let fresh = Fresh { shape: shape.items, mean: mean.0 as f32, deviation: deviation.0 as f32 };
+        hydration(eval)?.add_fresh(name, fresh).map(|()| NoneType)
+    }
+
+    /// Lets an adapter add to a matrix, under any of these names. The orders give its rows and columns among the adapter's.
+    fn adaptable<'v>(
+        weight: Value<'v>,
+        names: UnpackList<String>,
+        #[starlark(require = named, default = NoneOr::None)] rows: NoneOr<UnpackList<usize>>,
+        #[starlark(require = named, default = NoneOr::None)] columns: NoneOr<UnpackList<usize>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<NoneType> {
+        let [row_order, column_order] = [rows, columns].map(|order| Some(order.into_option()?.items));
+        let mut hydration = hydration(eval)?;
+        let weight = hydration.view(&parse(weight, "a weight")?)?.clone();
+        hydration.add_module(Module { names: names.items, weight, row_order, column_order }).map(|()| NoneType)
+    }
+
+    /// By operation, what the nodes of gradients and adapters require. Looking up the `padding_token` has no gradient.
+    fn trainable<'v>(
+        requires: Value<'v>,
+        #[starlark(require = named, default = NoneOr::None)] padding_token: NoneOr<usize>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<NoneType> {
+        let model = &mut hydration(eval)?.model;
+        model.derived = parse(requires, "a requirement for each operation")?;
+        model.padding_token = padding_token.into_option();
+        Ok(NoneType)
     }
 
     /// FP32 values that the circuit has computed.
@@ -117,20 +155,24 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
     }
 
     fn transposed<'v>(weight: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
-        derive(eval, |hydration| views::transposed(hydration.checkpoint, hydration.view(&parse(weight, "a weight")?)?))
+        derive(eval, |hydration| views::transposed(&hydration.tensors, hydration.view(&parse(weight, "a weight")?)?))
     }
 
-    /// A weight under another name, with `plus` added to each element, and converted to the format `store`.
+    /// A weight under another name, with each element x as -e^x if `negated_exp`, then `plus` more, in the format `store`.
     fn weight<'v>(
         name: String,
         source: Value<'v>,
         #[starlark(require = named, default = NoneOr::None)] store: NoneOr<&str>,
         #[starlark(require = named, default = UnpackFloat(0.0))] plus: UnpackFloat,
+        #[starlark(require = named, default = false)] negated_exp: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         derive(eval, |hydration| {
             let mut weight = Weight { name, ..hydration.view(&parse(source, "a weight")?)?.clone() };
             weight.format = store.into_option().map_or(Ok(weight.format), str::parse)?;
+            if negated_exp {
+                views::negate_exp(&mut weight)?;
+            }
             views::add(&mut weight, plus.0 as f32);
             Ok(weight)
         })

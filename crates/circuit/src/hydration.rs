@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use kerncast_checkpoint::Checkpoint;
+use kerncast_checkpoint::{Checkpoint, Tensor};
 use kerncast_ir::{
-    Application, DType, Dim, Export, Gguf, Graph, Model, Phase, Requirement, Span, Storage, Type, Value, ValueId,
-    Weight,
+    Application, DType, Dim, Export, Fresh, Gguf, Graph, Model, Module, Phase, Requirement, Span, Storage, Type, Value,
+    ValueId, Weight,
 };
+use kerncast_quant::Format;
 use serde::{Deserialize, Serialize};
 
 use crate::{reading, views};
@@ -35,6 +36,8 @@ pub type Extent = serde_json::Value;
 
 pub struct Hydration<'a> {
     pub checkpoint: &'a Checkpoint,
+    /// The checkpoint's, and the fresh ones.
+    pub tensors: views::Tensors,
     views: Vec<Weight>,
     pub model: Model,
     pub section: String,
@@ -45,6 +48,7 @@ impl<'a> Hydration<'a> {
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
         Self {
             checkpoint,
+            tensors: checkpoint.tensors.clone(),
             views: Vec::new(),
             model: Model::default(),
             section: String::new(),
@@ -54,6 +58,26 @@ impl<'a> Hydration<'a> {
 
     pub fn ignore(&mut self, tensor: &str) {
         self.accounted.insert(tensor.to_owned());
+    }
+
+    pub fn add_fresh(&mut self, name: String, fresh: Fresh) -> Result<()> {
+        ensure!(self.checkpoint.is_blank(), "only a model that is trained from scratch has fresh tensors");
+        let (shape, bytes) = (fresh.shape.clone(), (views::elements(&fresh.shape)? as u64).saturating_mul(4));
+        let tensor = Tensor { dtype: "F32".into(), format: Some(Format::F32), shape, file: 0, offset: 0, bytes };
+        self.tensors.insert(name.clone(), tensor);
+        self.model.fresh.insert(name, fresh);
+        Ok(())
+    }
+
+    /// One that is declared again, as those of a looping model are, counts once.
+    pub fn add_module(&mut self, module: Module) -> Result<()> {
+        ensure!(!module.names.is_empty() && module.weight.shape.len() == 2, "a module is a matrix with a name");
+        views::check_order(module.row_order.as_ref(), module.weight.rows(), "row")?;
+        views::check_order(module.column_order.as_ref(), module.weight.width(), "column")?;
+        if self.model.modules.iter().all(|known| known.names != module.names) {
+            self.model.modules.push(module);
+        }
+        Ok(())
     }
 
     /// Gives the circuit a handle to a weight.
@@ -97,6 +121,7 @@ impl<'a> Hydration<'a> {
             weight.rows() * weight.width() <= MAX_VALUES,
             "a circuit can read at most {MAX_VALUES} values of a weight"
         );
+        ensure!(weight.tensors().all(|name| !self.model.fresh.contains_key(name)), "a fresh tensor cannot be read");
         self.accounted.extend(weight.tensors().cloned());
         reading::read_floats(self.checkpoint, &weight, 0..weight.rows())
     }

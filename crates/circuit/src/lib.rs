@@ -112,6 +112,7 @@ fn build(circuit: &FrozenModule, checkpoint: &Checkpoint, request: Request, cont
         ("generation", checkpoint.generation.clone().into()),
         ("projector", json!(checkpoint.projector)),
         ("tensors", tensors.collect()),
+        ("blank", json!(checkpoint.is_blank())),
         ("image_tokens", json!(request.image_tokens)),
         ("quant", json!(request.quant)),
     ];

@@ -11,8 +11,12 @@ fn stored_format(checkpoint: &Checkpoint, part: &Part) -> Format {
     checkpoint.tensors[&part.tensor].format.expect("a view checks its tensors' formats")
 }
 
+pub(crate) fn negated_exp(value: f32) -> f32 {
+    -libm::exp(value.into()) as f32
+}
+
 fn floats(checkpoint: &Checkpoint, part: &Part) -> Result<Vec<f32>> {
-    let (Part { tensor, elements, transposed_rows, plus }, format) = (part, stored_format(checkpoint, part));
+    let (Part { tensor, elements, transposed_rows, plus, .. }, format) = (part, stored_format(checkpoint, part));
     let read = |start: usize, end: usize| -> Result<Vec<f32>> {
         let (block, first) = (format.block_len(), start - start % format.block_len());
         let bytes = checkpoint.read(tensor, format.bytes(first)..format.bytes(end.next_multiple_of(block)))?;
@@ -28,6 +32,7 @@ fn floats(checkpoint: &Checkpoint, part: &Part) -> Result<Vec<f32>> {
             elements.clone().map(|at| strips[at % rows][at / rows - first]).collect()
         }
     };
+    values.iter_mut().filter(|_| part.negated_exp).for_each(|value| *value = negated_exp(*value));
     values.iter_mut().filter(|_| *plus != 0.0).for_each(|value| *value += plus);
     Ok(values)
 }
@@ -47,7 +52,7 @@ pub fn read_rows(checkpoint: &Checkpoint, weight: &Weight, rows: Range<usize>) -
     let format = weight.format;
     let as_stored = |part: &Part| {
         let aligned = [part.elements.start, part.elements.end].iter().all(|at| at % format.block_len() == 0);
-        aligned && stored_format(checkpoint, part) == format && part.transposed_rows.is_none() && part.plus == 0.0
+        aligned && stored_format(checkpoint, part) == format && part.transposed_rows.is_none() && part.keeps_values()
     };
     match weight.source.slice(rows.start * weight.width()..rows.end * weight.width()) {
         WeightSource::Parts(parts) if parts.iter().all(as_stored) => {

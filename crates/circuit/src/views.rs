@@ -1,11 +1,15 @@
 //! The weights that a circuit describes. They become the model's only once an operation reads them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use kerncast_checkpoint::Checkpoint;
+use kerncast_checkpoint::Tensor;
 use kerncast_ir::{Part, Weight, WeightSource};
 use kerncast_quant::Format;
+
+use crate::reading::negated_exp;
+
+pub type Tensors = BTreeMap<String, Tensor>;
 
 pub fn elements(shape: &[usize]) -> Result<usize> {
     ensure!(!shape.is_empty(), "a weight needs a dimension");
@@ -13,11 +17,11 @@ pub fn elements(shape: &[usize]) -> Result<usize> {
 }
 
 /// A tensor, or several of one shape stacked. Dimensions of 1 need not match.
-pub fn tensors(checkpoint: &Checkpoint, names: &[String], shape: Vec<usize>) -> Result<Weight> {
+pub fn tensors(all: &Tensors, names: &[String], shape: Vec<usize>) -> Result<Weight> {
     let significant = |shape: &[usize]| shape.iter().copied().filter(|&size| size != 1).collect::<Vec<_>>();
     let (each, mut formats) = (elements(&shape)? / names.len().max(1), BTreeSet::new());
     for name in names {
-        let tensor = checkpoint.tensors.get(name).with_context(|| format!("the tensor {name:?} is missing"))?;
+        let tensor = all.get(name).with_context(|| format!("the tensor {name:?} is missing"))?;
         let (actual, wanted) = (&tensor.shape, &shape[usize::from(names.len() > 1)..]);
         let fits = significant(actual) == significant(wanted) && elements(wanted)? == each;
         ensure!(fits, "the tensor {name:?} has the shape {actual:?}, but the settings call for {wanted:?}");
@@ -29,7 +33,7 @@ pub fn tensors(checkpoint: &Checkpoint, names: &[String], shape: Vec<usize>) -> 
     let Some(format) = formats.first().copied().filter(|_| formats.len() == 1) else {
         bail!("a weight needs tensors of one format, and {:?} and those after it have {formats:?}", names.first())
     };
-    let part = |name: &String| Part { tensor: name.clone(), elements: 0..each, transposed_rows: None, plus: 0.0 };
+    let part = |name: &String| Part::of(name, 0..each);
     Ok(Weight { name: names[0].clone(), format, shape, source: WeightSource::Parts(names.iter().map(part).collect()) })
 }
 
@@ -49,17 +53,26 @@ pub fn rows(weight: &Weight, runs: &[(usize, usize)], shape: Vec<usize>) -> Resu
     Ok(Weight { name: weight.name.clone(), format: weight.format, shape, source })
 }
 
-pub fn transposed(checkpoint: &Checkpoint, weight: &Weight) -> Result<Weight> {
+pub fn transposed(all: &Tensors, weight: &Weight) -> Result<Weight> {
     let mut weight = weight.clone();
     let (WeightSource::Parts(parts), &[rows, columns]) = (&mut weight.source, &weight.shape[..]) else {
         bail!("only a matrix of the checkpoint can be transposed")
     };
-    let tensor = &checkpoint.tensors[&parts[0].tensor];
+    let tensor = &all[&parts[0].tensor];
     let whole = parts.len() == 1 && parts[0].transposed_rows.is_none() && elements(&tensor.shape)? == rows * columns;
     let is_float = tensor.format.is_some_and(|format| format.scheme().is_none());
     ensure!(whole && is_float, "only a whole float tensor can be transposed, and {:?} is not one", weight.name);
     parts[0].transposed_rows = Some(rows);
     Ok(Weight { shape: vec![columns, rows], ..weight })
+}
+
+pub fn negate_exp(weight: &mut Weight) -> Result<()> {
+    ensure!(weight.parts().iter().all(Part::keeps_values), "negated_exp must be the first change to {:?}", weight.name);
+    match &mut weight.source {
+        WeightSource::Parts(parts) => parts.iter_mut().for_each(|part| part.negated_exp = true),
+        WeightSource::Constant(values) => values.iter_mut().for_each(|value| *value = negated_exp(*value)),
+    }
+    Ok(())
 }
 
 pub fn add(weight: &mut Weight, plus: f32) {

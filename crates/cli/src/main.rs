@@ -17,12 +17,15 @@ mod report;
 mod run;
 mod serve;
 mod tokenize;
+mod train;
 mod transcribe;
 mod xray;
 
 use std::{io, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
+
+const EXIT_INTERRUPTED: i32 = 130;
 
 /// Compiles model checkpoints to C and runs them on CPUs, with the same bits on every one.
 #[derive(Parser)]
@@ -34,6 +37,8 @@ enum Command {
     Transcribe(transcribe::Args),
     /// Serves a model over OpenAI's HTTP API
     Serve(serve::Args),
+    /// Fine-tunes a model or a LoRA adapter, or trains from random weights
+    Train(train::Args),
     /// Writes a model as a C project that builds with make alone
     Compile(compile::Args),
     /// Prints a file's token ids as a JSON array, adding no BOS
@@ -66,6 +71,7 @@ fn main() -> ExitCode {
         Command::Run(args) => args.run(),
         Command::Transcribe(args) => args.run(),
         Command::Serve(args) => args.run(),
+        Command::Train(args) => args.run(),
         Command::Compile(args) => args.run(),
         Command::Tokenize(args) => args.run(),
         Command::Logits(args) => args.run(),

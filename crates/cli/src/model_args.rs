@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
+use kerncast_checkpoint::adapter::is_adapter;
 use kerncast_engine::{Model, Options, native_target};
-use kerncast_hub::{Need, locate};
+use kerncast_hub::{Need, locate_base};
 use kerncast_registry::Target;
 
 #[derive(clap::Args)]
 pub struct ModelArgs {
-    /// A GGUF file, a folder with safetensors, or a hub name: org/repo, org/repo/file.gguf or org/repo:Q4_K_M
+    /// A GGUF file, a folder with safetensors or an adapter, or a hub name: org/repo, org/repo/file.gguf or org/repo:Q4_K_M
     pub model: PathBuf,
     /// Threads to use [default: the cores that this process may use]
     #[arg(short, long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024), help_heading = SHARED)]
@@ -24,6 +25,9 @@ pub struct ModelArgs {
     /// Converts the weights: q8_0, q4_k_m, f16 and others
     #[arg(long, value_name = "RECIPE", help_heading = SHARED)]
     quant: Option<String>,
+    /// The folder of a LoRA adapter to put on the model
+    #[arg(long, value_name = "DIR", help_heading = SHARED)]
+    adapter: Option<PathBuf>,
     /// The profile of arithmetic contracts: portable or ggml
     #[arg(long, value_name = "PROFILE", default_value = "portable", help_heading = SHARED)]
     numerics: String,
@@ -61,6 +65,7 @@ impl ModelArgs {
             kernels: self.kernels.clone(),
             mmproj: self.mmproj.clone(),
             image_tokens: self.image_tokens,
+            adapter: self.adapter.clone().or(is_adapter(&self.model).then(|| self.model.clone())),
         }
     }
 
@@ -70,13 +75,22 @@ impl ModelArgs {
     }
 
     pub fn locate(&self) -> Result<PathBuf> {
-        locate(&self.model, Need::Weights)
+        self.locate_for(Need::Weights)
+    }
+
+    /// The base, if the model is an adapter.
+    pub fn locate_for(&self, need: Need) -> Result<PathBuf> {
+        ensure!(
+            self.adapter.is_none() || !is_adapter(&self.model),
+            "a model takes one adapter, and this is one already"
+        );
+        locate_base(&self.model, need)
     }
 
     /// For a command that may be given images.
     pub fn locate_with_projector(&self) -> Result<PathBuf> {
         let is_needless = self.mmproj.is_some() || self.image_tokens == Some(0);
-        locate(&self.model, if is_needless { Need::Weights } else { Need::WeightsAndProjector })
+        self.locate_for(if is_needless { Need::Weights } else { Need::WeightsAndProjector })
     }
 
     pub fn load(&self, path: &Path) -> Result<Model> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kerncast_checkpoint::read_text;
-use kerncast_hub::{Need, locate};
+use kerncast_hub::Need;
 use kerncast_text::Text;
 
 use crate::{model_args::ModelArgs, output::say};
@@ -21,7 +21,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let content = read_text(&self.file)?;
-        let text = Text::load(&locate(&self.model.model, Need::Tokenizer)?)?;
+        let text = Text::load(&self.model.locate_for(Need::Tokenizer)?)?;
         say(serde_json::to_string(&text.encode(&content)?)?)
     }
 }

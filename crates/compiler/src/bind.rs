@@ -41,6 +41,7 @@ pub enum Argument {
     /// Index into the weight file's items.
     Weight(usize),
     State(usize),
+    Variable(usize),
     Input(usize),
     Output(usize),
     Dim(Dim),
@@ -92,6 +93,7 @@ fn argument(lowered: &Lowered, plan: &Plan, step: &Step, stage: usize, source: &
             match (graph.values[value.0].storage, graph.output_index(value)) {
                 (Storage::Input(input), _) => Argument::Input(input),
                 (Storage::State(state), _) => Argument::State(state),
+                (Storage::Variable(variable), _) => Argument::Variable(variable),
                 (Storage::Weight(weight), _) => {
                     Argument::Weight(lowered.weights.find(weight, choice.provider().interface.ports[port].layout))
                 }
@@ -169,6 +171,7 @@ impl fmt::Display for Argument {
             Self::Arena { value, offset } => write!(out, "%{} at {offset}", value.0),
             Self::Weight(item) => write!(out, "weight {item}"),
             Self::State(state) => write!(out, "state {state}"),
+            Self::Variable(variable) => write!(out, "variable {variable}"),
             Self::Input(input) => write!(out, "input {input}"),
             Self::Output(output) => write!(out, "output {output}"),
             Self::Dim(Dim::Fixed(size)) => write!(out, "{size}"),

@@ -55,6 +55,9 @@ pub fn emit(lowered: &Lowered, program: &Program) -> String {
         let (window, ring) = (state.window.unwrap_or(0), state.ring.unwrap_or(0));
         line!(out, "#define {} ((kc_state){{{fixed}, {per_token}, {window}, {ring}}})", state_name(lowered, index));
     }
+    for (index, span) in lowered.model.variable_spans().into_iter().enumerate() {
+        line!(out, "#define {} (frame->variables + {})", variable_name(lowered, index), span.start);
+    }
     let functions = program.functions.iter().zip(&lowered.plans).enumerate();
     let plans: Vec<String> = functions
         .map(|(index, (function, plan))| {
@@ -73,6 +76,7 @@ fn descriptor(out: &mut String, lowered: &Lowered) {
     for (field, value) in [
         ("plan_count", lowered.plans.len()),
         ("arena_bytes", lowered.arena_bytes()),
+        ("variable_bytes", lowered.model.variable_bytes()),
         ("thread_scratch_bytes", lowered.thread_scratch_bytes()),
         ("max_segments", lowered.model.largest_step()),
         ("max_length", lowered.model.max_length),
@@ -99,6 +103,10 @@ fn weight_name(lowered: &Lowered, item: usize) -> String {
 
 fn state_name(lowered: &Lowered, state: usize) -> String {
     format!("S{state}_{}", word(&lowered.model.states[state].name))
+}
+
+fn variable_name(lowered: &Lowered, variable: usize) -> String {
+    format!("V{variable}_{}", word(&lowered.model.variables[variable].name()))
 }
 
 fn extent(dim: Dim, factor: usize) -> String {
@@ -206,6 +214,7 @@ impl Emitter<'_> {
             Argument::Dim(Dim::Fixed(size)) | Argument::Stage(size) => size.to_string(),
             Argument::Weight(item) => weight_name(self.lowered, item),
             Argument::State(state) => state_name(self.lowered, state),
+            Argument::Variable(variable) => variable_name(self.lowered, variable),
             Argument::Attribute(Attribute::Float(float)) => format!("{float:e}f"),
             Argument::Attribute(attribute) => attribute.to_string(),
             Argument::DType(dtype) => format!("KC_{}", dtype.to_string().to_uppercase()),

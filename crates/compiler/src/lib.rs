@@ -1,6 +1,9 @@
-//! From a graph to C: `resolve -> fuse -> pack weights, plan memory -> bind calls -> emit`. Does no I/O of its own.
+//! From a graph to C: `adapt, differentiate -> resolve -> fuse -> pack weights, plan memory -> bind calls -> emit`.
+//! Does no I/O of its own.
 
+mod adapt;
 mod bind;
+mod differentiate;
 mod emit;
 mod emit_media;
 mod lower;
@@ -8,7 +11,9 @@ mod memory;
 mod pack;
 mod weight_file;
 
+pub use adapt::Adapter;
 pub use bind::{Argument, Call, Function, Program, Statement, bind};
+pub use differentiate::{Differentiation, ties_embeddings};
 pub use emit::{emit, includes};
 pub use lower::{Lowered, Plan, Step, lower};
 pub use memory::Buffer;

@@ -43,6 +43,17 @@ impl Step {
         let ports = self.choice.ports().iter().map(|(name, value)| (name, *value));
         ports.filter(move |(name, _)| self.choice.provider().interface.ports[*name].access == access)
     }
+
+    /// Each variable that it touches, and whether it updates that.
+    fn variables(&self, graph: &Graph) -> impl Iterator<Item = (usize, bool)> {
+        let ports = [Access::Read, Access::Update]
+            .into_iter()
+            .flat_map(|access| self.ports(access).map(move |(_, value)| (value, access == Access::Update)));
+        ports.filter_map(|(value, updates)| match graph.values[value.0].storage {
+            Storage::Variable(index) => Some((index, updates)),
+            _ => None,
+        })
+    }
 }
 
 pub fn lower(model: Model, registry: &Registry, target: Target) -> Result<Lowered> {
@@ -51,7 +62,7 @@ pub fn lower(model: Model, registry: &Registry, target: Target) -> Result<Lowere
     for (entry, graph) in model.entries.iter().enumerate() {
         for phase in 0..graph.phases.len() {
             let trace = registry.resolve(&model, graph, phase, target)?;
-            let steps = schedule(&trace);
+            let steps = schedule(graph, &trace);
             let mut plan = Plan { entry, phase, trace, steps, buffers: Vec::new(), homes: BTreeMap::new() };
             plan.allocate(&model)?;
             plan.verify(graph).with_context(|| format!("the plan for {} is wrong", graph.name))?;
@@ -62,15 +73,35 @@ pub fn lower(model: Model, registry: &Registry, target: Target) -> Result<Lowere
     Ok(Lowered { model, target, plans, weights })
 }
 
-/// Keeps the circuit's order, with a barrier only before a call that reads what was written since the last one.
-fn schedule(trace: &Resolution) -> Vec<Step> {
+/// For each variable, the first epoch after its latest update, and after its latest use of any kind.
+#[derive(Default)]
+struct VariableUses(BTreeMap<usize, [usize; 2]>);
+
+impl VariableUses {
+    fn earliest_epoch(&self, graph: &Graph, step: &Step) -> usize {
+        let free = step.variables(graph).filter_map(|(index, updates)| Some(self.0.get(&index)?[usize::from(updates)]));
+        free.max().unwrap_or(0)
+    }
+
+    fn note(&mut self, graph: &Graph, step: &Step) {
+        for (index, updates) in step.variables(graph) {
+            self.0.entry(index).or_default()[usize::from(!updates)..].fill(step.last_epoch() + 1);
+        }
+    }
+}
+
+/// Keeps the circuit's order, with a barrier only before a call that reads what was written since the last one, or
+/// updates what was read.
+fn schedule(graph: &Graph, trace: &Resolution) -> Vec<Step> {
+    let mut uses = VariableUses::default();
     let (mut steps, mut readable_from, mut epoch) = (Vec::new(), BTreeMap::new(), 0);
     for choice in trace.calls() {
         let mut step = Step { choice: choice.clone(), epoch, thread_scratch: 0, shared_scratch: None };
         step.epoch = step
             .ports(Access::Read)
             .filter_map(|(_, value)| readable_from.get(&value).copied())
-            .fold(epoch, usize::max);
+            .fold(epoch.max(uses.earliest_epoch(graph, &step)), usize::max);
+        uses.note(graph, &step);
         epoch = step.last_epoch();
         readable_from.extend(step.ports(Access::Write).map(|(_, value)| (value, epoch + 1)));
         steps.push(step);
@@ -122,7 +153,7 @@ impl Plan {
             }
             let symbol = |name: &str| match name {
                 "max_length" => Some(model.max_length),
-                _ => step.choice.dim(name).map(|dim| dim.at(bounds)),
+                _ => step.choice.size(graph, name, bounds),
             };
             let size = |formula: &Option<Formula>| {
                 let size = formula.as_ref().map(|formula| formula.evaluate(&symbol)).transpose();
@@ -144,8 +175,11 @@ impl Plan {
     fn verify(&self, graph: &Graph) -> Result<()> {
         memory::verify(&self.buffers)?;
         let (mut written, mut holder, mut last_read) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let mut uses = VariableUses::default();
         for step in &self.steps {
             let id = step.choice.provider().id();
+            ensure!(uses.earliest_epoch(graph, step) <= step.epoch, "{id} touches a variable in use");
+            uses.note(graph, step);
             let alive = |home: usize| {
                 [step.epoch, step.last_epoch()].iter().all(|epoch| self.buffers[home].lifetime.contains(epoch))
             };

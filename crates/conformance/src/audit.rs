@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kerncast_engine::{Compilation, Model, Options, Sources};
+use kerncast_engine::{Compilation, Model, Sources, training::Trainable};
 use kerncast_registry::{Provider, Target, schema::Lifecycle};
 use serde::Serialize;
 use tempfile::TempDir;
@@ -11,6 +11,8 @@ use tempfile::TempDir;
 use crate::{Bench, Trial, record_prompt};
 
 const THREADS: usize = 2;
+/// Enough for a wrong update to show in a loss.
+const TRAINING_STEPS: usize = 3;
 
 /// What was shown of one provider on one target.
 #[derive(Debug, Serialize)]
@@ -30,7 +32,7 @@ pub struct Passed {
     pub public_route: Route,
     /// Steps in which the whole compiled model, on poisoned memory, gave the interpreter's bits.
     pub stitched_steps: usize,
-    /// The outside oracle that the model's logits agreed with.
+    /// The outside oracle that the model's logits, or its gradients and losses, agreed with.
     pub end_to_end: String,
 }
 
@@ -112,8 +114,7 @@ impl<'a> Audit<'a> {
         if !path.exists() {
             trial.write(&path).context(document.origin.clone())?;
         }
-        let options = Options { target: self.bench.target, numerics: trial.numerics.clone(), ..Options::default() };
-        Ok((trial, Compilation::with_sources(&path, &options, sources)?))
+        trial.compile(&path, self.bench.target, sources).map(|compilation| (trial, compilation))
     }
 
     /// The replay comes first: it has a process of its own, so a kernel that crashes is reported.
@@ -121,6 +122,21 @@ impl<'a> Audit<'a> {
         let weights = self.folder.path().join("weights.bin");
         compilation.write_weights(&mut std::io::BufWriter::new(std::fs::File::create(&weights)?))?;
         let Bench { cache, toolchain, .. } = self.bench;
+        if let Some(lesson) = &trial.training {
+            let (Compilation { sources, lowered, program, .. }, vocabulary) = (&compilation, trial.vocabulary);
+            let recording = lesson.record(&compilation, vocabulary)?;
+            self.bench.replay(&recording, sources, (lowered, program), &weights).context("stitched")?;
+            let trainable = Trainable::build(&compilation, cache, toolchain, |_| Ok(weights))?;
+            let mut trainer = trainable.trainer(THREADS)?;
+            trainer.machine.profile(true);
+            lesson.follow(&mut trainer, vocabulary, TRAINING_STEPS).context("end to end")?;
+            let used =
+                program.providers.iter().zip(trainer.machine.profile(false)).filter(|(_, seconds)| *seconds > 0.0);
+            let phases = || lowered.model.entries.iter().flat_map(|graph| &graph.phases);
+            let ran =
+                used.flat_map(|(provider, _)| phases().map(|phase| (phase.name.clone(), provider.id().to_owned())));
+            return Ok(Run { ran: ran.collect(), stitched_steps: recording.steps(), oracle: trial.oracle });
+        }
         let model = Model::with_weights(compilation, cache, toolchain.clone(), |_| Ok(weights.clone()))?;
         let (Compilation { sources, lowered, program, .. }, steps) = (&model.compilation, trial.unbroken_steps());
         let (recording, _) = record_prompt(&model.compilation, &trial.prompt(&model)?, &steps)?;

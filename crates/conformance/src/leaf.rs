@@ -7,10 +7,10 @@ use half::f16;
 use kerncast_compiler::{bind, lower};
 use kerncast_engine::Sources;
 use kerncast_ir::{
-    Application, DType, Dim, Graph, Model, Phase, Requirement, Span, State, Storage, Type, ValueId, Weight,
-    WeightSource,
+    Application, DType, Dim, Graph, Model, Phase, Requirement, Role, Span, State, Storage, Type, ValueId, Variable,
+    Weight, WeightSource,
 };
-use kerncast_ops::{Interpreter, Sequence, operation};
+use kerncast_ops::{Data, Interpreter, Sequence, operation};
 use kerncast_registry::{
     Provider,
     schema::{Access, Case, StorageClass},
@@ -81,11 +81,12 @@ impl<'a> Cases<'a> {
     }
 
     /// What an index port's elements stay below, if not the sequence's length.
-    fn limit(&self, index_port: &str) -> Option<&'static str> {
-        self.provider.interface.computes.iter().find_map(|step| {
+    fn limit<'n>(&self, index_port: &'n str, case: &Case) -> Option<&'n str> {
+        let own = self.provider.interface.computes.iter().find_map(|step| {
             let (at, symbol) = operation(&step.operation).ok()?.signature.indexes?;
             (step.inputs[at] == index_port).then_some(symbol)
-        })
+        });
+        own.or(case.with.contains_key(index_port).then_some(index_port))
     }
 
     fn port(&mut self, graph: &mut Graph, name: &str, dtype: DType, case: &Case) -> Result<ValueId> {
@@ -95,14 +96,23 @@ impl<'a> Cases<'a> {
             None => Self::size(case, symbol).map(Dim::Fixed),
         };
         let shape: Vec<Dim> = port.shape.iter().map(|symbol| dim(symbol)).collect::<Result<_>>()?;
-        let limit = (dtype == DType::Index).then(|| self.limit(name).map_or(Ok(Dim::Fixed(Model::MAX_LENGTH)), dim));
+        let limit =
+            (dtype == DType::Index).then(|| self.limit(name, case).map_or(Ok(Dim::Fixed(Model::MAX_LENGTH)), dim));
         let ty = Type { dtype, shape, limit: limit.transpose()? };
-        let Model { weights, states, .. } = &mut self.model;
+        let Model { weights, states, variables, .. } = &mut self.model;
+        let weight = |number: usize, format| {
+            let shape = ty.shape.iter().map(|dim| dim.at(&[])).collect();
+            Weight { source: WeightSource::Parts(Vec::new()), name: number.to_string(), format, shape }
+        };
         Ok(match (port.storage, dtype) {
             (StorageClass::Weight, DType::Stored(format)) => {
-                let (name, shape) = (weights.len().to_string(), ty.shape.iter().map(|dim| dim.at(&[])).collect());
-                weights.push(Weight { source: WeightSource::Parts(Vec::new()), name, format, shape });
+                weights.push(weight(weights.len(), format));
                 graph.weight(weights.len() - 1, &weights[weights.len() - 1])
+            }
+            (StorageClass::Variable, DType::Stored(format)) => {
+                let index = variables.len();
+                variables.push(Variable { role: Role::Value, weight: weight(index, format) });
+                graph.variable(index, &variables[index], &variables[index].weight.shape)
             }
             (StorageClass::State, _) => {
                 let window = case.with.get("window").map(|&window| window as usize);
@@ -117,6 +127,12 @@ impl<'a> Cases<'a> {
         let Provider { map, interface, document } = self.provider;
         let activations = interface.ports.values().filter(|port| port.storage == StorageClass::Activation);
         let mut dims: Vec<String> = activations.map(|port| port.shape[0].clone()).collect();
+        let held = interface
+            .ports
+            .values()
+            .filter(|port| matches!(port.storage, StorageClass::Weight | StorageClass::Variable));
+        let fixed: Vec<&String> = held.flat_map(|port| &port.shape).collect();
+        dims.retain(|dim| dim.parse::<usize>().is_err() && !fixed.contains(&dim));
         dims.sort();
         dims.dedup();
         let sizes: Vec<usize> = dims.iter().map(|dim| Self::size(case, dim)).collect::<Result<_>>()?;
@@ -231,14 +247,29 @@ impl Bench {
         let weights: BTreeMap<&String, Vec<u8>> = weights.collect();
         let interpreter = Interpreter::new(model, |weight| Ok(weights[&weight.name].clone()))?;
 
-        let mut recording = Recording::default();
+        let mut recording = Recording::with_variables(model);
         for (index, plan) in lowered.plans.iter().enumerate() {
             let (graph, (case, dims)) = (lowered.graph(plan), &cases.entries[plan.entry]);
-            let inputs: Vec<_> = graph
-                .inputs
-                .iter()
-                .map(|input| random::activation(&mut random, &graph.values[input.0].ty, dims))
-                .collect();
+            let bound = |floats: &mut [f32]| {
+                case.with
+                    .get("largest")
+                    .into_iter()
+                    .for_each(|&most| floats.iter_mut().for_each(|x| *x %= most as f32));
+            };
+            let inputs = graph.input_types().into_iter().map(|ty| random::activation(&mut random, ty, dims));
+            let mut inputs: Vec<Data> = inputs.collect();
+            for input in &mut inputs {
+                if let Data::Floats(floats) = input {
+                    bound(floats);
+                }
+            }
+            for value in &graph.values {
+                let Storage::Variable(index) = value.storage else { continue };
+                let weight = &model.variables[index].weight;
+                let own = &mut recording.variables[model.variable_spans()[index].clone()];
+                own.copy_from_slice(&random::floats(&mut random, weight.rows(), weight.width()));
+                bound(own);
+            }
             let mut sequences: Vec<_> =
                 case.segments.iter().map(|&segment| filled_sequence(&mut random, model, graph, segment)).collect();
             let mut spans: Vec<_> =

@@ -4,6 +4,7 @@
 mod audit;
 mod encode;
 mod leaf;
+mod lesson;
 mod random;
 mod recording;
 mod trial;
@@ -14,6 +15,7 @@ pub use audit::{Audit, Passed, Route, Verdict};
 pub use encode::decode;
 use kerncast_engine::{Builder, Cache, Compilation, Sources, Toolchain};
 use kerncast_registry::Target;
+pub use lesson::Lesson;
 pub use recording::Recording;
 pub use trial::Trial;
 pub use whole::{Reading, record_prompt};

@@ -30,9 +30,15 @@ pub struct Recording {
     /// What `replay.c` reads.
     script: Vec<u8>,
     expected: Vec<Expected>,
+    /// As the next step finds them.
+    pub(crate) variables: Vec<f32>,
 }
 
 impl Recording {
+    pub(crate) fn with_variables(model: &kerncast_ir::Model) -> Self {
+        Self { variables: vec![0.0; model.variable_bytes() / 4], ..Self::default() }
+    }
+
     fn put(&mut self, sizes: &[usize]) {
         self.script.extend(sizes.iter().flat_map(|&size| (size as u64).to_le_bytes()));
     }
@@ -65,7 +71,11 @@ impl Recording {
             self.put_buffer(cast_slice(&sequence.memory(&lowered.model)));
         }
 
-        let values = interpreter.run(graph, lowered.plans[plan].phase, dims, inputs, spans)?;
+        self.script.extend(cast_slice(&self.variables));
+
+        let values = interpreter.run(graph, lowered.plans[plan].phase, dims, inputs, spans, &mut self.variables)?;
+        let bytes = cast_slice(&self.variables).to_vec();
+        self.expected.push(Expected { what: format!("the variables after {name}"), element_bytes: 4, bytes });
         let outputs: Vec<Data> = graph.outputs.iter().map(|(_, output)| values[output.0].data.clone()).collect();
         for (data, (port, output)) in outputs.iter().zip(&graph.outputs) {
             let bytes = encode(data, &graph.values[output.0].ty);

@@ -78,7 +78,11 @@ static void replay_step(const kc_weights *weights, size_t threads) {
 
     kc_session *session;
     check(kc_session_open(weights, threads, &session));
+    size_t variable_bytes;
+    float *variables = kc_session_variables(session, &variable_bytes);
+    if (variable_bytes && fread(variables, 1, variable_bytes, stdin) != variable_bytes) exit(2);
     check(kc_run(session, plan, &(kc_step){dims, (const void *const *)inputs, outputs, spans, span_count}));
+    if (variable_bytes) fwrite(variables, 1, variable_bytes, stdout);
     kc_session_close(session);
 
     for (size_t i = 0; i < input_count; i++) unguard(inputs[i], input_bytes[i]);

@@ -9,12 +9,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use kerncast_checkpoint::gguf::{self, TensorInfo, Value};
-use kerncast_engine::{Logits, Model, Prompt};
+use kerncast_checkpoint::{
+    Checkpoint,
+    gguf::{self, TensorInfo, Value},
+};
+use kerncast_engine::{Compilation, Logits, Model, Options, Prompt, Sources, training::Trainee};
 use kerncast_media::Pixels;
 use kerncast_quant::Format;
+use kerncast_registry::Target;
 use safetensors::{Dtype, tensor::TensorView};
 use serde::Deserialize;
+
+use crate::Lesson;
 
 const VERSION: u32 = 1;
 const MAX_ELEMENTS: usize = 1 << 28;
@@ -28,9 +34,10 @@ pub struct Trial {
     pub oracle: String,
     pub numerics: String,
     /// How far a logit may be from the oracle's.
+    #[serde(default)]
     tolerance: f32,
     /// Tokens are hashed bytes modulo this.
-    vocabulary: u8,
+    pub vocabulary: u8,
     /// GGUF metadata, or a `config.json` if it has a `model_type`.
     settings: BTreeMap<String, serde_json::Value>,
     /// More JSON files of a folder, by name.
@@ -46,7 +53,10 @@ pub struct Trial {
     patterns: BTreeMap<String, Vec<(usize, u8, u8)>>,
     /// Format, pattern and shape.
     tensors: BTreeMap<String, (String, String, Vec<usize>)>,
+    /// It has these or training.
+    #[serde(default)]
     steps: Vec<Step>,
+    pub training: Option<Lesson>,
 }
 
 #[derive(Deserialize)]
@@ -63,7 +73,7 @@ struct Step {
     blake3: Option<String>,
 }
 
-fn hashed_bytes(name: &str, count: usize) -> Vec<u8> {
+pub(crate) fn hashed_bytes(name: &str, count: usize) -> Vec<u8> {
     let mut bytes = vec![0; count];
     blake3::Hasher::new().update(name.as_bytes()).finalize_xof().fill(&mut bytes);
     bytes
@@ -74,12 +84,21 @@ impl Trial {
         let trial: Self = serde_json::from_str(text)?;
         ensure!(trial.schema == VERSION, "schema {} is unknown; this kerncast reads {VERSION}", trial.schema);
         let within = |step: &Step| step.rows > 0 && step.start.saturating_add(step.rows) <= MAX_TOKENS;
-        ensure!(!trial.steps.is_empty() && trial.steps.iter().all(within), "steps must cover 1 to {MAX_TOKENS} tokens");
+        ensure!(trial.steps.is_empty() == trial.training.is_some(), "a trial has either steps or training");
+        ensure!(trial.steps.iter().all(within), "steps must cover 1 to {MAX_TOKENS} tokens");
+        trial.training.iter().try_for_each(Lesson::check)?;
         ensure!(trial.vocabulary > 0, "the vocabulary is empty");
         let sizes =
             trial.tensors.values().map(|(.., shape)| shape.iter().fold(1, |all, size| size.saturating_mul(all)));
         ensure!(sizes.fold(0, usize::saturating_add) <= MAX_ELEMENTS, "a trial has at most {MAX_ELEMENTS} weights");
         Ok(trial)
+    }
+
+    /// `path` is where it was written.
+    pub fn compile(&self, path: &Path, target: Target, sources: Sources) -> Result<Compilation> {
+        let options = Options { target, numerics: self.numerics.clone(), ..Options::default() };
+        let Some(lesson) = &self.training else { return Compilation::with_sources(path, &options, sources) };
+        Trainee::new(Checkpoint::open(path)?, &options, lesson.lora.as_ref())?.compile(sources, lesson.rows(), None)
     }
 
     /// All that the steps read.

@@ -16,7 +16,7 @@ use kerncast_ir::{Model, Weight};
 use kerncast_registry::Target;
 use serde_json::json;
 
-use crate::{Cache, Sources, cache::Key, native_target, sources};
+use crate::{Cache, Sources, adapter, cache::Key, native_target, sources};
 
 /// Everything but the checkpoint that decides what is compiled.
 #[derive(Clone, Debug)]
@@ -31,18 +31,20 @@ pub struct Options {
     pub mmproj: Option<PathBuf>,
     /// The most rows that an image may take, if fewer than the model's own limit. 0 leaves the image encoder out.
     pub image_tokens: Option<usize>,
+    /// The folder of a LoRA adapter.
+    pub adapter: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (quant, circuit, kernels, mmproj, image_tokens) = Default::default();
-        Self { target: native_target(), numerics: "portable".into(), quant, circuit, kernels, mmproj, image_tokens }
+        let (quant, circuit, kernels, mmproj, image_tokens, adapter) = Default::default();
+        let (target, numerics) = (native_target(), "portable".into());
+        Self { target, numerics, quant, circuit, kernels, mmproj, image_tokens, adapter }
     }
 }
 
-pub(crate) fn hydrate(path: &Path, options: &Options) -> Result<(Checkpoint, Model)> {
-    let (mut checkpoint, (library, circuit)) =
-        (Checkpoint::open(path)?, sources::circuits(options.circuit.as_deref())?);
+pub(crate) fn hydrate(mut checkpoint: Checkpoint, options: &Options) -> Result<(Checkpoint, Model)> {
+    let (library, circuit) = sources::circuits(options.circuit.as_deref())?;
     let Options { numerics, quant, mmproj, image_tokens, .. } = options;
     if let Some(named) = mmproj {
         checkpoint.add_projector(named)?;
@@ -54,7 +56,7 @@ pub(crate) fn hydrate(path: &Path, options: &Options) -> Result<(Checkpoint, Mod
         checkpoint.add_projector(&found)?;
         // An encoder that no circuit has must not keep the model from reading text.
         if !library.knows_projector(&checkpoint, numerics)? {
-            checkpoint = Checkpoint::open(path)?;
+            checkpoint = Checkpoint::open(&checkpoint.path)?;
         }
     }
     let request =
@@ -86,7 +88,10 @@ impl Compilation {
 
     /// Takes its kernels from `sources`, whatever folders the options name.
     pub fn with_sources(path: &Path, options: &Options, sources: Sources) -> Result<Self> {
-        let (checkpoint, model) = hydrate(path, options)?;
+        let (mut checkpoint, mut model) = hydrate(Checkpoint::open(path)?, options)?;
+        if let Some(folder) = &options.adapter {
+            adapter::open(folder, &mut checkpoint, &model)?.apply(&mut model)?;
+        }
         let lowered = lower(model, &sources.registry, options.target)?;
         Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered })
     }

@@ -8,11 +8,13 @@ use kerncast_checkpoint::{
     gguf::{self, Metadata, TensorInfo, Value},
 };
 use kerncast_circuit::reading::{read_floats, read_rows, to_format};
+use kerncast_compiler::Adapter;
 use kerncast_ir::{Export, Gguf, Model, Setting, Weight};
+use kerncast_quant::Format;
 use rayon::prelude::*;
 
 use crate::{
-    Options,
+    Options, adapter,
     compilation::{hydrate, progress_bar},
     interface::Interface,
 };
@@ -23,11 +25,21 @@ const ROWS_A_READ: usize = 256;
 pub struct Conversion {
     pub checkpoint: Checkpoint,
     model: Model,
+    /// It is merged into the weights.
+    adapter: Option<Adapter>,
 }
 
 impl Conversion {
     pub fn new(path: &Path, options: &Options) -> Result<Self> {
-        let (checkpoint, model) = hydrate(path, options)?;
+        let (mut checkpoint, mut model) = hydrate(Checkpoint::open(path)?, options)?;
+        let adapter =
+            options.adapter.as_ref().map(|folder| adapter::open(folder, &mut checkpoint, &model)).transpose()?;
+        for Export { weight, .. } in model.gguf.tensors.iter_mut().filter(|_| options.quant.is_none()) {
+            // Rounding to the base's own format would lose most of a small change.
+            if weight.format != Format::F32 && adapter.as_ref().is_some_and(|own| own.factors_of(weight).is_some()) {
+                weight.format = Format::F16;
+            }
+        }
         if let Some(obstacle) = &model.gguf.obstacle {
             bail!("{}: GGUF cannot describe this model: {obstacle}", checkpoint.path.display());
         }
@@ -36,11 +48,11 @@ impl Conversion {
         if let Some(lost) = model.weights.iter().flat_map(Weight::tensors).find(|name| !exported.contains(name)) {
             bail!("the circuit gives no GGUF name for {lost:?}");
         }
-        Ok(Self { checkpoint, model })
+        Ok(Self { checkpoint, model, adapter })
     }
 
     pub fn write_model(&self, out: impl Write) -> Result<()> {
-        let Self { checkpoint, model } = self;
+        let Self { checkpoint, model, .. } = self;
         let mut metadata = match checkpoint.container {
             Container::Gguf => gguf::read_metadata(checkpoint.files()[0])?,
             Container::Safetensors => kerncast_text::gguf_metadata(&checkpoint.path, Interface::of(model)?.vocabulary)?,
@@ -70,20 +82,40 @@ impl Conversion {
         let bytes = infos.iter().map(|info| info.format.bytes(info.shape.iter().product())).sum();
         let bar = progress_bar("Converting", bytes, "{bytes} of {total_bytes}, {eta} left");
         gguf::write(out, &metadata, &infos, |index, out| {
-            write_tensor(&self.checkpoint, &file.tensors[index], &mut bar.wrap_write(out))
+            write_tensor(&self.checkpoint, &file.tensors[index], self.adapter.as_ref(), &mut bar.wrap_write(out))
         })?;
         self.checkpoint.ensure_unchanged()
     }
 }
 
-fn write_tensor(checkpoint: &Checkpoint, export: &Export, out: &mut dyn Write) -> Result<()> {
+fn write_tensor(
+    checkpoint: &Checkpoint,
+    export: &Export,
+    adapter: Option<&Adapter>,
+    out: &mut dyn Write,
+) -> Result<()> {
     let Export { weight, row_order, column_order, .. } = export;
+    let change = adapter.and_then(|adapter| Some((adapter.scale, adapter.factors_of(weight)?)));
+    let whole = |factor: &Weight| read_floats(checkpoint, factor, 0..factor.rows());
+    let change = change.map(|(scale, [down, up])| anyhow::Ok((scale, whole(&down)?, whole(&up)?))).transpose()?;
     let read = |run: &&[usize]| {
         let rows = run[0]..run[0] + run.len();
-        let Some(order) = column_order else { return read_rows(checkpoint, weight, rows) };
-        let values = read_floats(checkpoint, weight, rows)?;
-        let reordered: Vec<f32> = values.chunks(order.len()).flat_map(|row| order.iter().map(|&at| row[at])).collect();
-        to_format(checkpoint, weight, &reordered)
+        if column_order.is_none() && change.is_none() {
+            return read_rows(checkpoint, weight, rows);
+        }
+        let mut values = read_floats(checkpoint, weight, rows.clone())?;
+        if let Some((scale, down, up)) = &change {
+            let up = up.chunks(up.len() / weight.rows()).skip(rows.start);
+            for (row, up) in values.chunks_mut(weight.width()).zip(up) {
+                for (factor, down) in up.iter().zip(down.chunks(weight.width())) {
+                    row.iter_mut().zip(down).for_each(|(value, down)| *value += scale * factor * down);
+                }
+            }
+        }
+        if let Some(order) = column_order {
+            values = values.chunks(order.len()).flat_map(|row| order.iter().map(|&at| row[at])).collect();
+        }
+        to_format(checkpoint, weight, &values)
     };
     for rows in row_order.clone().unwrap_or_else(|| (0..weight.rows()).collect()).chunks(ROWS_AT_ONCE) {
         let runs: Vec<&[usize]> = rows.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(ROWS_A_READ)).collect();

@@ -1,5 +1,6 @@
 //! Compiles a checkpoint to C, builds that with the system's compiler, caches it, loads it and generates with it.
 
+mod adapter;
 mod artifacts;
 mod cache;
 mod checksum;
@@ -19,8 +20,10 @@ mod prompt;
 mod session;
 mod sources;
 mod toolchain;
+pub mod training;
 mod transcribe;
 
+pub use adapter::Lora;
 pub use artifacts::Builder;
 pub use cache::{Cache, CachedModel};
 pub use compilation::{Compilation, Options};

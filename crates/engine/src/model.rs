@@ -19,6 +19,22 @@ pub struct Model {
     pub(crate) interface: Interface,
 }
 
+pub(crate) fn load(
+    compilation: &Compilation,
+    cache: &Cache,
+    toolchain: &Toolchain,
+    weights: impl FnOnce(&Compilation) -> Result<PathBuf>,
+) -> Result<Library> {
+    let Compilation { sources, lowered, program, .. } = compilation;
+    let bar = OnceLock::new();
+    let progress = |done: usize, all: usize| {
+        bar.get_or_init(|| progress_bar("Compiling C", all, "{pos} of {len} files")).set_position(done as u64);
+    };
+    let code = Builder { cache, toolchain, sources, progress: &progress }.library(lowered, program)?;
+    drop(bar);
+    Library::open(&code, &weights(compilation)?, program.providers.len(), lowered.arena_bytes())
+}
+
 impl Model {
     /// Compiles what the standard cache lacks, with the standard C compiler.
     pub fn load(path: &Path, options: &Options) -> Result<Self> {
@@ -38,15 +54,8 @@ impl Model {
         toolchain: Toolchain,
         weights: impl FnOnce(&Compilation) -> Result<PathBuf>,
     ) -> Result<Self> {
-        let Compilation { sources, lowered, program, .. } = &compilation;
-        let interface = Interface::of(&lowered.model)?;
-        let bar = OnceLock::new();
-        let progress = |done: usize, all: usize| {
-            bar.get_or_init(|| progress_bar("Compiling C", all, "{pos} of {len} files")).set_position(done as u64);
-        };
-        let code = Builder { cache, toolchain: &toolchain, sources, progress: &progress }.library(lowered, program)?;
-        drop(bar);
-        let library = Library::open(&code, &weights(&compilation)?, program.providers.len(), lowered.arena_bytes())?;
+        let interface = Interface::of(&compilation.lowered.model)?;
+        let library = load(&compilation, cache, &toolchain, weights)?;
         Ok(Self { compilation, toolchain, library, interface })
     }
 

@@ -9,7 +9,8 @@ mod select;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use kerncast_checkpoint::adapter::{Settings, is_adapter};
 
 pub use hub::Hub;
 
@@ -29,4 +30,18 @@ pub enum Need {
 /// `hf://` in front makes it a hub name even where a local folder is called `org`.
 pub fn locate(model: &Path, need: Need) -> Result<PathBuf> {
     Hub::from_environment().locate(model, need)
+}
+
+/// Like [`locate`], but for an adapter's folder it finds the model that the adapter names, or the one in that folder.
+pub fn locate_base(model: &Path, need: Need) -> Result<PathBuf> {
+    if !is_adapter(model)
+        || ["model.safetensors", "model.safetensors.index.json"].iter().any(|own| model.join(own).exists())
+    {
+        return locate(model, need);
+    }
+    let missing =
+        || format!("cannot find the base of {0}; give that as the model, with --adapter {0}", model.display());
+    let base = locate(&Settings::read(model)?.base.with_context(missing)?, need).with_context(missing)?;
+    ensure!(!is_adapter(&base), "the base of {} is an adapter too", model.display());
+    Ok(base)
 }

@@ -3,28 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use kerncast_checkpoint::{PartName, gguf, projector, shard_names};
+use kerncast_checkpoint::{OLD_TOKENIZER_FILES, PartName, gguf, is_side_file, projector, shard_names};
 
 use crate::{Need, name::Choice};
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-
-const SIDE_FILES: [&str; 10] = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "preprocessor_config.json",
-    "processor_config.json",
-];
-
-/// Older forms of what `tokenizer.json` holds.
-const OLD_TOKENIZER_FILES: [&str; 3] = ["tokenizer.model", "vocab.json", "merges.txt"];
 
 /// The files of a repository at one commit.
 pub(crate) struct Listing(pub Vec<String>);
@@ -93,12 +77,8 @@ impl Listing {
             Need::Weights | Need::WeightsAndProjector => self.weight_files(&mut obtain)?,
             Need::Tokenizer => Vec::new(),
         };
-        let is_side_file = |name: &&str| {
-            SIDE_FILES.contains(name)
-                || OLD_TOKENIZER_FILES.contains(name) && !self.has("tokenizer.json")
-                || name.starts_with("additional_chat_templates/") && name.ends_with(".jinja")
-        };
-        let side_files: Vec<&str> = self.names().filter(is_side_file).collect();
+        let is_needless = |name: &str| OLD_TOKENIZER_FILES.contains(&name) && self.has("tokenizer.json");
+        let side_files: Vec<&str> = self.names().filter(|name| is_side_file(name) && !is_needless(name)).collect();
         ensure!(!side_files.is_empty(), "the repository has no tokenizer or config.json");
         side_files.into_iter().chain(weights.iter().map(String::as_str)).try_for_each(|file| obtain(file).map(drop))
     }

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    Attributes, DType, Graph, Node, Requirement, Signature, Span, State, Storage, Type, Value, ValueId, Weight,
+    Attributes, DType, Graph, Node, Requirement, Signature, Span, State, Storage, Type, Value, ValueId, Variable,
+    Weight,
 };
 
 /// A node before it has a result.
@@ -47,22 +48,33 @@ impl Graph {
         self.first_stored_in(Storage::State(index), &state.name, state.ty.clone())
     }
 
+    /// `shape` may be any that holds the variable's elements.
+    pub fn variable(&mut self, index: usize, variable: &Variable, shape: &[usize]) -> ValueId {
+        self.first_stored_in(Storage::Variable(index), &variable.name(), Type::fixed(DType::F32, shape))
+    }
+
     /// Adds a node, or gives the result of an equal one: projections share their quantized input this way.
     pub fn apply(&mut self, application: Application) -> Result<ValueId> {
-        let Application { signature, inputs, attributes, requires, section, span } = application;
+        let Application { signature, inputs, attributes, requires, .. } = &application;
         let mut readers = self.nodes.iter().rev().take_while(|node| !inputs.contains(&node.output));
         if let Some(equal) = readers.find(|node| {
-            node.inputs == inputs
+            node.inputs == *inputs
                 && node.signature.name == signature.name
-                && (&node.attributes, &node.requires) == (&attributes, &requires)
+                && (&node.attributes, &node.requires) == (attributes, requires)
         }) {
             return Ok(equal.output);
         }
+        self.append(application)
+    }
+
+    /// Adds a node, even if an equal one is there.
+    pub fn append(&mut self, application: Application) -> Result<ValueId> {
+        let Application { signature, inputs, attributes, requires, section, span } = application;
         let types: Vec<&Type> = inputs.iter().map(|input| &self.values[input.0].ty).collect();
         let ty = signature.infer(&types, &attributes).context(signature.name)?;
-        let output = match signature.state.filter(|_| signature.writes_state) {
-            Some(state) => {
-                let Value { name, storage, .. } = self.values[inputs[state].0].clone();
+        let output = match signature.written() {
+            Some(operand) => {
+                let Value { name, storage, .. } = self.values[inputs[operand].0].clone();
                 self.push(&name, ty, storage)
             }
             None => self.push(signature.name, ty, Storage::Activation),
@@ -71,11 +83,11 @@ impl Graph {
         Ok(output)
     }
 
-    /// Drops the nodes that reach neither an output nor a state.
+    /// Drops the nodes that reach no output, state or variable.
     pub fn prune(&mut self) {
         let mut needed: HashSet<ValueId> = self.outputs.iter().map(|(_, value)| *value).collect();
         for node in self.nodes.iter().rev() {
-            if node.signature.writes_state || needed.contains(&node.output) {
+            if node.signature.written().is_some() || needed.contains(&node.output) {
                 needed.insert(node.output);
                 needed.extend(&node.inputs);
             }

@@ -1,10 +1,10 @@
 //! A hydrated circuit: entry graphs that share weights and state.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Dim, Gguf, Signature, Speech, State, Type, Vision, Weight};
+use crate::{Attributes, Dim, Fresh, Gguf, Module, Signature, Speech, State, Type, Variable, Vision, Weight};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Model {
@@ -12,6 +12,8 @@ pub struct Model {
     pub circuit: String,
     pub weights: Vec<Weight>,
     pub states: Vec<State>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<Variable>,
     pub entries: Vec<Graph>,
     /// The most tokens that a sequence can hold. Each sequence picks its own capacity up to this.
     pub max_length: usize,
@@ -24,6 +26,16 @@ pub struct Model {
     /// The file that GGUF keeps an image encoder in.
     #[serde(skip)]
     pub projector: Gguf,
+    /// By operation, for the nodes that the compiler itself adds: those of gradients and adapters.
+    #[serde(skip)]
+    pub derived: BTreeMap<String, Requirement>,
+    /// Training leaves its row out of the gradient of a lookup.
+    #[serde(skip)]
+    pub padding_token: Option<usize>,
+    #[serde(skip)]
+    pub modules: Vec<Module>,
+    #[serde(skip)]
+    pub fresh: BTreeMap<String, Fresh>,
 }
 
 impl Model {
@@ -95,6 +107,8 @@ pub enum Storage {
     Weight(usize),
     /// One version of a state: writing it gives the next.
     State(usize),
+    /// Nodes read and update it in their order.
+    Variable(usize),
     Activation,
 }
 

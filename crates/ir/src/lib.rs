@@ -7,6 +7,7 @@ mod signature;
 mod size_formula;
 mod speech;
 mod state;
+mod training;
 mod types;
 mod verify;
 mod vision;
@@ -17,6 +18,7 @@ pub use graph::{Graph, Model, Node, Phase, Requirement, Span, Storage, Threading
 pub use signature::{Attribute, AttributeKind, Attributes, Operands, Signature, Symbols};
 pub use speech::Speech;
 pub use state::{KvLayout, Rewinding, State};
+pub use training::{Fresh, Module, Role, Variable};
 pub use types::{DType, Dim, Layout, Type};
 pub use vision::{Filter, Vision};
 pub use weight::{Export, Gguf, Part, Setting, Weight, WeightSource};

@@ -37,7 +37,7 @@ impl Graph {
             Storage::Activation => format!("%{}_{}", id.0, value.name.escape_debug()),
             Storage::Input(_) => format!("%{}", value.name.escape_debug()),
             Storage::Weight(_) => format!("@{}", value.name.escape_debug()),
-            Storage::State(_) => format!("${}", value.name.escape_debug()),
+            Storage::State(_) | Storage::Variable(_) => format!("${}", value.name.escape_debug()),
         }
     }
 }
@@ -77,6 +77,9 @@ impl fmt::Display for Model {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         for weight in &self.weights {
             writeln!(out, "weight @{}: {}{:?}", weight.name.escape_debug(), weight.format, weight.shape)?;
+        }
+        for variable in &self.variables {
+            writeln!(out, "variable ${}: f32{:?}", variable.name().escape_debug(), variable.weight.shape)?;
         }
         for state in &self.states {
             let ty = Graph::default().type_text(&state.ty);

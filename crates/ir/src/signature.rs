@@ -112,6 +112,8 @@ pub struct Signature {
     pub writes_state: bool,
     /// Whether that state is an array, which it updates in place. Otherwise it is a cache.
     pub recurs: bool,
+    /// How many of the first operands are variables that it updates in place. Its result then stands for the first.
+    pub updates: usize,
     /// Checks what shapes cannot say, and gives the result's dtype.
     pub check: fn(&Operands) -> Result<DType>,
 }
@@ -129,8 +131,14 @@ impl Signature {
         state: None,
         writes_state: false,
         recurs: false,
+        updates: 0,
         check: |operands| operands.floats(&Vec::from_iter(0..operands.types.len())),
     };
+
+    /// The operand whose storage the result takes.
+    pub fn written(&self) -> Option<usize> {
+        self.state.filter(|_| self.writes_state).or((self.updates > 0).then_some(0))
+    }
 
     /// Types attributes that were written as numbers; a flag is 0 or 1.
     pub fn read_attributes(&self, lookup: impl Fn(&str) -> Option<f64>) -> Result<Attributes> {

@@ -91,6 +91,8 @@ impl Graph {
             ensure!(storage != Storage::Activation || computed.contains(input), "reads a value before it is computed");
             let takes_state = node.signature.state == Some(at);
             ensure!(takes_state == matches!(storage, Storage::State(_)), "operand {} mixes up state and data", at + 1);
+            let may_update = at >= node.signature.updates || matches!(storage, Storage::Variable(_));
+            ensure!(may_update, "operand {} must be a variable", at + 1);
             let Storage::State(state) = storage else { continue };
             if node.signature.writes_state || node.signature.recurs {
                 ensure!(appended.insert(state), "changes a state twice in one step");

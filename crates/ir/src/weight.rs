@@ -23,10 +23,14 @@ impl Weight {
         self.shape[..self.shape.len() - 1].iter().product()
     }
 
+    /// None, for a constant.
+    pub fn parts(&self) -> &[Part] {
+        if let WeightSource::Parts(parts) = &self.source { parts } else { &[] }
+    }
+
     /// The tensors that it is made from.
     pub fn tensors(&self) -> impl Iterator<Item = &String> {
-        let parts = if let WeightSource::Parts(parts) = &self.source { &parts[..] } else { &[] };
-        parts.iter().map(|part| &part.tensor)
+        self.parts().iter().map(|part| &part.tensor)
     }
 }
 
@@ -64,8 +68,21 @@ pub struct Part {
     pub elements: Range<usize>,
     /// If given, the tensor is taken as this many rows, and its elements are counted column by column.
     pub transposed_rows: Option<usize>,
-    /// Added to each element, in FP32.
+    /// An element x stands for -e^x.
+    pub negated_exp: bool,
+    /// Then added to each element, in FP32.
     pub plus: f32,
+}
+
+impl Part {
+    /// The elements as they are stored.
+    pub fn of(tensor: &str, elements: Range<usize>) -> Self {
+        Self { tensor: tensor.to_owned(), elements, transposed_rows: None, negated_exp: false, plus: 0.0 }
+    }
+
+    pub fn keeps_values(&self) -> bool {
+        !self.negated_exp && self.plus == 0.0
+    }
 }
 
 /// What `convert` writes.

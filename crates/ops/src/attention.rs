@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use half::f16;
 use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Operands, Signature};
 
-use crate::{Call, Contract, Data, Operation, ggml, math};
+use crate::{Call, Contract, Data, Gradient, Operation, ggml, math, tape::number};
 
 const CACHE: &[&str] = &["kv_heads", "head_size"];
 
@@ -25,6 +25,7 @@ pub static KV_APPEND: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("kv_append.f16_nearest.v1", f16_nearest)],
+    gradient: Gradient::Becomes(|_, node| Ok(node.inputs.clone())),
 };
 
 fn f16_nearest(call: &mut Call) -> Data {
@@ -61,6 +62,11 @@ pub static ATTENTION: Operation = Operation {
         ggml::attention::SPLIT,
         ggml::attention::ROUTED,
     ],
+    gradient: Gradient::Becomes(|tape, node| {
+        let [head_size, window] = [tape.state_shape[1], tape.window.unwrap_or(0)].map(|size| size as f64);
+        let attributes = [("head_size", head_size), ("scale", number(node, "scale")), ("span", window)];
+        Ok(vec![tape.with("packed_attention", &[&node.inputs[..], &[tape.positions]].concat(), &attributes)?])
+    }),
 };
 
 /// Like `attention`, but a row also sees the rest of its span. A row whose `joined` is 1 shares a span with the next
@@ -77,6 +83,7 @@ pub static SPAN_ATTENTION: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("span_attention.chunks_of_128.v1", chunks_of_128)],
+    gradient: Gradient::Missing,
 };
 
 fn against_a_cache(operands: &Operands) -> Result<DType> {

@@ -1,9 +1,9 @@
 //! Operations on each element alone.
 
-use anyhow::ensure;
-use kerncast_ir::{Attribute, AttributeKind, Signature};
+use anyhow::{Result, ensure};
+use kerncast_ir::{Attribute, AttributeKind, Signature, ValueId};
 
-use crate::{Call, Contract, Data, Operation, ggml, math};
+use crate::{Call, Contract, Data, Gradient, Operation, Tape, ggml, math, slopes};
 
 const ROWS: &[&str] = &["rows", "width"];
 const BINARY: Signature = Signature { inputs: &[("left", ROWS), ("right", ROWS)], output: ROWS, ..Signature::PLAIN };
@@ -20,12 +20,22 @@ fn binary(call: &Call, combine: fn(f32, f32) -> f32) -> Data {
 pub static ADD: Operation = Operation {
     signature: Signature { name: "add", ..BINARY },
     contracts: &[Contract::new("add.f32.v1", |call| binary(call, |left, right| left + right))],
+    gradient: Gradient::Rule(|tape, node, dy| node.inputs.iter().try_for_each(|&input| tape.give(input, |_| Ok(dy)))),
 };
 
 pub static MUL: Operation = Operation {
     signature: Signature { name: "mul", ..BINARY },
     contracts: &[Contract::new("mul.f32.v1", |call| binary(call, |left, right| left * right))],
+    gradient: Gradient::Cheap(|tape, node, dy| {
+        tape.give(node.inputs[1], |tape| times(tape, "mul", dy, node.inputs[0]))?;
+        tape.give(node.inputs[0], |tape| times(tape, "mul", dy, node.inputs[1]))
+    }),
 };
+
+fn times(tape: &mut Tape, operation: &str, dy: ValueId, other: ValueId) -> Result<ValueId> {
+    let other = tape.saved(other)?;
+    tape.op(operation, &[dy, other])
+}
 
 fn unary(call: &Call, function: impl Fn(f32) -> f32) -> Data {
     Data::Floats(call.inputs[0].floats().iter().copied().map(function).collect())
@@ -37,36 +47,58 @@ pub static SILU: Operation = Operation {
         Contract::new("silu.f32.v1", |call| unary(call, math::silu)),
         Contract::new("silu.ggml.v1", |call| unary(call, ggml::math::silu)).only_for(|types| types[0].width() % 8 == 0),
     ],
+    gradient: Gradient::Cheap(slopes::rule),
 };
 
 pub static ADD_BIAS: Operation = Operation {
     signature: Signature { name: "add_bias", ..BY_COLUMN },
     contracts: &[Contract::new("add_bias.f32.v1", |call| binary(call, |x, bias| x + bias))],
+    gradient: Gradient::Rule(|tape, node, dy| node.inputs.iter().try_for_each(|&input| tape.give(input, |_| Ok(dy)))),
 };
 
 pub static SCALE_COLUMNS: Operation = Operation {
     signature: Signature { name: "scale_columns", ..BY_COLUMN },
     contracts: &[Contract::new("scale_columns.f32.v1", |call| binary(call, |x, factor| x * factor))],
+    gradient: Gradient::Cheap(|tape, node, dy| {
+        tape.give(node.inputs[1], |tape| times(tape, "mul", dy, node.inputs[0]))?;
+        tape.give(node.inputs[0], |tape| times(tape, "scale_columns", dy, node.inputs[1]))
+    }),
 };
 
 pub static SCALE: Operation = Operation {
     signature: Signature { name: "scale", attributes: &[("factor", AttributeKind::Float)], ..UNARY },
     contracts: &[Contract::new("scale.f32.v1", |call| unary(call, |x| x * call.float("factor")))],
+    gradient: Gradient::Rule(|tape, node, dy| tape.give(node.inputs[0], |tape| tape.like("scale", &[dy], node))),
 };
 
 pub static SIGMOID: Operation = Operation {
     signature: Signature { name: "sigmoid", ..UNARY },
     contracts: &[Contract::new("sigmoid.f32.v1", |call| unary(call, math::sigmoid))],
+    gradient: Gradient::Cheap(slopes::rule),
+};
+
+pub static SOFTPLUS: Operation = Operation {
+    signature: Signature { name: "softplus", ..UNARY },
+    contracts: &[Contract::new("softplus.f32.v1", |call| unary(call, math::softplus))],
+    gradient: Gradient::Rule(|tape, node, dy| {
+        tape.give(node.inputs[0], |tape| {
+            let x = tape.saved(node.inputs[0])?;
+            let slope = tape.op("sigmoid", &[x])?;
+            tape.op("mul", &[dy, slope])
+        })
+    }),
 };
 
 pub static GELU_TANH: Operation = Operation {
     signature: Signature { name: "gelu_tanh", ..UNARY },
     contracts: &[Contract::new("gelu_tanh.f32.v1", |call| unary(call, math::gelu_tanh))],
+    gradient: Gradient::Cheap(slopes::rule),
 };
 
 pub static RELU_SQUARED: Operation = Operation {
     signature: Signature { name: "relu_squared", ..UNARY },
     contracts: &[Contract::new("relu_squared.f32.v1", |call| unary(call, |x| if x < 0.0 { 0.0 } else { x * x }))],
+    gradient: Gradient::Cheap(slopes::rule),
 };
 
 /// cap * tanh(x / cap)
@@ -85,11 +117,13 @@ pub static SOFT_CAP: Operation = Operation {
         // The last term carries an infinity on as NaN, so that a cap cannot hide an overflow.
         unary(call, |x| math::tanh(x / cap).mul_add(cap, x * 0.0))
     })],
+    gradient: Gradient::Rule(slopes::rule),
 };
 
 pub static GELU: Operation = Operation {
     signature: Signature { name: "gelu", ..UNARY },
     contracts: &[Contract::new("gelu.f32.v1", |call| unary(call, math::gelu))],
+    gradient: Gradient::Missing,
 };
 
 /// A NaN stays one.
@@ -107,6 +141,7 @@ pub static CLAMP: Operation = Operation {
         let (least, most) = (call.float("least"), call.float("most"));
         unary(call, |x| Some(at_least(x, least)).filter(|x| most >= *x || x.is_nan()).unwrap_or(most))
     })],
+    gradient: Gradient::Missing,
 };
 
 /// Of x, or of `least` if that is more.
@@ -123,4 +158,5 @@ pub static LOG10: Operation = Operation {
         ..UNARY
     },
     contracts: &[Contract::new("log10.f32.v1", |call| unary(call, |x| math::log10(at_least(x, call.float("least")))))],
+    gradient: Gradient::Missing,
 };

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use kerncast_ir::{AttributeKind, DType, Signature};
 
-use crate::{Call, Contract, Data, Operation, Tensor, linear, math};
+use crate::{Call, Contract, Data, Gradient, Operation, Tensor, linear, math};
 
 const SCORES: (&str, &[&str]) = ("scores", &["rows", "experts"]);
 const CHOSEN: (&str, &[&str]) = ("chosen", &["rows", "slots"]);
@@ -31,6 +31,7 @@ pub static TOP_K: Operation = Operation {
         });
         Data::Indices(rows.collect())
     })],
+    gradient: Gradient::Missing,
 };
 
 /// The softmax at each chosen expert, over all experts or, if `among_chosen`, over those; times that expert's factor.
@@ -45,6 +46,7 @@ pub static ROUTE_WEIGHTS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("route_weights.in_order.v1", softmax_in_order)],
+    gradient: Gradient::Missing,
 };
 
 fn softmax_in_order(call: &mut Call) -> Data {
@@ -85,6 +87,7 @@ pub static EXPERT_LINEAR: Operation = Operation {
         Contract::new("expert_linear.blocks_of_256.v1", |call| each_slot(call, linear::blocks_of_256))
             .only_for(|types| types[0].dtype == DType::Q8x256),
     ],
+    gradient: Gradient::Missing,
 };
 
 fn each_slot(call: &Call, linear: fn(&mut Call) -> Data) -> Data {
@@ -117,4 +120,5 @@ pub static MIX_EXPERTS: Operation = Operation {
         }
         Data::Floats(y)
     })],
+    gradient: Gradient::Missing,
 };

@@ -6,7 +6,7 @@ use kerncast_ir::{AttributeKind, DType, KvLayout, Signature};
 use kerncast_quant::{Format, dequantize};
 
 use crate::{
-    Call, Contract, Data, Operation,
+    Call, Contract, Data, Gradient, Operation,
     attention::{in_chunks, positive_scale},
     math,
 };
@@ -28,6 +28,7 @@ pub static FULL_ATTENTION: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("full_attention.running_96.v1", running_96)],
+    gradient: Gradient::Missing,
 };
 
 /// All in FP32, with the scale applied to the query. Before each 96 keys, the sums so far are rescaled to the largest
@@ -89,6 +90,7 @@ pub static KV_PANELS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("kv_panels.f16_nearest.v1", f16_nearest)],
+    gradient: Gradient::Missing,
 };
 
 fn f16_nearest(call: &mut Call) -> Data {
@@ -120,6 +122,7 @@ pub static CROSS_ATTENTION: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("cross_attention.chunks_of_128.v1", chunks_of_128)],
+    gradient: Gradient::Missing,
 };
 
 /// The arithmetic of `attention.chunks_of_128.v1`.

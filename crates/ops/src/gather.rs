@@ -1,9 +1,9 @@
-//! Operations that move values and round nothing.
+//! Operations that move values and round nothing, and their gradients.
 
 use anyhow::ensure;
 use kerncast_ir::{AttributeKind, DType, Signature};
 
-use crate::{Call, Contract, Data, Operation, Tensor};
+use crate::{Call, Contract, Data, Gradient, Operation, Tensor};
 
 fn gather(table: &Tensor, indices: &Tensor) -> Data {
     Data::Floats(indices.indices().iter().flat_map(|&row| table.row(row as usize)).collect())
@@ -22,6 +22,34 @@ pub static EMBEDDING: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("embedding.exact.v1", |call| gather(call.inputs[1], call.inputs[0]))],
+    gradient: Gradient::Rule(|tape, node, dy| {
+        let padding = tape.model.padding_token.filter(|_| node.inputs[0] != tape.positions);
+        let skipped = [("skipped", padding.unwrap_or(i32::MAX as usize) as f64)];
+        tape.accumulate(node.inputs[1], "add_embedding_gradient", &skipped, |_| Ok(vec![dy, node.inputs[0]]))
+    }),
+};
+
+/// Adds each row of dy to its token's row, in order, unless that token is the one `skipped`.
+pub static ADD_EMBEDDING_GRADIENT: Operation = Operation {
+    signature: Signature {
+        name: "add_embedding_gradient",
+        inputs: &[("sum", &["vocabulary", "width"]), ("dy", &["rows", "width"]), ("tokens", &["rows"])],
+        output: &["vocabulary", "width"],
+        attributes: &[("skipped", AttributeKind::Offset)],
+        indexes: Some((2, "vocabulary")),
+        updates: 1,
+        check: |operands| operands.floats(&[0, 1]),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("add_embedding_gradient.in_order.v1", |call| {
+        let (mut sums, width) = (call.inputs[0].floats().to_vec(), call.shape[1]);
+        let rows = call.inputs[1].floats().chunks(width).zip(call.inputs[2].indices());
+        for (dy, &token) in rows.filter(|(_, token)| **token as usize != call.size("skipped")) {
+            sums[token as usize * width..].iter_mut().zip(dy).for_each(|(sum, dy)| *sum += dy);
+        }
+        Data::Floats(sums)
+    })],
+    gradient: Gradient::Missing,
 };
 
 pub static SELECT_ROWS: Operation = Operation {
@@ -34,6 +62,10 @@ pub static SELECT_ROWS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("select_rows.exact.v1", |call| gather(call.inputs[0], call.inputs[1]))],
+    // Training selects no row twice.
+    gradient: Gradient::Rule(|tape, node, dy| {
+        tape.give(node.inputs[0], |tape| tape.op("spread_rows", &[dy, node.inputs[1]]))
+    }),
 };
 
 /// Puts selected rows back in their places, among zeros. Of two with one index, the later counts.
@@ -47,6 +79,7 @@ pub static SPREAD_ROWS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("spread_rows.exact.v1", spread)],
+    gradient: Gradient::Missing,
 };
 
 fn spread(call: &mut Call) -> Data {
@@ -75,6 +108,7 @@ pub static COLUMNS: Operation = Operation {
         let rows = call.inputs[0].floats().chunks(call.inputs[0].width());
         Data::Floats(rows.flat_map(|row| &row[call.size("first")..][..call.size("count")]).copied().collect())
     })],
+    gradient: Gradient::Missing,
 };
 
 /// For each place, the `count` rows from `place * stride - before` on, side by side; or if `by_column`, with the
@@ -96,6 +130,7 @@ pub static UNFOLD: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("unfold.exact.v1", unfold)],
+    gradient: Gradient::Missing,
 };
 
 fn unfold(call: &mut Call) -> Data {

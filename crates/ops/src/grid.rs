@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use kerncast_ir::{AttributeKind, DType, Signature};
 
-use crate::{Call, Contract, Data, Operation};
+use crate::{Call, Contract, Data, Gradient, Operation};
 
 /// Stretches a square table, corner to corner, over the grid that the largest `y` and `x` span, and gives each row what
 /// lies at its place.
@@ -22,6 +22,7 @@ pub static STRETCHED_EMBEDDING: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("stretched_embedding.bilinear.v1", bilinear)],
+    gradient: Gradient::Missing,
 };
 
 /// For each place along one axis, the two nearest lines of the table and their shares.

@@ -1,5 +1,7 @@
 //! Runs whole graphs on the contracts' definitions. It proves kernels and wiring, never that a circuit is right.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use kerncast_ir::{Graph, Model, State, Storage, Weight};
 
@@ -8,6 +10,7 @@ use crate::{Call, Data, Segment, Tensor, operation};
 pub struct Interpreter {
     weights: Vec<Tensor>,
     states: Vec<State>,
+    variable_spans: Vec<Range<usize>>,
 }
 
 /// The state of one token stream.
@@ -40,10 +43,12 @@ impl Interpreter {
         let load = |weight: &Weight| {
             Ok(Tensor { shape: weight.shape.clone(), data: Data::weight(weight.format, read(weight)?) })
         };
-        Ok(Self { weights: model.weights.iter().map(load).collect::<Result<_>>()?, states: model.states.clone() })
+        let weights = model.weights.iter().map(load).collect::<Result<_>>()?;
+        Ok(Self { weights, states: model.states.clone(), variable_spans: model.variable_spans() })
     }
 
     /// Runs one step of a verified graph and gives all its values. Each span is a sequence and its number of rows.
+    /// `variables` is the block of them all.
     pub fn run(
         &self,
         graph: &Graph,
@@ -51,6 +56,7 @@ impl Interpreter {
         dims: &[usize],
         inputs: &[Data],
         spans: &mut [(&mut Sequence, usize)],
+        variables: &mut [f32],
     ) -> Result<Vec<Tensor>> {
         let mut values: Vec<Tensor> = (graph.values.iter())
             .map(|value| Tensor {
@@ -59,6 +65,12 @@ impl Interpreter {
             })
             .collect();
         for node in &graph.nodes {
+            let mut held = Vec::new();
+            for input in &node.inputs {
+                let Storage::Variable(index) = graph.values[input.0].storage else { continue };
+                held.push(self.variable_spans[index].clone());
+                values[input.0].data = Data::Floats(variables[self.variable_spans[index].clone()].to_vec());
+            }
             let shape = &values[node.output.0].shape;
             let mut call = Call { inputs: Vec::new(), attributes: &node.attributes, shape, segments: Vec::new() };
             let mut state = None;
@@ -77,6 +89,10 @@ impl Interpreter {
             let listed = || types.iter().map(|ty| graph.type_text(ty)).collect::<Vec<_>>().join(", ");
             ensure!((contract.admits)(&types), "{}: {} is not defined for {}", node.span, contract.name, listed());
             values[node.output.0].data = (contract.compute)(&mut call);
+            for (at, span) in held.into_iter().take(node.signature.updates).enumerate() {
+                let updated = &values[node.output.0].floats()[at * span.len()..][..span.len()];
+                variables[span].copy_from_slice(updated);
+            }
         }
         spans.iter_mut().for_each(|(sequence, rows)| sequence.length += *rows);
         Ok(values)

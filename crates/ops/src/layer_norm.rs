@@ -2,7 +2,7 @@
 
 use kerncast_ir::{AttributeKind, Signature};
 
-use crate::{Call, Contract, Data, Operation, math};
+use crate::{Call, Contract, Data, Gradient, Operation, math, rms_norm::norm_rule};
 
 pub static LAYER_NORM: Operation = Operation {
     signature: Signature {
@@ -13,6 +13,10 @@ pub static LAYER_NORM: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("layer_norm.lanes_16.v1", lanes_16)],
+    gradient: Gradient::Cheap(|tape, node, dy| {
+        tape.give(node.inputs[2], |_| Ok(dy))?;
+        norm_rule(tape, node, dy, true)
+    }),
 };
 
 /// The mean is taken off before the variance is summed.

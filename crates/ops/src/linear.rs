@@ -6,7 +6,7 @@ use anyhow::ensure;
 use kerncast_ir::{DType, Signature};
 use kerncast_quant::{Block, Scheme};
 
-use crate::{Call, Contract, Data, Operation, ggml};
+use crate::{Call, Contract, Data, Gradient, Operation, Tensor, ggml, math};
 
 pub static LINEAR: Operation = Operation {
     signature: Signature {
@@ -16,7 +16,8 @@ pub static LINEAR: Operation = Operation {
         check: |operands| {
             let (x, weights) = (operands.types[0].dtype, operands.types[1].dtype);
             let activations = matches!(x, DType::F32 | DType::Q8x32 | DType::Q8x256);
-            let matched = activations && matches!(weights, DType::Stored(_)) && x.block_len() == weights.block_len();
+            let blocks_agree = x == DType::F32 || x.block_len() == weights.block_len();
+            let matched = activations && matches!(weights, DType::Stored(_)) && blocks_agree;
             ensure!(matched, "{x} rows cannot multiply {weights} weights");
             Ok(DType::F32)
         },
@@ -29,9 +30,59 @@ pub static LINEAR: Operation = Operation {
         ggml::linear::BLOCKS_OF_32,
         ggml::linear::BLOCKS_OF_256,
     ],
+    gradient: Gradient::Rule(|tape, node, dy| {
+        let (x, weights) = (node.inputs[0], node.inputs[1]);
+        tape.accumulate(weights, "add_weights_gradient", &[], |tape| Ok(vec![dy, tape.saved(x)?]))?;
+        tape.give(x, |tape| tape.op("linear_gradient", &[dy, weights]))
+    }),
 };
 
-/// Weights widen to FP32 exactly, and each product joins the sum in one fused multiply-add.
+/// dy times the weights: the gradient of x.
+pub static LINEAR_GRADIENT: Operation = Operation {
+    signature: Signature {
+        name: "linear_gradient",
+        inputs: &[("dy", &["rows", "columns"]), ("weights", &["columns", "depth"])],
+        output: &["rows", "depth"],
+        check: |operands| {
+            ensure!(matches!(operands.types[1].dtype, DType::Stored(_)), "the weights must be in a weight format");
+            operands.floats(&[0])
+        },
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("linear_gradient.float_chain.v1", |call| {
+        let (dy, weights) = (call.inputs[0], call.inputs[1]);
+        let factor = |row: usize, column: usize| dy.floats()[row * dy.width() + column];
+        add_products(vec![0.0; call.shape[0] * call.shape[1]], factor, weights)
+    })],
+    gradient: Gradient::Missing,
+};
+
+/// Adds the transpose of dy times x. Each chain goes on from the sum, in the order of the rows.
+pub static ADD_WEIGHTS_GRADIENT: Operation = Operation {
+    signature: Signature {
+        name: "add_weights_gradient",
+        inputs: &[("sum", &["columns", "depth"]), ("dy", &["rows", "columns"]), ("x", &["rows", "depth"])],
+        output: &["columns", "depth"],
+        updates: 1,
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("add_weights_gradient.float_chain.v1", |call| {
+        let factor = |column: usize, row: usize| call.inputs[1].floats()[row * call.shape[0] + column];
+        add_products(call.inputs[0].floats().to_vec(), factor, call.inputs[2])
+    })],
+    gradient: Gradient::Missing,
+};
+
+/// Line `i` of the sums gains `factor(i, j)` times line `j`, for each `j` in order.
+fn add_products(mut sums: Vec<f32>, factor: impl Fn(usize, usize) -> f32, lines: &Tensor) -> Data {
+    for index in 0..lines.shape[0] {
+        let line = lines.row(index);
+        sums.chunks_mut(line.len()).enumerate().for_each(|(at, sums)| math::add_scaled(sums, factor(at, index), &line));
+    }
+    Data::Floats(sums)
+}
+
+/// Weights decode to FP32, and each product joins the sum in one fused multiply-add.
 pub(crate) fn float_chain(call: &mut Call) -> Data {
     let (x, weights) = (call.inputs[0], call.inputs[1]);
     let columns = weights.shape[0];

@@ -17,6 +17,30 @@ pub fn row_sum(values: &[f32], fold: impl Fn(f32, f32) -> f32) -> f32 {
     lanes[0]
 }
 
+/// Products join the lanes of [`row_sum`] in fused multiply-adds. A zero is positive.
+pub fn dot(left: &[f32], right: &[f32]) -> f32 {
+    let mut lanes = [0.0; LANES];
+    for (at, (left, right)) in left.iter().zip(right).enumerate() {
+        lanes[at % LANES] = left.mul_add(*right, lanes[at % LANES]);
+    }
+    row_sum(&lanes, |_, lane| lane) + 0.0
+}
+
+/// Fused multiply-adds in order.
+pub fn chain(start: f32, pairs: impl Iterator<Item = (f32, f32)>) -> f32 {
+    pairs.fold(start, |sum, (left, right)| left.mul_add(right, sum))
+}
+
+/// One link of a chain for each of the sums.
+pub fn add_scaled(sums: &mut [f32], factor: f32, values: &[f32]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum = factor.mul_add(*value, *sum));
+}
+
+/// Zero below 2^-100, since subnormals are slow.
+pub fn flushed(x: f32) -> f32 {
+    if x.abs() < f32::from_bits(27 << 23) { 0.0 } else { x }
+}
+
 /// e^x for x <= 0, and exactly zero below -60.
 pub fn exp(x: f32) -> f32 {
     const ROUNDER: f32 = 12_582_912.0;
@@ -41,6 +65,12 @@ pub fn silu(x: f32) -> f32 {
 pub fn sigmoid(x: f32) -> f32 {
     let decay = exp(-x.abs());
     (if x < 0.0 { decay } else { 1.0 }) / (1.0 + decay)
+}
+
+/// The derivative of the sigmoid.
+pub fn sigmoid_slope(x: f32) -> f32 {
+    let decay = exp(-x.abs());
+    decay / ((1.0 + decay) * (1.0 + decay))
 }
 
 /// x/2 (1 + tanh(u)) is x sigmoid(2u).

@@ -3,7 +3,7 @@
 use anyhow::bail;
 use kerncast_ir::{AttributeKind, DType, Signature};
 
-use crate::{Call, Contract, Data, Operation, ggml};
+use crate::{Call, Contract, Data, Gradient, Operation, ggml};
 
 pub static QUANTIZE: Operation = Operation {
     signature: Signature {
@@ -22,6 +22,7 @@ pub static QUANTIZE: Operation = Operation {
         Contract::new("quantize.symmetric.v1", |call| symmetric(call, |_, largest| largest / 127.0)),
         Contract::new("quantize.ggml.v1", |call| symmetric(call, ggml::step)),
     ],
+    gradient: Gradient::Becomes(|_, node| Ok(node.inputs.clone())),
 };
 
 /// The largest magnitude in a block becomes 127, so no code needs clamping and none is -128. A block below 2^-100 is

@@ -1,9 +1,9 @@
 //! Operations on FP32 state, defined token by token. A sequence's state starts as zeros.
 
 use anyhow::{Result, ensure};
-use kerncast_ir::{AttributeKind, DType, Operands, Signature};
+use kerncast_ir::{AttributeKind, DType, Node, Operands, Signature, ValueId};
 
-use crate::{Call, Contract, Data, Operation, math};
+use crate::{Call, Contract, Data, Gradient, Operation, Tape, math, tape::number};
 
 /// Calls `advance` with the state, the row, and the token's index in its sequence.
 fn each_token(call: &mut Call, mut advance: impl FnMut(&mut [f32], usize, usize) -> Vec<f32>) -> Data {
@@ -35,6 +35,12 @@ pub static CAUSAL_CONV_SILU: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("causal_conv_silu.chain.v1", convolve)],
+    gradient: Gradient::Becomes(|tape, node| {
+        let inputs = [node.inputs[0], node.inputs[1], tape.positions];
+        let convolved = tape.with("packed_conv", &inputs, &[("reversed", 0.0)])?;
+        let biased = tape.op("add_bias", &[convolved, node.inputs[2]])?;
+        Ok(vec![tape.op("silu", &[biased])?])
+    }),
 };
 
 const ROWS: &[&str] = &["rows", "width"];
@@ -86,13 +92,40 @@ pub static GATED_DELTA: Operation = Operation {
         ..SCAN
     },
     contracts: &[Contract::new("gated_delta.token_by_token.v1", gated_delta)],
+    gradient: Gradient::Becomes(|tape, node| {
+        let (size, (_, decays)) = (tape.state_shape[1], steps_and_decays(tape, node)?);
+        // An L2 norm is an RMS norm over the root of the size.
+        let mut normalised = |x: ValueId, factor: f64| {
+            let weight = tape.filled(factor as f32, size);
+            tape.with("rms_norm", &[x, weight], &[("epsilon", number(node, "epsilon") / size as f64)])
+        };
+        let queries = normalised(node.inputs[0], 1.0 / size as f64)?;
+        let keys = normalised(node.inputs[1], 1.0 / (size as f64).sqrt())?;
+        let (gains, skips) = (tape.op("sigmoid", &[node.inputs[6]])?, tape.filled(0.0, tape.state_shape[0]));
+        packed_scan(tape, [queries, keys, node.inputs[2], gains, decays, skips], 1.0, number(node, "tiled"))
+    }),
 };
 
 /// The update is the value times the step, and `skips` times the value joins the result.
 pub static SELECTIVE_SCAN: Operation = Operation {
     signature: Signature { name: "selective_scan", inputs: &scan_inputs(("skips", &["heads"])), ..SCAN },
     contracts: &[Contract::new("selective_scan.token_by_token.v1", selective_scan)],
+    gradient: Gradient::Becomes(|tape, node| {
+        let (steps, decays) = steps_and_decays(tape, node)?;
+        packed_scan(tape, [node.inputs[0], node.inputs[1], node.inputs[2], steps, decays, node.inputs[6]], 0.0, 0.0)
+    }),
 };
+
+fn steps_and_decays(tape: &mut Tape, node: &Node) -> Result<(ValueId, ValueId)> {
+    let biased = tape.op("add_bias", &node.inputs[3..5])?;
+    let steps = tape.op("softplus", &[biased])?;
+    Ok((steps, tape.op("scale_columns", &[steps, node.inputs[5]])?))
+}
+
+fn packed_scan(tape: &mut Tape, floats: [ValueId; 6], corrects: f64, tiled: f64) -> Result<Vec<ValueId>> {
+    let attributes = [("key_size", tape.state_shape[1] as f64), ("corrects", corrects), ("tiled", tiled)];
+    Ok(vec![tape.with("packed_scan", &[&floats[..], &[tape.positions]].concat(), &attributes)?])
+}
 
 /// One head at one token.
 struct Head<'a> {
@@ -126,7 +159,6 @@ impl Head<'_> {
 
 /// After every 16th token, what has decayed below 2^-100 becomes zero, since subnormals are slow.
 fn scan(call: &mut Call, tiled: bool, advance: impl Fn(&mut Head) -> Vec<f32>) -> Data {
-    const NEGLIGIBLE: f32 = f32::from_bits(27 << 23);
     let [queries, keys, values, steps, step_bias, rates, _, state] = call.inputs[..] else {
         panic!("a scan has 8 operands")
     };
@@ -143,7 +175,7 @@ fn scan(call: &mut Call, tiled: bool, advance: impl Fn(&mut Head) -> Vec<f32>) -
             let decay = math::exp(-(rates.floats()[index] * step).abs());
             y.extend(advance(&mut Head { row, index, query, key, value, step, decay, matrix }));
         }
-        state.iter_mut().filter(|held| token % 16 == 15 && held.abs() < NEGLIGIBLE).for_each(|held| *held = 0.0);
+        state.iter_mut().filter(|_| token % 16 == 15).for_each(|held| *held = math::flushed(*held));
         y
     })
 }

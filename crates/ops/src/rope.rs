@@ -1,9 +1,9 @@
 //! Rotary position embedding, in two operations so that all layers share the angles.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use kerncast_ir::{AttributeKind, DType, Operands, Signature};
 
-use crate::{Call, Contract, Data, Operation, ggml, math};
+use crate::{Call, Contract, Data, Gradient, Operation, ggml, math};
 
 const TURNS: &[&str] = &["rows", "2", "pairs"];
 
@@ -23,6 +23,7 @@ pub static ROTATIONS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("rotations.f32_angle.v1", f32_angle)],
+    gradient: Gradient::Missing,
 };
 
 /// The angle is rounded to FP32 first, as it was when the models were trained.
@@ -48,6 +49,7 @@ pub static AXIAL_ROTATIONS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("axial_rotations.f32_angle.v1", summed_angle)],
+    gradient: Gradient::Missing,
 };
 
 fn summed_angle(call: &mut Call) -> Data {
@@ -73,6 +75,7 @@ pub static STEPPED_ROTATIONS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("stepped_rotations.ggml.v1", running_product)],
+    gradient: Gradient::Missing,
 };
 
 /// The position is multiplied by the ratio pair after pair, and rounded each time.
@@ -113,6 +116,19 @@ pub static ROPE: Operation = Operation {
         }),
         Contract::new("rope.ggml.v1", |call| each_pair(call, ggml::turn)),
     ],
+    gradient: Gradient::Rule(|tape, node, dy| {
+        tape.give(node.inputs[1], |_| bail!("its rotations depend on a trained weight"))?;
+        tape.give(node.inputs[0], |tape| tape.like("rope_gradient", &[dy, node.inputs[1]], node))
+    }),
+};
+
+/// Turns the other way.
+pub static ROPE_GRADIENT: Operation = Operation {
+    signature: Signature { name: "rope_gradient", ..ROPE.signature },
+    contracts: &[Contract::new("rope_gradient.unfused.v1", |call| {
+        each_pair(call, |(a, b), (cosine, sine)| (a * cosine + b * sine, b * cosine - a * sine))
+    })],
+    gradient: Gradient::Missing,
 };
 
 pub(crate) type Pair = (f32, f32);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kerncast_ir::{Attribute, Dim, Graph, Model, Node, Storage, Symbols, ValueId};
+use kerncast_ir::{Attribute, Dim, Graph, Layout, Model, Node, Storage, Symbols, ValueId};
 
 use crate::{
     Provider, Rejection, Target,
@@ -39,6 +39,14 @@ impl Choice {
 
     pub fn dim(&self, symbol: &str) -> Option<Dim> {
         self.symbols.get(symbol)
+    }
+
+    /// A symbol or a size attribute, where the run-time dimensions are `dims`.
+    pub fn size(&self, graph: &Graph, name: &str, dims: &[usize]) -> Option<usize> {
+        match (self.dim(name), self.attribute(graph, name)) {
+            (None, Some(Attribute::Size(size))) => Some(size),
+            (dim, _) => dim.map(|dim| dim.at(dims)),
+        }
     }
 
     /// The C constant that selects the contract asked for, where the function has several.
@@ -160,7 +168,13 @@ impl Query<'_> {
         }
         for (name, id) in &choice.ports {
             let (port, value) = (&choice.provider.interface.ports[name], &self.graph.values[id.0]);
+            let takes_plain_weight = (port.storage, port.layout) == (StorageClass::Weight, Layout::Rows);
+            let is_fixed = matches!(value.ty.shape[0], Dim::Fixed(_));
             let (storage, layout) = match value.storage {
+                Storage::Variable(_) | Storage::Activation if takes_plain_weight && is_fixed => {
+                    (port.storage, port.layout)
+                }
+                Storage::Variable(_) => (StorageClass::Variable, Layout::Rows),
                 Storage::Weight(_) => (StorageClass::Weight, port.layout),
                 Storage::State(state) => (StorageClass::State, self.model.states[state].layout),
                 Storage::Input(_) | Storage::Activation => {

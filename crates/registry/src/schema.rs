@@ -33,7 +33,7 @@ pub struct PatternStep {
     pub operation: String,
     /// Ports, or the outputs of earlier steps.
     pub inputs: Vec<String>,
-    /// A port, or a name for a value that never reaches memory.
+    /// A port, or a name for a value that never reaches memory. An operation that updates variables names the first.
     pub output: String,
 }
 
@@ -58,16 +58,19 @@ pub struct Port {
 pub enum Access {
     Read,
     Write,
-    /// A recurrent state, which is read and then written in place.
+    /// A recurrent state or a variable, which is read and then written in place.
     Update,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StorageClass {
+    /// In `rows.v1`, it also takes a variable, or a result of fixed shape.
     Weight,
     Activation,
     State,
+    /// FP32 that training changes: a weight, its gradient, or the optimizer's state for it.
+    Variable,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -122,7 +125,8 @@ impl TryFrom<String> for Source {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Case {
-    /// Every symbol and attribute, and `window` if the cache has one.
+    /// Every symbol and attribute; `window` if the cache has one; if need be, an index port's limit under its name, and
+    /// `largest` to bound the floats.
     pub with: BTreeMap<String, f64>,
     /// For an operation on state, each sequence's length before the step and its rows in it.
     #[serde(default)]
@@ -229,7 +233,8 @@ pub struct Implementation {
     /// Parameters after the interface's.
     #[serde(default)]
     pub call: Vec<Parameter>,
-    /// Bytes for each thread, as a formula of symbols and `max_length` with `+`, `*`, brackets and `/` rounding up.
+    /// Bytes for each thread, as a formula of symbols, size attributes and `max_length` with `+`, `*`, brackets and `/`
+    /// rounding up.
     #[schemars(with = "Option<String>")]
     pub scratch: Option<Formula>,
     /// Bytes that the threads share, kept from stage to stage.

@@ -8,9 +8,9 @@ use base64::{
 use kerncast_engine::Image;
 use kerncast_media::Pixels;
 use kerncast_text::{Message, Part};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::{Server, request::Fields};
+use crate::Server;
 
 const MAX_IMAGES: usize = 64;
 
@@ -59,19 +59,5 @@ pub fn message(server: &Server, given: &Value, images: &mut Vec<Image>) -> Resul
         Value::Array(parts) => parts.iter().map(|each| part(server, each, images)).collect::<Result<_>>()?,
         _ => bail!("a message's content must be a string or a list of parts"),
     };
-    let mut more = Map::new();
-    for name in ["name", "tool_call_id", "reasoning_content"] {
-        more.extend(Fields(given).get::<String>(name)?.map(|value| (name.into(), value.into())));
-    }
-    // The API holds arguments as a JSON string, and templates as an object.
-    let mut calls: Vec<Value> = Fields(given).get("tool_calls")?.unwrap_or_default();
-    for call in &mut calls {
-        let arguments = call.pointer_mut("/function/arguments").context("a tool call needs function.arguments")?;
-        if let Some(text) = arguments.as_str() {
-            *arguments = serde_json::from_str(if text.is_empty() { "{}" } else { text })
-                .map_err(|error| anyhow!("a tool call's arguments are not JSON: {error}"))?;
-        }
-    }
-    more.extend((!calls.is_empty()).then(|| ("tool_calls".into(), calls.into())));
-    Ok(Message { role: role.into(), content, more })
+    Ok(Message { role: role.into(), content, more: Message::more_fields(given)? })
 }

@@ -93,6 +93,18 @@ impl Text {
         &self.description.end_tokens
     }
 
+    /// The token that ends a document.
+    pub fn end_of_text(&self) -> Option<u32> {
+        let named =
+            self.description.named_tokens.get("eos_token").and_then(|text| self.description.vocabulary.id_of(text));
+        named.or(self.end_tokens().first().copied())
+    }
+
+    /// One that cannot be read counts, so that using it says what is wrong.
+    pub fn has_chat_template(&self) -> bool {
+        !self.description.templates.as_ref().is_ok_and(|templates| templates.is_empty())
+    }
+
     /// The model's own sampling defaults; greedy when it states none.
     pub fn sampling(&self) -> Sampling {
         self.description.sampling

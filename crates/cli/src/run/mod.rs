@@ -9,9 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use kerncast_checkpoint::adapter::is_adapter;
 use kerncast_checkpoint::read_text;
 use kerncast_engine::{DraftModel, Lookup, Model, Options};
-use kerncast_hub::{Need, locate};
+use kerncast_hub::{Need, locate_base};
 use kerncast_text::{Message, Sampling, Text};
 
 use self::speaker::Speaker;
@@ -102,7 +103,7 @@ impl SamplingArgs {
 impl Args {
     fn load_draft(&self, text: &Text) -> Result<Option<Model>> {
         let Some(draft) = &self.draft else { return Ok(None) };
-        let path = locate(draft, Need::Weights)?;
+        let path = locate_base(draft, Need::Weights)?;
         ensure!(
             text.same_vocabulary(&Text::load(&path)?),
             "{} has another vocabulary, so it cannot draft for this model",
@@ -110,7 +111,13 @@ impl Args {
         );
         kerncast::load_model(
             &path,
-            &Options { circuit: None, mmproj: None, image_tokens: Some(0), ..self.model.options() },
+            &Options {
+                circuit: None,
+                mmproj: None,
+                image_tokens: Some(0),
+                adapter: is_adapter(draft).then(|| draft.clone()),
+                ..self.model.options()
+            },
         )
         .map(Some)
     }

@@ -15,7 +15,6 @@ use kerncast_text::{Sampling, Text};
 
 /// Clear only while an answer is being written.
 static IDLE: AtomicBool = AtomicBool::new(true);
-const EXIT_INTERRUPTED: i32 = 130;
 
 /// Ctrl-C stops the answer; at any other time it ends the program, as usual.
 fn catch_interrupts() -> Result<()> {
@@ -24,7 +23,7 @@ fn catch_interrupts() -> Result<()> {
     INSTALL.call_once(|| {
         installed = ctrlc::set_handler(|| {
             if IDLE.swap(true, Ordering::Relaxed) {
-                std::process::exit(EXIT_INTERRUPTED);
+                std::process::exit(crate::EXIT_INTERRUPTED);
             }
         });
     });

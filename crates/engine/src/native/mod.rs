@@ -84,6 +84,7 @@ api! {
     fn kc_weights_close(Handle);
     fn kc_session_open(Handle, usize, *mut Handle) -> c_int;
     fn kc_session_close(Handle);
+    fn kc_session_variables(Handle, *mut usize) -> *mut f32;
     fn kc_session_profile(Handle, *mut f64);
     fn kc_session_observe(Handle, Option<RawObserver>, Handle);
     fn kc_measure_limits(Handle, *mut Limits);
@@ -245,6 +246,15 @@ impl Session<'_> {
             (api.kc_session_observe)(self.raw.handle, None, ptr::null_mut());
             status
         })
+    }
+
+    pub fn variables(&mut self) -> &mut [f32] {
+        let mut bytes = 0;
+        // SAFETY: the block is mapped for its whole size while the session lives, and no kernel runs meanwhile.
+        unsafe {
+            let start = (self.library.api.kc_session_variables)(self.raw.handle, &raw mut bytes);
+            if bytes == 0 { &mut [] } else { std::slice::from_raw_parts_mut(start, bytes / 4) }
+        }
     }
 
     /// Gives the seconds counted since the last call, and says whether to count from here on.

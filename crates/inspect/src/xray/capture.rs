@@ -128,7 +128,7 @@ impl Side for Interpreted<'_> {
         reading.step(tokens, |plan, dims, inputs, spans| {
             let plan = &lowered.plans[plan];
             let graph = lowered.graph(plan);
-            let values = interpreter.run(graph, plan.phase, dims, inputs, spans)?;
+            let values = interpreter.run(graph, plan.phase, dims, inputs, spans, &mut [])?;
             let outputs = graph.outputs.iter().map(|(_, output)| values[output.0].data.clone()).collect();
             for (id, tensor) in values.into_iter().enumerate() {
                 if let Some(name) = names.results.get(&(plan.entry, ValueId(id))) {

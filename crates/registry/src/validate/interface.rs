@@ -48,19 +48,19 @@ fn pattern(interface: &Interface, document: &Document) -> Result<()> {
         let operands = signature.inputs.len();
         require!(step.inputs.len() == operands, document, key, "{} takes {operands} operands", signature.name);
         for (at, input) in step.inputs.iter().enumerate() {
-            let wanted = if signature.recurs && signature.state == Some(at) { Access::Update } else { Access::Read };
+            let is_updated = signature.recurs && signature.state == Some(at) || at < signature.updates;
+            let wanted = if is_updated { Access::Update } else { Access::Read };
             let known = computed.contains(input) || access(input) == Some(wanted);
             let wanted = format!("{wanted:?}").to_lowercase();
             require!(known, document, key, "{input:?} is neither a port with {wanted} access nor an earlier output");
             read.insert(input);
         }
         let output = &step.output;
-        require!(
-            access(output).is_none_or(|access| access == Access::Write) && computed.insert(output),
-            document,
-            key,
-            "{output:?} cannot be written here"
-        );
+        let is_writable = match signature.updates {
+            0 => access(output).is_none_or(|access| access == Access::Write),
+            _ => *output == step.inputs[0] && interface.computes.len() == 1,
+        };
+        require!(is_writable && computed.insert(output), document, key, "{output:?} cannot be written here");
         let last = at + 1 == interface.computes.len();
         let used = if last {
             access(output).is_some()
@@ -87,6 +87,7 @@ fn pattern(interface: &Interface, document: &Document) -> Result<()> {
 fn fits_layout(port: &Port, dtype: DType) -> bool {
     match (port.storage, port.layout, dtype) {
         (StorageClass::Activation, layout, _) => layout == dtype.activation_layout(),
+        (StorageClass::Variable, layout, _) => layout == Layout::Rows && dtype == DType::F32,
         (StorageClass::State, layout, _) if port.access == Access::Update => {
             layout == Layout::Rows && dtype == DType::F32
         }
@@ -106,6 +107,7 @@ fn port(interface: &Interface, name: &str, port: &Port, document: &Document) -> 
     }
     let written = port.access == Access::Write;
     require!(!written || port.storage != StorageClass::Weight, document, key, "weights are read-only");
+    require!(!written || port.storage != StorageClass::Variable, document, key, "a variable is read or updated");
     let Some(alias) = &port.alias_of else {
         require!(!written || port.storage != StorageClass::State, document, key, "written state needs alias_of");
         return Ok(());

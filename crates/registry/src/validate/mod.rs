@@ -15,6 +15,7 @@ mod provider;
 
 use anyhow::Result;
 pub use interface::interface;
+use kerncast_ir::AttributeKind;
 pub use provider::provider;
 
 use crate::{
@@ -35,4 +36,10 @@ fn identity(schema: u32, id: &str, document: &Document) -> Result<()> {
 
 fn has_symbol(interface: &Interface, symbol: &str) -> bool {
     interface.ports.values().any(|port| port.shape.iter().any(|known| known == symbol))
+}
+
+fn attribute_kind(interface: &Interface, name: &str) -> Option<AttributeKind> {
+    let operations = interface.computes.iter().filter_map(|step| kerncast_ops::operation(&step.operation).ok());
+    let mut attributes = operations.flat_map(|operation| operation.signature.attributes);
+    attributes.find(|(known, _)| *known == name).map(|(_, kind)| *kind)
 }

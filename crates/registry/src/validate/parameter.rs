@@ -3,7 +3,7 @@
 use anyhow::Result;
 use kerncast_ir::{AttributeKind, DType};
 
-use super::{has_symbol, is_word};
+use super::{attribute_kind, has_symbol, is_word};
 use crate::{
     Document,
     schema::{Access, Interface, Parameter, Port, Source, StorageClass},
@@ -39,16 +39,12 @@ pub fn parameter(
             require!(has_symbol(interface, symbol), document, key, "no port has a dimension {symbol:?}");
             only("size_t")
         }
-        Source::Attribute(name) => {
-            let operations = interface.computes.iter().filter_map(|step| kerncast_ops::operation(&step.operation).ok());
-            let mut attributes = operations.flat_map(|operation| operation.signature.attributes);
-            match attributes.find(|(known, _)| known == name) {
-                Some((_, AttributeKind::Size | AttributeKind::Offset)) => only("size_t"),
-                Some((_, AttributeKind::Float)) => only("float"),
-                Some((_, AttributeKind::Flag)) => only("bool"),
-                None => return Err(document.error(key, format!("no operation here has an attribute {name:?}"))),
-            }
-        }
+        Source::Attribute(name) => match attribute_kind(interface, name) {
+            Some(AttributeKind::Size | AttributeKind::Offset) => only("size_t"),
+            Some(AttributeKind::Float) => only("float"),
+            Some(AttributeKind::Flag) => only("bool"),
+            None => return Err(document.error(key, format!("no operation here has an attribute {name:?}"))),
+        },
         Source::Segments => only("kc_segments"),
         Source::Scratch | Source::SharedScratch => only("void *"),
         Source::Stage => only("int"),

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use kerncast_ir::AttributeKind;
 
-use super::{has_symbol, identity, is_word, parameter::parameter};
+use super::{attribute_kind, has_symbol, identity, is_word, parameter::parameter};
 use crate::{Document, Provider, schema::Source};
 
 pub fn provider(provider: &Provider, documents: &[Document]) -> Result<()> {
@@ -116,7 +117,9 @@ fn implementation(provider: &Provider, documents: &[Document]) -> Result<()> {
             "the call takes `{name}` exactly if its size is given; it is never null"
         );
         if let Some(size) = size {
-            let symbol = |name: &str| (name == "max_length" || has_symbol(interface, name)).then_some(1);
+            let is_size = |name: &str| attribute_kind(interface, name) == Some(AttributeKind::Size);
+            let symbol =
+                |name: &str| (name == "max_length" || has_symbol(interface, name) || is_size(name)).then_some(1);
             size.evaluate(&symbol).map_err(|error| document.error(&key, error))?;
         }
     }

@@ -1,0 +1,69 @@
+//! `kerncast train`
+
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use anyhow::Result;
+use clap::builder::BoolishValueParser;
+use kerncast_hub::{Need, locate};
+use kerncast_training::{Choices, Ending, Job, train};
+
+use crate::{EXIT_INTERRUPTED, model_args::ModelArgs};
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+#[command(mut_arg("context", |context| context.help(
+    "The most tokens in one pass [default: 512, or up to 4096 if a chat needs that]"
+)))]
+pub struct Args {
+    /// Plain text, or JSON Lines with text, messages, conversations, or prompt and completion
+    #[arg(short, long, value_name = "FILE")]
+    data: PathBuf,
+    /// The folder for the result, the checkpoint and the metrics
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Continues the run in that folder, with its own choices unless others are given
+    #[arg(long)]
+    resume: bool,
+    /// Computes each layer twice to save memory, with the same result [default: if activations would pass 1 GiB]
+    #[arg(long, value_name = "on|off", hide_possible_values = true, value_parser = BoolishValueParser::new())]
+    recompute: Option<bool>,
+    #[command(flatten)]
+    choices: Choices,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let (given, options) = (&self.model.model, self.model.options());
+        let path = locate(given, if self.choices.from_scratch { Need::Tokenizer } else { Need::Weights })?;
+        let base = if given.exists() { std::path::absolute(given)? } else { given.clone() };
+        ctrlc::set_handler(|| {
+            if INTERRUPTED.swap(true, Ordering::Relaxed) {
+                std::process::exit(EXIT_INTERRUPTED);
+            }
+            eprintln!("\nSaving after this step. Ctrl-C again stops at once.");
+        })?;
+        let ending = train(&Job {
+            model: (&path, &base.to_string_lossy()),
+            data: &self.data,
+            output: &self.output,
+            resume: self.resume,
+            choices: Choices { context: self.model.context, quant: options.quant.clone(), ..self.choices },
+            options,
+            threads: self.model.threads(),
+            recompute: self.recompute,
+            interrupted: &INTERRUPTED,
+        })?;
+        if let Ending::Interrupted(step) = ending {
+            eprintln!("Saved after step {step}. The same command with --resume goes on from there.");
+            std::process::exit(EXIT_INTERRUPTED);
+        }
+        eprintln!("Wrote {}, which `run`, `serve` and `convert` take as a model.", self.output.display());
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! What decides a run's weights. A run records its choices, and a resumed one takes from there those that it is not given.
+
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use kerncast_checkpoint::adapter::MAX_RANK;
+use kerncast_engine::{Lora, training::Update};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+const SCHEDULE: &str = "Schedule";
+
+/// These decide what the checkpoint's tensors and its place in the data mean.
+const FIXED: [&str; 9] =
+    ["lora", "lora_alpha", "lora_targets", "from_scratch", "raw", "validation", "seed", "context", "quant"];
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Choices {
+    /// Trains an adapter of this rank, in place of the model's own weights
+    #[arg(long, value_name = "RANK", value_parser = up_to(MAX_RANK))]
+    pub lora: Option<usize>,
+    /// The adapter counts ALPHA / RANK times [default: twice the rank]
+    #[arg(long, value_name = "ALPHA", requires = "lora", value_parser = positive)]
+    pub lora_alpha: Option<f64>,
+    /// The modules to adapt, such as q_proj,v_proj [default: every matrix in the layers]
+    #[arg(long, value_name = "NAMES", requires = "lora", value_delimiter = ',')]
+    pub lora_targets: Vec<String>,
+    /// Starts from random weights; MODEL then needs only its config.json and tokenizer
+    #[arg(long, conflicts_with = "lora")]
+    pub from_scratch: bool,
+    /// Joins each prompt and its completion as they are, with no chat template
+    #[arg(long)]
+    pub raw: bool,
+    /// The share of the data that is held out [default: 0.02, and at most 200 examples]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub validation: Option<f64>,
+    /// Decides the order of the data and any random weights [default: 0]
+    #[arg(long)]
+    pub seed: Option<u64>,
+    /// Updates to make in all [default: enough for the epochs]
+    #[arg(long, value_name = "N", value_parser = up_to(1 << 30), help_heading = SCHEDULE)]
+    pub steps: Option<usize>,
+    /// Times to go through the data [default: 3]
+    #[arg(long, value_name = "N", conflicts_with = "steps", value_parser = up_to(10_000), help_heading = SCHEDULE)]
+    #[serde(skip)]
+    pub epochs: Option<usize>,
+    /// Passes of up to --context tokens in each step [default: 1]
+    #[arg(long, value_name = "N", value_parser = up_to(4096), help_heading = SCHEDULE)]
+    pub accumulate: Option<usize>,
+    /// The peak rate [default: 2e-4 with --lora, 6e-4 from scratch, else 2e-5]
+    #[arg(long, visible_alias = "lr", value_name = "RATE", value_parser = positive, help_heading = SCHEDULE)]
+    pub learning_rate: Option<f64>,
+    /// Steps in which the rate rises; it then falls along a cosine [default: a twentieth of the steps]
+    #[arg(long, value_name = "N", help_heading = SCHEDULE)]
+    pub warmup: Option<usize>,
+    /// For matrices [default: 0.01]
+    #[arg(long, value_name = "RATE", value_parser = share, help_heading = SCHEDULE)]
+    pub weight_decay: Option<f64>,
+    /// The largest norm of a gradient [default: 1]
+    #[arg(long, value_name = "NORM", value_parser = positive, help_heading = SCHEDULE)]
+    pub clip: Option<f64>,
+    /// Steps between checkpoints, each with a validation [default: 50]
+    #[arg(long, value_name = "N", value_parser = up_to(1 << 30), help_heading = SCHEDULE)]
+    pub save_every: Option<usize>,
+    #[arg(skip)]
+    pub context: Option<usize>,
+    #[arg(skip)]
+    pub quant: Option<String>,
+}
+
+fn up_to(most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most as u64)
+}
+
+fn positive(text: &str) -> Result<f64> {
+    let number: f64 = text.parse()?;
+    ensure!(number > 0.0 && (number as f32).is_finite(), "it must be a finite number above 0");
+    Ok(number)
+}
+
+fn share(text: &str) -> Result<f64> {
+    let number: f64 = text.parse()?;
+    ensure!((0.0..1.0).contains(&number), "it must be at least 0 and below 1");
+    Ok(number)
+}
+
+/// The choices that may change when a run is resumed, with their defaults filled in.
+#[derive(Clone, Copy)]
+pub(crate) struct Schedule {
+    pub steps: usize,
+    pub accumulate: usize,
+    pub save_every: usize,
+    warmup: usize,
+    peak: Update,
+}
+
+impl Choices {
+    pub(crate) fn after(&self, recorded: &Self) -> Result<Self> {
+        let (mut merged, unset) = (json!(recorded), json!(Self::default()));
+        for (key, given) in json!(self).as_object().into_iter().flatten().filter(|(key, given)| **given != unset[key]) {
+            let (option, before) = (key.replace('_', "-"), &merged[key]);
+            let began = if *before == unset[key] { "without it".into() } else { format!("with {before}") };
+            ensure!(before == given || !FIXED.contains(&&**key), "--{option} cannot change; the run began {began}");
+            merged[key] = given.clone();
+        }
+        let merged: Self = serde_json::from_value(merged)?;
+        Ok(Self { epochs: self.epochs, steps: merged.steps.filter(|_| self.epochs.is_none()), ..merged })
+    }
+
+    pub(crate) fn adapter(&mut self) -> Option<Lora> {
+        let rank = self.lora?;
+        Some(Lora {
+            rank,
+            alpha: *self.lora_alpha.get_or_insert(2.0 * rank as f64),
+            targets: self.lora_targets.clone(),
+        })
+    }
+
+    /// Fills in the defaults. `passes_in` counts those of so many epochs.
+    pub(crate) fn schedule(&mut self, passes_in: impl FnOnce(usize) -> usize) -> Schedule {
+        let accumulate = *self.accumulate.get_or_insert(1);
+        let steps = *self.steps.get_or_insert_with(|| passes_in(self.epochs.unwrap_or(3)).div_ceil(accumulate));
+        let usual_rate = match (self.lora, self.from_scratch) {
+            (Some(_), _) => 2e-4,
+            (_, true) => 6e-4,
+            _ => 2e-5,
+        };
+        let peak = Update {
+            step: 0,
+            learning_rate: *self.learning_rate.get_or_insert(usual_rate),
+            weight_decay: *self.weight_decay.get_or_insert(0.01),
+            most_norm: *self.clip.get_or_insert(1.0),
+        };
+        let (warmup, save_every) = (*self.warmup.get_or_insert(steps / 20), *self.save_every.get_or_insert(50));
+        Schedule { steps, accumulate, save_every, warmup, peak }
+    }
+}
+
+impl Schedule {
+    /// The update that follows so many. No step has a rate of zero.
+    pub fn update(&self, done: usize) -> Update {
+        let share = match done.checked_sub(self.warmup) {
+            None => (done + 1) as f64 / (self.warmup + 1) as f64,
+            Some(past) => 0.5 + 0.5 * libm::cos(std::f64::consts::PI * past as f64 / (self.steps - self.warmup) as f64),
+        };
+        Update { step: done + 1, learning_rate: self.peak.learning_rate * share, ..self.peak }
+    }
+}

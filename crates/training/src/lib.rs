@@ -1,0 +1,17 @@
+//! A training run: from a model, a file of data and some choices to a folder that is a model too.
+
+mod choices;
+mod examples;
+mod folder;
+mod metrics;
+mod order;
+mod plot;
+mod prepare;
+mod result;
+mod rows;
+mod run;
+mod state;
+
+pub use choices::Choices;
+pub use prepare::{Job, train};
+pub use run::Ending;

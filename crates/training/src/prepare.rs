@@ -1,0 +1,149 @@
+//! Checks all that a run is given before it touches its folder.
+
+use std::{path::Path, sync::atomic::AtomicBool};
+
+use anyhow::{Context, Result, ensure};
+use kerncast_checkpoint::Checkpoint;
+use kerncast_conformance::Bench;
+use kerncast_engine::{
+    Compilation, Options, Sources,
+    training::{Trainable, Trainee},
+};
+use kerncast_text::Text;
+
+use crate::{
+    Choices, Ending,
+    examples::{Encoder, Example, Fitted},
+    folder::{Folder, Record},
+    metrics::Metrics,
+    order::Data,
+    result::Output,
+    rows::{self, Place},
+    run::Run,
+    state::State,
+};
+
+const USUAL_CONTEXT: usize = 512;
+/// A longer chat needs `--context`.
+const LONGEST_USUAL_CONTEXT: usize = 4096;
+const MAX_CONTEXT: usize = 1 << 15;
+
+pub struct Job<'a> {
+    /// The base's files, and how an adapter names it.
+    pub model: (&'a Path, &'a str),
+    pub data: &'a Path,
+    pub output: &'a Path,
+    pub resume: bool,
+    pub choices: Choices,
+    pub options: Options,
+    pub threads: usize,
+    /// Whether layers are computed again in the backward pass. `None` decides by the memory that this saves.
+    pub recompute: Option<bool>,
+    /// Setting it ends the run after the present step.
+    pub interrupted: &'a AtomicBool,
+}
+
+fn size(bytes: usize) -> String {
+    if bytes < 1_000_000_000 {
+        format!("{} MB", bytes.div_ceil(1_000_000))
+    } else {
+        format!("{:.1} GB", bytes as f64 / 1e9)
+    }
+}
+
+fn report_cut(places: &[Place], what: &str, context: usize) {
+    let Some(first) = places.first() else { return };
+    let count = if places.len() == 1 { "1 example".into() } else { format!("{} examples", places.len()) };
+    eprintln!("{count} {what} at {context} tokens, the first at {first}. --context sets that limit.");
+}
+
+/// Also settles the context.
+fn read_examples(job: &Job, choices: &mut Choices, trainee: &Trainee) -> Result<Fitted> {
+    let (text, limit) = (Text::load(&trainee.checkpoint.path)?, trainee.model.max_length.min(MAX_CONTEXT));
+    let most_rows = choices.context.unwrap_or(LONGEST_USUAL_CONTEXT.min(limit));
+    ensure!(most_rows <= limit, "--context is {most_rows}; this model trains on at most {limit} tokens");
+    let encoder = Encoder { text: &text, raw: choices.raw, vocabulary: trainee.vocabulary, most_rows };
+    let encoded = encoder.encode(&rows::read(job.data)?).with_context(|| job.data.display().to_string())?;
+    let needed = encoded.iter().map(|(_, row)| row.rows_needed()).fold(USUAL_CONTEXT, usize::max);
+    let context = *choices.context.get_or_insert(needed.min(most_rows));
+    let fitted = Fitted::new(encoded, context, &text.encode_prompt("")?);
+    report_cut(&fitted.dropped, "left out, with all trained tokens cut off", context);
+    report_cut(&fitted.shortened, "cut short", context);
+    ensure!(!fitted.groups.is_empty(), "{}: no example has a token to learn", job.data.display());
+    Ok(fitted)
+}
+
+fn announce(Compilation { lowered, .. }: &Compilation, data: &Data, steps: usize, threads: usize) {
+    let (variables, arena, frozen) = (lowered.model.variable_bytes(), lowered.arena_bytes(), lowered.weights.bytes);
+    let arena = arena + threads * lowered.thread_scratch_bytes();
+    let weights = lowered.model.variables.iter().step_by(kerncast_ir::Role::ALL.len()).map(|own| own.elements());
+    eprintln!(
+        "Training {} weights for {steps} steps on {} examples of {} tokens in all, with {} more held out.",
+        weights.sum::<usize>(),
+        data.training.len(),
+        data.training.iter().map(Example::rows).sum::<usize>(),
+        data.held_out.len(),
+    );
+    eprintln!(
+        "This needs {} of memory: {} for those weights and their optimizer, {} for other weights, {} for activations.",
+        size(variables + frozen + arena),
+        size(variables),
+        size(frozen),
+        size(arena)
+    );
+}
+
+pub fn train(job: &Job) -> Result<Ending> {
+    let (found, name) = (Record::find(job.output)?, job.output.display());
+    ensure!(job.resume || found.is_none(), "{name} holds a training run; --resume continues it");
+    let mut choices = found.as_ref().map_or(Ok(job.choices.clone()), |found| job.choices.after(&found.choices))?;
+    ensure!(
+        job.options.adapter.is_none(),
+        "training cannot start from an adapter; resume its run with its base as the model, or merge it with `convert`"
+    );
+    let ((path, base), lora) = (job.model, choices.adapter());
+    choices.from_scratch |= path.extension().is_some_and(|ending| ending == "json");
+    let checkpoint = if choices.from_scratch { Checkpoint::blank(path)? } else { Checkpoint::open(path)? };
+    let options = Options { quant: choices.quant.clone(), ..job.options.clone() };
+    let trainee = Trainee::new(checkpoint, &options, lora.as_ref())?;
+    let output = lora.as_ref().map_or_else(|| Output::whole(&trainee), |lora| Output::adapter(&trainee, lora, base))?;
+
+    let fitted = read_examples(job, &mut choices, &trainee)?;
+    let (data_hash, context, seed) = (fitted.hash(), choices.context.unwrap_or(0), *choices.seed.get_or_insert(0));
+    let mut data = Data::new(fitted.groups, choices.validation, context, seed)?;
+    let schedule = choices.schedule(|epochs| data.passes_in(epochs));
+    let compilation = trainee.compile(Sources::load(&options.kernels)?, context, job.recompute)?;
+    let described =
+        serde_json::to_string(&compilation.checkpoint.settings)? + &compilation.checkpoint.content_hash()?;
+    let record = Record::new(blake3::hash(described.as_bytes()).to_string(), data_hash, choices);
+    if let Some(found) = &found {
+        ensure!(found.model_hash == record.model_hash, "the run in {name} began with another model than {base}");
+        ensure!(
+            found.data_hash == record.data_hash,
+            "the run in {name} began with other data than {}",
+            job.data.display()
+        );
+    }
+    let done = State::find(job.output)?.map_or(0, |state| state.progress.step);
+    ensure!(done <= schedule.steps, "the run in {name} has made {done} steps, which is more than {}", schedule.steps);
+
+    announce(&compilation, &data, schedule.steps, job.threads);
+    let bench = Bench::on_this_cpu(options.target)?;
+    bench.vet(&compilation)?;
+    let trainable = Trainable::build(&compilation, &bench.cache, &bench.toolchain, |own| own.weights(&bench.cache))?;
+    let mut trainer = trainable.trainer(job.threads)?;
+    let folder = Folder::claim(job.output, found.as_ref(), &record)?;
+    let state = State::find(job.output)?;
+    let progress = state.as_ref().map(|state| state.progress).unwrap_or_default();
+    ensure!(
+        progress.step == done && progress.cursor.example < data.training.len(),
+        "the checkpoint in {name} is not this run's"
+    );
+    match &state {
+        Some(state) => state.restore(&mut trainer).inspect(|()| eprintln!("Resuming after step {done}."))?,
+        None => trainer.start(seed)?,
+    }
+    let saved = state.map(|_| done);
+    let metrics = Metrics::open(&folder, saved)?;
+    Run { trainer, data, schedule, folder, metrics, output, progress, saved }.finish(job.interrupted)
+}

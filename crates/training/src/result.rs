@@ -1,0 +1,97 @@
+//! What a run leaves for others to load: a model's folder as transformers saves one, or an adapter as PEFT does.
+
+use std::{collections::BTreeMap, fs};
+
+use anyhow::{Context, Result};
+use kerncast_checkpoint::{TensorEntry, adapter, is_side_file, read_text, write_safetensors};
+use kerncast_engine::{
+    Lora,
+    training::{Machine, Trainee, Trainer},
+};
+use kerncast_ir::Role;
+use serde_json::json;
+
+use crate::{folder::Folder, state::write_tensor};
+
+pub struct Output {
+    /// They are read at the start, so that a missing one costs no training.
+    side_files: BTreeMap<String, Vec<u8>>,
+    is_adapter: bool,
+}
+
+impl Output {
+    /// `base` is how others will find the model.
+    pub fn adapter(trainee: &Trainee, lora: &Lora, base: &str) -> Result<Self> {
+        let modules = lora.modules(&trainee.model)?;
+        let config = json!({
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": base,
+            "r": lora.rank,
+            "lora_alpha": lora.alpha,
+            "lora_dropout": 0.0,
+            "bias": "none",
+            "fan_in_fan_out": modules.iter().flat_map(|each| each.weight.parts()).any(|part| part.transposed_rows.is_some()),
+            "target_modules": Vec::from_iter(modules.iter().map(|module| &module.names[0])),
+        });
+        Ok(Self {
+            side_files: [(adapter::CONFIG.into(), serde_json::to_vec_pretty(&config)?)].into(),
+            is_adapter: true,
+        })
+    }
+
+    pub fn whole(trainee: &Trainee) -> Result<Self> {
+        let (base, mut side_files) = (&trainee.checkpoint.path, BTreeMap::new());
+        for inside in ["", "additional_chat_templates/"].into_iter().filter(|inside| base.join(inside).is_dir()) {
+            for entry in fs::read_dir(base.join(inside))? {
+                let name = format!("{inside}{}", entry?.file_name().to_string_lossy());
+                if is_side_file(&name) {
+                    let path = base.join(&name);
+                    let read =
+                        if name.ends_with(".json") { read_text(&path).map(Vec::from) } else { Ok(fs::read(&path)?) };
+                    side_files.insert(name, read.with_context(|| path.display().to_string())?);
+                }
+            }
+        }
+        let mut config = json!(trainee.checkpoint.settings);
+        for place in ["", "/text_config"] {
+            let Some(settings) = config.pointer_mut(place).and_then(|own| own.as_object_mut()) else { continue };
+            settings
+                .iter_mut()
+                .filter(|(key, _)| ["dtype", "torch_dtype"].contains(&key.as_str()))
+                .for_each(|(_, dtype)| *dtype = "float32".into());
+            // A head that was a copy of the embeddings has now gone its own way.
+            settings.extend((!trainee.ties_embeddings).then(|| ("tie_word_embeddings".into(), false.into())));
+        }
+        // Python spells these as numbers, and reading made them strings.
+        let config = ["Infinity", "-Infinity", "NaN"]
+            .iter()
+            .fold(serde_json::to_string_pretty(&config)?, |text, word| {
+                text.replace(&format!(" \"{word}\""), &format!(" {word}"))
+            })
+            .replace("\"__float__\": Infinity", "\"__float__\": \"Infinity\"");
+        side_files.insert("config.json".into(), config.into());
+        Ok(Self { side_files, is_adapter: false })
+    }
+
+    /// Tensors that were not trained, such as an image encoder's, stay as they were.
+    pub fn write(&self, folder: &Folder, trainer: &mut Trainer<impl Machine>) -> Result<()> {
+        let (base, variables) = (&trainer.compilation.checkpoint, &*trainer.machine.variables());
+        let trained = trainer.tensors.iter().map(|(name, tensor)| TensorEntry::floats(name.clone(), &tensor.shape));
+        let others = base.tensors.iter().filter(|(name, _)| !self.is_adapter && !trainer.tensors.contains_key(*name));
+        let others = others.map(|(name, tensor)| TensorEntry {
+            name: name.clone(),
+            dtype: tensor.dtype.clone(),
+            shape: tensor.shape.clone(),
+            bytes: tensor.bytes as usize,
+        });
+        let entries = Vec::from_iter(trained.chain(others));
+        folder.write(if self.is_adapter { adapter::WEIGHTS } else { "model.safetensors" }, |out| {
+            write_safetensors(out, &entries, |index, out| match trainer.tensors.get(&entries[index].name) {
+                Some(tensor) => write_tensor(tensor, variables, Role::Value, out),
+                None => Ok(out.write_all(&base.read(&entries[index].name, 0..entries[index].bytes)?)?),
+            })
+        })?;
+        self.side_files.iter().try_for_each(|(name, bytes)| folder.write(name, |out| Ok(out.write_all(bytes)?)))
+    }
+}

@@ -1,0 +1,184 @@
+/* Attention over packed examples, 64 queries against 64 keys at a time. Scores exist for one block of queries only.
+ *
+ * The first stage copies each head's keys and values into blocks, both as rows and transposed. */
+#include "linear/float_tile.h"
+#include "vector/math.h"
+#include "vector/transpose.h"
+
+enum { BLOCK = 64 };
+
+typedef struct {
+    const float *q, *k, *v;
+    const uint32_t *positions;
+    size_t rows, width, kv_width, head_size, window;
+    float scale;
+    float *shared;
+} attention;
+
+/* Each is a run of blocks for every head. The gradients are transposed, and have query heads. */
+typedef enum { KEYS, KEYS_TRANSPOSED, VALUES, VALUES_TRANSPOSED, GRADIENTS } copy;
+
+KC_INLINE size_t padded(const attention *a) { return kc_round_up(a->head_size, KC_PANEL); }
+KC_INLINE size_t blocks(const attention *a) { return kc_ceil_div(a->rows, BLOCK); }
+KC_INLINE size_t score_stride(const attention *a) { return blocks(a) * BLOCK + KC_PANEL; }
+KC_INLINE size_t rows_in(const attention *a, size_t block) { return kc_min(BLOCK, a->rows - block * BLOCK); }
+
+KC_INLINE float *block_of(const attention *a, copy kind, size_t head, size_t block) {
+    return a->shared + ((kind * (a->kv_width / a->head_size) + head) * blocks(a) + block) * BLOCK * padded(a);
+}
+
+KC_INLINE size_t first_visible(const attention *a, size_t row) {
+    return kc_excess(row, kc_min(a->positions[row], a->window - 1));
+}
+
+static void multiply(const kc_product *product) { kc_multiply(KC_F32, KC_FETCH_NOTHING, product); }
+
+static void copy_blocks(const attention *a, kc_work *work) {
+    KC_FOR_TILES(tile, work, a->kv_width / a->head_size * blocks(a)) {
+        size_t head = tile / blocks(a), block = tile % blocks(a);
+        for (copy kind = KEYS; kind <= VALUES; kind += VALUES) {
+            const float *from = (kind == KEYS ? a->k : a->v) + block * BLOCK * a->kv_width + head * a->head_size;
+            float *to = memset(block_of(a, kind, head, block), 0, BLOCK * padded(a) * sizeof *to);
+            for (size_t row = 0; row < rows_in(a, block); row++)
+                memcpy(to + row * padded(a), from + row * a->kv_width, a->head_size * sizeof *to);
+            kc_transpose(block_of(a, kind + 1, head, block), BLOCK, to, padded(a), BLOCK, padded(a));
+        }
+    }
+}
+
+/* One head's block of queries, and the first block of keys that any of them sees. */
+typedef struct {
+    size_t head, kv_head, block, rows, first;
+    size_t offset; /* of its first element among the queries */
+} queries;
+
+static queries queries_of(const attention *a, size_t head, size_t block) {
+    size_t rows = rows_in(a, block), first = block;
+    for (size_t row = 0; row < rows; row++) first = kc_min(first, first_visible(a, block * BLOCK + row) / BLOCK);
+    size_t offset = block * BLOCK * a->width + head * a->head_size;
+    return (queries){head, head / (a->width / a->kv_width), block, rows, first, offset};
+}
+
+/* scores[query][key], for rows like the queries against a transposed copy. */
+static void score(const attention *a, const queries *q, float *scores, const float *by, copy kind) {
+    for (size_t block = q->first; block <= q->block; block++)
+        multiply(&(kc_product){
+            .sums = scores + block * BLOCK, .sums_stride = score_stride(a), .a = by + q->offset, .a_stride = a->width,
+            .b = block_of(a, kind, q->kv_head, block), .b_stride = BLOCK,
+            .rows = q->rows, .columns = BLOCK, .depth = a->head_size, .from_zero = true,
+        });
+}
+
+/* Runs the statement that follows for each query, which sees `count` keys from `first` on. */
+#define FOR_QUERIES(a, q)                                                                            \
+    for (size_t row = 0, first, count;                                                               \
+         row < (q)->rows && (first = first_visible(a, (q)->block * BLOCK + row),                     \
+                             count = (q)->block * BLOCK + row + 1 - first); row++)
+
+static void hide_the_rest(const queries *q, float *line, size_t first, size_t count) {
+    memset(line + q->first * BLOCK, 0, (first - q->first * BLOCK) * sizeof *line);
+    memset(line + first + count, 0, ((q->block + 1) * BLOCK - first - count) * sizeof *line);
+}
+
+/* A line has room for a vector past its end, so these loops run over, and hide_the_rest tidies up. */
+static void softmax(const attention *a, const queries *q, float *shares) {
+    score(a, q, shares, a->q, KEYS_TRANSPOSED);
+    FOR_QUERIES(a, q) {
+        float *line = shares + row * score_stride(a), *seen = line + first;
+        vf largest = f_splat(kc_largest(seen, count));
+        for (size_t at = 0; at < count; at += KC_LANES)
+            f_store(seen + at, kc_exp(f_mul(f_sub(f_load(seen + at), largest), f_splat(a->scale))));
+        memset(seen + count, 0, KC_SUM_LANES * sizeof *seen);
+        vf factor = f_splat(1 / kc_sum(seen, kc_round_up(count, KC_SUM_LANES), false));
+        for (size_t at = 0; at < count; at += KC_LANES) f_store(seen + at, f_mul(f_load(seen + at), factor));
+        hide_the_rest(q, line, first, count);
+    }
+}
+
+/* out = shares times a copy's rows. Hidden keys have a share of zero, which can change only the sign of a zero. */
+static void mix(const attention *a, const queries *q, float *out, size_t stride, const float *shares, copy kind,
+                float *sums) {
+    for (size_t block = q->first; block <= q->block; block++)
+        multiply(&(kc_product){
+            .sums = sums, .sums_stride = padded(a), .a = shares + block * BLOCK, .a_stride = score_stride(a),
+            .b = block_of(a, kind, q->kv_head, block), .b_stride = padded(a),
+            .rows = q->rows, .columns = padded(a), .depth = BLOCK, .from_zero = block == q->first,
+        });
+    out += q->block * BLOCK * stride + q->head * a->head_size;
+    for (size_t row = 0; row < q->rows; row++)
+        KC_FOR_VECTORS(a->head_size) KC_STORE(out + row * stride, f_add(f_load(sums + row * padded(a) + at), f_splat(0)));
+}
+
+void kc_packed_attention(float *y, const float *q, const float *k, const float *v, const uint32_t *positions,
+                         size_t rows, size_t width, size_t kv_width, size_t head_size, float scale, size_t window,
+                         void *scratch, void *shared, int stage, kc_work *work) {
+    const attention *a = &(attention){q, k, v, positions, rows, width, kv_width, head_size, window, scale, shared};
+    if (stage == 0) {
+        copy_blocks(a, work);
+        return;
+    }
+    float *shares = scratch, *sums = shares + BLOCK * score_stride(a);
+    KC_FOR_TILES(tile, work, width / head_size * blocks(a)) {
+        queries own = queries_of(a, tile / blocks(a), tile % blocks(a));
+        softmax(a, &own, shares);
+        mix(a, &own, y, width, shares, VALUES, sums);
+    }
+}
+
+/* Adds the transpose of rows like the queries, times `shares`, to one of the gradients. */
+static void spread(const attention *a, const queries *q, size_t gradient, const float *by, const float *shares,
+                   float *transposed) {
+    kc_transpose(transposed, BLOCK, by + q->offset, a->width, q->rows, a->head_size);
+    for (size_t block = q->first; block <= q->block; block++)
+        multiply(&(kc_product){
+            .sums = block_of(a, GRADIENTS, gradient, block), .sums_stride = BLOCK, .a = transposed, .a_stride = BLOCK,
+            .b = shares + block * BLOCK, .b_stride = score_stride(a),
+            .rows = a->head_size, .columns = BLOCK, .depth = q->rows, .from_zero = block == q->block,
+        });
+}
+
+static void differentiate(const attention *a, const queries *q, float *out, const float *dy, float *scratch) {
+    float *shares = scratch, *pulls = shares + BLOCK * score_stride(a), *small = pulls + BLOCK * score_stride(a);
+    softmax(a, q, shares);
+    score(a, q, pulls, dy, VALUES_TRANSPOSED);
+    FOR_QUERIES(a, q) {
+        float *line = pulls + row * score_stride(a), *seen = line + first;
+        const float *own = shares + row * score_stride(a) + first;
+        memset(seen + count, 0, KC_SUM_LANES * sizeof *seen);
+        vf mean = f_splat(kc_dot(own, seen, kc_round_up(count, KC_SUM_LANES)));
+        for (size_t at = 0; at < count; at += KC_LANES)
+            f_store(seen + at, f_mul(f_mul(f_load(own + at), f_sub(f_load(seen + at), mean)), f_splat(a->scale)));
+        hide_the_rest(q, line, first, count);
+    }
+    mix(a, q, out, a->width + 2 * a->kv_width, pulls, KEYS, small);
+    spread(a, q, 2 * q->head, a->q, pulls, small);
+    spread(a, q, 2 * q->head + 1, dy, shares, small);
+}
+
+static void sum_heads(const attention *a, float *out, float *sums, kc_work *work) {
+    size_t sharing = a->width / a->kv_width, stride = a->width + 2 * a->kv_width;
+    KC_FOR_TILES(tile, work, 2 * a->kv_width / a->head_size * blocks(a)) {
+        size_t which = tile % 2, block = tile / 2 % blocks(a), kv_head = tile / 2 / blocks(a);
+        memset(sums, 0, a->head_size * BLOCK * sizeof *sums);
+        for (size_t head = kv_head * sharing; head < (kv_head + 1) * sharing; head++) {
+            const float *own = block_of(a, GRADIENTS, 2 * head + which, block);
+            KC_FOR_VECTORS(a->head_size * BLOCK) f_store(sums + at, f_add(f_load(sums + at), f_load(own + at)));
+        }
+        float *to = out + block * BLOCK * stride + a->width + which * a->kv_width + kv_head * a->head_size;
+        kc_transpose(to, stride, sums, BLOCK, a->head_size, rows_in(a, block));
+    }
+}
+
+void kc_packed_attention_gradient(float *out, const float *q, const float *k, const float *v, const uint32_t *positions,
+                                  const float *dy, size_t rows, size_t width, size_t kv_width, size_t head_size,
+                                  float scale, size_t window, void *scratch, void *shared, int stage, kc_work *work) {
+    const attention *a = &(attention){q, k, v, positions, rows, width, kv_width, head_size, window, scale, shared};
+    if (stage == 0) copy_blocks(a, work);
+    else if (stage == 2) sum_heads(a, out, scratch, work);
+    else
+        KC_FOR_TILES(head, work, width / head_size)
+            for (size_t block = 0; block < blocks(a); block++) {
+                queries own = queries_of(a, head, block);
+                differentiate(a, &own, out, dy, scratch);
+            }
+}

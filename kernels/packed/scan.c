@@ -1,0 +1,167 @@
+/* A head's matrix has a line for each element of a key, padded with zeros to whole sums of 16.
+ * The backward pass keeps the matrix every 16 tokens, and computes those between again. */
+#include <math.h>
+
+#include "vector/math.h"
+
+enum { STRETCH = 16 };
+
+typedef struct {
+    const float *queries, *keys, *values, *gains, *decays, *skips;
+    const uint32_t *positions;
+    size_t rows, key_width, width, heads, key_size;
+    bool corrects, tiled;
+} scan;
+
+KC_INLINE size_t value_size(const scan *s) { return s->width / s->heads; }
+KC_INLINE size_t line_size(const scan *s) { return kc_round_up(value_size(s), KC_SUM_LANES); }
+KC_INLINE size_t matrix_size(const scan *s) { return s->key_size * line_size(s); }
+
+KC_INLINE size_t key_head_of(const scan *s, size_t head) {
+    size_t key_heads = s->key_width / s->key_size;
+    return s->tiled ? head % key_heads : head / (s->heads / key_heads);
+}
+
+typedef struct {
+    const float *query, *key, *value;
+    float gain, kept;
+} token;
+
+KC_INLINE token token_at(const scan *s, size_t head, size_t row) {
+    size_t key = row * s->key_width + key_head_of(s, head) * s->key_size, number = row * s->heads + head;
+    float kept = s->positions[row] ? f_first(kc_exp(f_splat(-fabsf(s->decays[number])))) : 0;
+    return (token){s->queries + key, s->keys + key, s->values + number * value_size(s), s->gains[number], kept};
+}
+
+#define FOR_LINE(s) for (size_t at = 0, end = line_size(s); at < end; at += KC_LANES)
+
+static void pad(const scan *s, float *line, const float *values) {
+    memcpy(memset(line, 0, line_size(s) * sizeof *line), values, value_size(s) * sizeof *line);
+}
+
+static void scaled(const scan *s, float *to, const float *from, float factor) {
+    FOR_LINE(s) f_store(to + at, f_mul(f_load(from + at), f_splat(factor)));
+}
+
+static void fade(const scan *s, float *to, const float *from, float kept) {
+    KC_FOR_VECTORS(matrix_size(s)) f_store(to + at, kc_flushed(f_mul(f_load(from + at), f_splat(kept))));
+}
+
+static void recall(const scan *s, float *sums, const float *matrix, const float *by) {
+    memset(sums, 0, line_size(s) * sizeof *sums);
+    for (size_t i = 0; i < s->key_size; i++, matrix += line_size(s))
+        FOR_LINE(s) f_store(sums + at, f_fma(f_splat(by[i]), f_load(matrix + at), f_load(sums + at)));
+}
+
+static void add_outer(const scan *s, float *to, const float *from, const float *down, const float *across) {
+    for (size_t i = 0; i < s->key_size; i++, to += line_size(s), from += line_size(s))
+        FOR_LINE(s) f_store(to + at, f_fma(f_splat(down[i]), f_load(across + at), f_load(from + at)));
+}
+
+/* `decayed` may be the matrix itself. */
+static void advance(const scan *s, token t, float *matrix, float *decayed, float *surprise, float *update) {
+    fade(s, decayed, matrix, t.kept);
+    pad(s, surprise, t.value);
+    if (s->corrects) {
+        recall(s, update, decayed, t.key);
+        FOR_LINE(s) f_store(surprise + at, f_sub(f_load(surprise + at), f_load(update + at)));
+    }
+    scaled(s, update, surprise, t.gain);
+    add_outer(s, matrix, decayed, t.key, update);
+}
+
+#define OPERANDS                                                                                              \
+    const float *queries, const float *keys, const float *values, const float *gains, const float *decays,    \
+        const float *skips, const uint32_t *positions, size_t rows, size_t key_width, size_t width,           \
+        size_t heads, size_t key_size, bool corrects, bool tiled
+#define SCAN \
+    &(scan){queries, keys, values, gains, decays, skips, positions, rows, key_width, width, heads, key_size, corrects, tiled}
+
+void kc_packed_scan(float *y, OPERANDS, void *scratch, kc_work *work) {
+    const scan *s = SCAN;
+    float *matrix = scratch, *read = matrix + matrix_size(s), *update = read + line_size(s);
+    KC_FOR_TILES(head, work, heads) {
+        memset(matrix, 0, matrix_size(s) * sizeof *matrix);
+        for (size_t row = 0; row < rows; row++) {
+            token t = token_at(s, head, row);
+            advance(s, t, matrix, matrix, read, update);
+            recall(s, read, matrix, t.query);
+            float *out = y + (row * heads + head) * value_size(s);
+            KC_FOR_VECTORS(value_size(s)) KC_STORE(out, f_fma(KC_LOAD(t.value), f_splat(skips[head]), f_load(read + at)));
+        }
+    }
+}
+
+/* What the forward pass leaves of one token: a matrix and two lines. */
+typedef struct {
+    float *decayed, *surprise, *update;
+} trace;
+
+KC_INLINE trace trace_at(const scan *s, float *traces, size_t row) {
+    float *own = traces + row % STRETCH * (matrix_size(s) + 2 * line_size(s));
+    return (trace){own, own + matrix_size(s), own + matrix_size(s) + line_size(s)};
+}
+
+/* `pull` is the gradient of the matrix after the token, and becomes that of the one before it. */
+static void retreat(const scan *s, size_t head, size_t row, trace left, float *pull, float *out, const float *dy_row,
+                    float *spare) {
+    size_t size = line_size(s);
+    token t = token_at(s, head, row);
+    float *updated = spare, *dy = updated + matrix_size(s), *d_update = dy + size, *d_recalled = d_update + size;
+    float *d_query = out + key_head_of(s, head) * s->key_size, *d_key = d_query + s->key_width;
+    float *d_value = out + 2 * s->key_width + head * value_size(s), *numbers = out + 2 * s->key_width + s->width;
+    pad(s, dy, dy_row);
+    add_outer(s, pull, pull, t.query, dy);
+    add_outer(s, updated, left.decayed, t.key, left.update);
+    recall(s, d_update, pull, t.key);
+    scaled(s, d_recalled, d_update, -t.gain);
+    for (size_t i = 0; i < s->key_size; i++) {
+        d_query[i] += kc_dot(updated + i * size, dy, size);
+        d_key[i] += kc_dot(pull + i * size, left.update, size);
+        if (s->corrects) d_key[i] += kc_dot(left.decayed + i * size, d_recalled, size);
+    }
+    if (s->corrects) add_outer(s, pull, pull, t.key, d_recalled);
+    float d_decay = 0;
+    for (size_t i = 0; i < s->key_size; i++) d_decay += kc_dot(pull + i * size, left.decayed + i * size, size);
+    KC_FOR_VECTORS(value_size(s))
+        KC_STORE(d_value, f_fma(f_load(dy + at), f_splat(s->skips[head]), f_mul(f_load(d_update + at), f_splat(t.gain))));
+    numbers[head] = kc_dot(d_update, left.surprise, size);
+    numbers[s->heads + head] = s->decays[row * s->heads + head] > 0 ? -d_decay : d_decay;
+    numbers[2 * s->heads + head] = kc_dot(dy, t.value, value_size(s));
+    fade(s, pull, pull, t.kept);
+}
+
+static void differentiate(const scan *s, size_t head, float *out, size_t stride, const float *dy, float *scratch) {
+    size_t size = matrix_size(s), stretches = kc_ceil_div(s->rows, STRETCH);
+    float *pull = scratch, *spare = pull + size, *traces = spare + size + 3 * line_size(s);
+    float *kept = traces + STRETCH * (size + 2 * line_size(s));
+    memset(pull, 0, size * sizeof *pull);
+    memset(kept, 0, size * sizeof *kept);
+    for (size_t row = 0; row + STRETCH < stretches * STRETCH; row++) {
+        float *matrix = kept + (row / STRETCH + 1) * size;
+        if (row % STRETCH == 0) memcpy(matrix, matrix - size, size * sizeof *matrix);
+        advance(s, token_at(s, head, row), matrix, matrix, spare, spare + line_size(s));
+    }
+    while (stretches--) {
+        size_t first = stretches * STRETCH, end = kc_min(s->rows, first + STRETCH);
+        for (size_t row = first; row < end; row++) {
+            trace left = trace_at(s, traces, row);
+            advance(s, token_at(s, head, row), kept + stretches * size, left.decayed, left.surprise, left.update);
+        }
+        for (size_t row = end; row-- > first;)
+            retreat(s, head, row, trace_at(s, traces, row), pull, out + row * stride,
+                    dy + (row * s->heads + head) * value_size(s), spare);
+    }
+}
+
+void kc_packed_scan_gradient(float *out, const float *dy, OPERANDS, void *scratch, kc_work *work) {
+    const scan *s = SCAN;
+    size_t stride = 2 * key_width + width + 3 * heads;
+    KC_FOR_TILES(key_head, work, key_width / key_size) {
+        for (size_t row = 0; row < rows; row++)
+            for (size_t half = 0; half < 2; half++)
+                memset(out + row * stride + half * key_width + key_head * key_size, 0, key_size * sizeof *out);
+        for (size_t head = 0; head < heads; head++)
+            if (key_head_of(s, head) == key_head) differentiate(s, head, out, stride, dy, scratch);
+    }
+}

@@ -1,0 +1,107 @@
+#include "product/product.h"
+#include "vector/transpose.h"
+
+/* A piece of a panel is 16 lines side by side, for up to KC_STRIP of their length. */
+KC_INLINE void widen_piece(kc_float_type type, float *to, size_t stride, const kc_matrix *matrix, size_t line,
+                           size_t at, size_t count) {
+    size_t first = (line / KC_FLOAT_PANEL * matrix->length + at) * KC_FLOAT_PANEL + line % KC_FLOAT_PANEL;
+    const uint8_t *from = (const uint8_t *)matrix->data + first * kc_float_bytes(type);
+    for (size_t i = 0; i < count; i++)
+        KC_UNROLL for (size_t lane = 0; lane < KC_PANEL; lane += KC_LANES)
+            f_store(to + i * stride + lane,
+                    kc_load_floats(type, from + (i * KC_FLOAT_PANEL + lane) * kc_float_bytes(type)));
+}
+
+KC_INLINE void decode_slab(int code_bits, float *to, size_t stride, kc_format format, const uint8_t *codes,
+                           const kc_factors *factors, size_t slab) {
+    for (size_t lane = 0; lane < KC_PANEL; lane += KC_LANES) {
+        vf step = f_splat(0), floor = f_splat(0);
+        KC_UNROLL for (int group = 0; group < KC_SLAB_GROUPS; group++) {
+            if (group % 4 == 0) {
+                size_t block = format.block == KC_SLAB ? slab : 0;
+                size_t run = format.run == KC_SLAB ? slab : 2 * slab + (size_t)group / 4;
+                step = f_load(&factors->steps[block][lane]);
+                if (format.has_minimum) floor = f_load(&factors->floors[block][lane]);
+                if (format.scale_bits) step = f_mul(step, f_from_int(i_load(&factors->scales[run][lane])));
+                if (format.scale_bits && format.has_minimum) {
+                    vi pair = i_load(&factors->minimum_pairs[run / 2][lane]);
+                    floor = f_mul(floor, f_from_int(run % 2 ? kc_byte(pair, 2) : kc_byte(pair, 0)));
+                }
+            }
+            vi bytes = kc_group(codes + 4 * lane, group, KC_SLAB_GROUPS, code_bits);
+            if (format.has_codebook) bytes = i_xor(i_look_up(KC_CODEBOOK, bytes), i_splat((int32_t)0x80808080));
+            vi zero = i_splat(format.has_codebook ? -128 : -format.zero_code);
+            KC_UNROLL for (int i = 0; i < 4; i++)
+                f_store(to + (size_t)(4 * group + i) * stride + lane,
+                        f_sub(f_mul(step, f_from_int(i_add(kc_byte(bytes, i), zero))), floor));
+        }
+    }
+}
+
+static void decode_piece(float *to, size_t stride, const kc_matrix *matrix, size_t line, size_t at, size_t count) {
+    kc_format format = matrix->format;
+    size_t slabs = kc_slabs_in(at / KC_CHUNK, matrix->length);
+    const uint8_t *chunk = (const uint8_t *)matrix->data + line / KC_PANEL * kc_panel_bytes(format, matrix->length) +
+                           at / KC_CHUNK * kc_chunk_bytes(format, KC_SLABS);
+    kc_factors factors;
+    kc_read_factors(format, chunk, slabs, &factors);
+    for (size_t done = 0; done < count; done += KC_SLAB) {
+        size_t slab = (at % KC_CHUNK + done) / KC_SLAB;
+        const uint8_t *codes = chunk + kc_codes_offset(format, slabs) + slab * kc_slab_bytes(format);
+        KC_UNROLL for (int bits = 2; bits <= 8; bits++)
+            if (bits == format.code_bits && bits != 7)
+                decode_slab(bits, to + done * stride, stride, format, codes, &factors, slab);
+    }
+}
+
+static void read_piece(float *to, size_t stride, const kc_matrix *matrix, size_t line, size_t at, size_t count) {
+    if (matrix->layout == KC_QUANTIZED_PANELS) decode_piece(to, stride, matrix, line, at, count);
+    else if (matrix->type == KC_BF16) widen_piece(KC_BF16, to, stride, matrix, line, at, count);
+    else if (matrix->type == KC_F16) widen_piece(KC_F16, to, stride, matrix, line, at, count);
+    else widen_piece(KC_F32, to, stride, matrix, line, at, count);
+}
+
+KC_INLINE float *place(float *block, size_t column, size_t at, size_t depth) {
+    return block + (column / KC_GROUP * depth + at) * KC_GROUP + column % KC_GROUP;
+}
+
+/* The matrix's lines become columns. */
+static void pack_across(float *block, const kc_matrix *matrix, size_t first, size_t columns, size_t at, size_t depth) {
+    if (matrix->layout == KC_PLAIN_ROWS) {
+        for (size_t column = 0; column < columns; column += KC_PANEL)
+            kc_transpose(place(block, column, 0, depth), KC_GROUP,
+                         (const float *)matrix->data + (first + column) * matrix->length + at, matrix->length,
+                         kc_min(KC_PANEL, columns - column), depth);
+        return;
+    }
+    for (size_t done = 0; done < depth; done += KC_STRIP)
+        for (size_t column = 0; column < columns; column += KC_PANEL)
+            read_piece(place(block, column, done, depth), KC_GROUP, matrix, first + column, at + done,
+                       kc_min(KC_STRIP, depth - done));
+}
+
+/* The matrix's lines become depths. */
+static void pack_along(float *block, const kc_matrix *matrix, size_t first, size_t columns, size_t at, size_t depth) {
+    if (matrix->layout == KC_PLAIN_ROWS) {
+        for (size_t line = 0; line < depth; line++) {
+            const float *from = (const float *)matrix->data + (at + line) * matrix->length + first;
+            for (size_t column = 0; column < columns; column += KC_LANES)
+                f_store(place(block, column, line, depth), f_load_some(from + column, columns - column));
+        }
+        return;
+    }
+    for (size_t line = 0; line < depth; line += KC_PANEL) {
+        _Alignas(KC_LINE) float piece[KC_STRIP][KC_PANEL];
+        read_piece(piece[0], KC_PANEL, matrix, at + line, first, columns);
+        for (size_t column = 0; column < columns; column += KC_GROUP)
+            kc_transpose(place(block, column, line, depth), KC_GROUP, piece[column], KC_PANEL,
+                         kc_min(KC_GROUP, columns - column), kc_min(KC_PANEL, depth - line));
+    }
+}
+
+void kc_pack_block(float *block, const kc_matrix *right, bool transposes, size_t column, size_t at, size_t depth) {
+    size_t columns = kc_min(KC_STRIP, (transposes ? right->lines : right->length) - column);
+    if (columns % KC_PANEL)
+        memset(place(block, columns - columns % KC_GROUP, 0, depth), 0, depth * KC_GROUP * sizeof *block);
+    (transposes ? pack_across : pack_along)(block, right, column, columns, at, depth);
+}

@@ -1,0 +1,35 @@
+/* The FP32 matrix product of training, whichever way its right operand is stored and turned.
+ * Each output is one chain of fused multiply-adds in depth order. */
+#ifndef KC_PRODUCT_H
+#define KC_PRODUCT_H
+
+#include "layout/weights.h"
+
+/* A block of the right operand is packed as groups of columns, each [depth][KC_GROUP]. */
+enum { KC_STRIP = 64, KC_GROUP = KC_LANES == 16 ? 64 : 16, KC_BLOCK_DEPTH = 768 };
+
+/* A matrix of `lines` by `length`, as a weight is of output columns by inputs. */
+typedef struct {
+    const void *data;
+    size_t lines, length;
+    enum { KC_PLAIN_ROWS, KC_FLOAT_PANELS, KC_QUANTIZED_PANELS } layout;
+    kc_float_type type;
+    kc_format format;
+} kc_matrix;
+
+/* out = left times right, or times the transpose of right. Rows of `out` are as long as it has columns. */
+typedef struct {
+    float *out;
+    const float *left;
+    size_t left_stride, rows;
+    kc_matrix right;
+    bool transposes, adds;
+} kc_whole_product;
+
+/* Packs depths `at` to `at + depth` of the strip that starts at `column`, padded with zeros to whole groups. */
+void kc_pack_block(float *block, const kc_matrix *right, bool transposes, size_t column, size_t at, size_t depth);
+
+/* `scratch` holds KC_BLOCK_DEPTH * KC_STRIP floats. */
+void kc_product_tiles(const kc_whole_product *product, float *scratch, kc_work *work);
+
+#endif

@@ -1,0 +1,95 @@
+"""Record PyTorch, transformers and PEFT on the trials of training, as crates/conformance/src/lesson.rs reads them.
+
+Needs torch, transformers 5.27.1, peft, gguf and blake3. PyTorch takes each example alone, so the trials also show
+that packed examples do not see each other.
+"""
+
+import json
+
+import numpy as np
+import peft
+import torch
+import transformers
+import trials
+from record_portable_trials import family, network
+from trials import Checkpoint, Tiny
+
+STEPS = 200
+BUCKETS = 32
+RATES = {"learning_rate": 1e-3, "weight_decay": 0.1, "most_norm": 1.0}
+# The first has more trained tokens than one piece of logits holds, and both windows and blocks of keys to skip.
+BATCHES = [[[170, 9, 151], [23, 2]], *([[20 + turn, 9, 14], [11]] for turn in range(7))]
+SMALL_BATCHES = [[[21, 9], [7]], [[5, 12]], [[17], [3, 4]]]
+LORA = {"rank": 4, "alpha": 8.0, "targets": []}
+# A trial's name, its config in tests/data/tiny.json, and changes to that.
+FAMILIES = {
+    "llama": ("llama_odd", {}),
+    "nanbeige": ("nanbeige", {}),
+    "qwen2": ("qwen2", {}),
+    "qwen3": ("qwen3_yarn", {}),
+    "gemma3": ("gemma3", {"final_logit_softcapping": 3.0}),
+    "qwen3_5": ("qwen3_5", {}),
+    "nemotron_h": ("nemotron_h", {}),
+    "gpt2": ("gpt2", {}),
+}
+MIXED_FORMATS = {"attn_v": "q6_k", "attn_k": "q8_0", "ffn_up": "iq4_xs", "ffn_down": "q5_1"}
+
+
+def mean_loss(model: torch.nn.Module, turn: int, passes: list[list[int]]) -> torch.Tensor:
+    losses = []
+    for number, lengths in enumerate(passes):
+        for index, length in enumerate(lengths):
+            tokens = torch.tensor(trials.hashed(f"example {turn} {number} {index}", length) % trials.VOCABULARY).long()
+            logits = model(tokens[None, :-1], use_cache=False).logits[0]
+            losses.append(
+                torch.nn.functional.cross_entropy(logits, tokens[1:], reduction="none")[torch.arange(1, length) % 5 > 0]
+            )
+    return torch.cat(losses).mean()
+
+
+def sketch(name: str, gradient: torch.Tensor) -> list:
+    values, hashes = gradient.double().numpy().ravel(), trials.hashed(f"sketch {name}", gradient.numel())
+    buckets = np.bincount(hashes % BUCKETS, np.where(hashes < 128, values, -values), BUCKETS)
+    return [float(f"{np.linalg.norm(values):.4g}"), [float(f"{bucket:.7g}") for bucket in buckets]]
+
+
+def record(name: str, checkpoint: Checkpoint, model: torch.nn.Module, batches: list, lora: dict | None) -> None:
+    if lora:
+        config = peft.LoraConfig(r=lora["rank"], lora_alpha=lora["alpha"], target_modules="all-linear")
+        model = peft.get_peft_model(model, config).eval()
+    trained = {key.replace(".default", ""): each for key, each in model.named_parameters() if each.requires_grad}
+    if lora:
+        for key, each in trained.items():
+            each.data = torch.tensor((trials.hashed(key, each.numel()) - 127.5) / 2048).float().reshape(each.shape)
+    else:  # under the names that the checkpoint has them by
+        renamed = {"backbone": "model", "embedding": "embeddings"}
+        loaded = lambda key: ".".join(renamed.get(word, word) for word in key.split("."))  # noqa: E731
+        assert len(trained) == len(checkpoint.tensors())
+        trained = {key: trained[loaded(key)] for key in checkpoint.tensors()}
+    groups = [
+        {"params": [each for each in trained.values() if (each.ndim > 1) == decays], "weight_decay": rate}
+        for decays, rate in [(True, RATES["weight_decay"]), (False, 0)]
+    ]
+    optimizer, losses = torch.optim.AdamW(groups, lr=RATES["learning_rate"]), []
+    for step in range(STEPS):
+        loss = mean_loss(model, step % len(batches), batches[step % len(batches)])
+        loss.backward()
+        if step == 0:
+            gradients = {key: sketch(key, each.grad) for key, each in trained.items()}
+        torch.nn.utils.clip_grad_norm_(trained.values(), RATES["most_norm"])
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(float(f"{loss.item():.7g}"))
+    oracle = f"transformers {transformers.__version__} on PyTorch {torch.__version__} in FP32"
+    training = {"lora": lora, **RATES, "batches": batches, "gradients": gradients, "losses": losses}
+    text = checkpoint.trial_head(oracle, "portable") + f'"training": {json.dumps(training)}\n}}\n'
+    (trials.ROOT / f"kernels/trials/train_{name}.trial.json").write_text(text)
+    print(f"{name}: the loss goes from {losses[0]} to {losses[-1]}")
+
+
+if __name__ == "__main__":
+    for each, (config, changes) in FAMILIES.items():
+        record(each, *family(config, changes), BATCHES, None)
+    record("lora", *family("gpt2", {}), BATCHES, LORA)
+    mixed = Tiny("llama", lambda name: MIXED_FORMATS.get(name.split(".")[-1], "q4_k"))
+    record("lora_quantized", mixed, network(mixed), SMALL_BATCHES, LORA)
