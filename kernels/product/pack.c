@@ -1,6 +1,8 @@
 #include "product/product.h"
 #include "vector/transpose.h"
 
+enum { LINES_AHEAD = 8 };
+
 /* A piece of a panel is 16 lines side by side, for up to KC_STRIP of their length. */
 KC_INLINE void widen_piece(kc_float_type type, float *to, size_t stride, const kc_matrix *matrix, size_t line,
                            size_t at, size_t count) {
@@ -85,6 +87,13 @@ static void pack_along(float *block, const kc_matrix *matrix, size_t first, size
     if (matrix->layout == KC_PLAIN_ROWS) {
         for (size_t line = 0; line < depth; line++) {
             const float *from = (const float *)matrix->data + (at + line) * matrix->length + first;
+            if (columns == KC_STRIP) {
+                KC_UNROLL for (size_t column = 0; column < KC_STRIP; column += KC_PANEL)
+                    kc_prefetch_near(from, (LINES_AHEAD * matrix->length + column) * sizeof *from);
+                KC_UNROLL for (size_t column = 0; column < KC_STRIP; column += KC_LANES)
+                    f_store(place(block, column, line, depth), f_load(from + column));
+                continue;
+            }
             for (size_t column = 0; column < columns; column += KC_LANES)
                 f_store(place(block, column, line, depth), f_load_some(from + column, columns - column));
         }
@@ -104,4 +113,21 @@ void kc_pack_block(float *block, const kc_matrix *right, bool transposes, size_t
     if (columns % KC_PANEL)
         memset(place(block, columns - columns % KC_GROUP, 0, depth), 0, depth * KC_GROUP * sizeof *block);
     (transposes ? pack_across : pack_along)(block, right, column, columns, at, depth);
+}
+
+kc_region kc_block_source(const kc_matrix *right, bool transposes, size_t column, size_t at, size_t depth) {
+    size_t line = transposes ? column : at, lines = kc_min(transposes ? KC_STRIP : depth, right->lines - line);
+    size_t first = transposes ? at : column, count = kc_min(transposes ? depth : KC_STRIP, right->length - first);
+    size_t together = 1, offset = first * sizeof(float), bytes = count * sizeof(float);
+    size_t stride = right->length * sizeof(float);
+    if (right->layout == KC_FLOAT_PANELS) {
+        size_t across = (together = KC_FLOAT_PANEL) * kc_float_bytes(right->type);
+        offset = first * across, bytes = count * across, stride = right->length * across;
+    } else if (right->layout == KC_QUANTIZED_PANELS) {
+        size_t chunk = kc_chunk_bytes(right->format, KC_SLABS);
+        together = KC_PANEL, offset = first / KC_CHUNK * chunk, bytes = kc_ceil_div(count, KC_CHUNK) * chunk;
+        stride = kc_panel_bytes(right->format, right->length);
+    }
+    return (kc_region){(uintptr_t)right->data + line / together * stride + offset, bytes, stride,
+                       kc_ceil_div(lines, together)};
 }

@@ -29,6 +29,15 @@ typedef struct {
 /* Packs depths `at` to `at + depth` of the strip that starts at `column`, padded with zeros to whole groups. */
 void kc_pack_block(float *block, const kc_matrix *right, bool transposes, size_t column, size_t at, size_t depth);
 
+/* Runs of memory, `stride` apart. */
+typedef struct {
+    uintptr_t start;
+    size_t bytes, stride, count;
+} kc_region;
+
+/* About what kc_pack_block would read. */
+kc_region kc_block_source(const kc_matrix *right, bool transposes, size_t column, size_t at, size_t depth);
+
 /* `scratch` holds KC_BLOCK_DEPTH * KC_STRIP floats. */
 void kc_product_tiles(const kc_whole_product *product, float *scratch, kc_work *work);
 
