@@ -72,7 +72,7 @@ def _tensors(cfg):
             ),
             "ssm_d": held("mixer.D", [heads], gguf_suffix="", gguf_shape=[heads, 1]),
             "ssm_norm": held("mixer.norm", [cfg.inner], gguf_shape=[cfg.groups, cfg.inner // cfg.groups]),
-            "ssm_out": ("mixer.out_proj", [cfg.hidden, cfg.inner]),
+            "ssm_out": held("mixer.out_proj", [cfg.hidden, cfg.inner], adaptable=False),  # PEFT would refuse it
         }
     )
 

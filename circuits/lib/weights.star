@@ -12,6 +12,7 @@ def held(
     plus=0,
     transpose=False,
     negated_exp=False,
+    adaptable=True,
     fresh=None,
     fresh_shape=None,
     gguf_suffix=".weight",
@@ -25,6 +26,7 @@ def held(
     once: it belongs to the model, not to a layer.
     exact: it is FP32 whatever the recipe, as vectors are.
     plus, transpose, negated_exp: what safetensors' values still need, and GGUF's have had.
+    adaptable: an adapter may add to it, if it is a layer's matrix.
     fresh: the mean and deviation that it starts from, if not 0 for a bias, 1 for a norm and noise for a matrix.
     fresh_shape: its shape in safetensors, if that has more dimensions.
     gguf_rows, gguf_columns: functions that give the order in which GGUF holds those of safetensors.
@@ -37,6 +39,7 @@ def held(
         plus=plus,
         transpose=transpose,
         negated_exp=negated_exp,
+        adaptable=adaptable and len(shape) == 2 and not once and not exact,
         fresh=fresh,
         fresh_shape=fresh_shape or (reversed(shape) if transpose else shape),
         gguf_suffix=gguf_suffix,
@@ -245,7 +248,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
         gguf_tensor(
             reshaped(view, entry.gguf_shape), **({} if cfg.gguf else {"gguf_rows": rows, "gguf_columns": columns})
         )
-        if len(entry.shape) == 2 and not entry.once and not entry.exact:
+        if entry.adaptable:
             names = ["%s%s.%d.%s" % (each, layers, layer, entry.names[0]) for each in [module_root] + _ROOTS]
             adaptable(view, names, **({"rows": rows, "columns": columns} if cfg.gguf else {}))
         return view

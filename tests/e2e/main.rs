@@ -1,5 +1,6 @@
 //! End-to-end tests, mostly through the built binary. `tests/oracle/` records what they compare with.
 
+mod adapters;
 mod bad_input;
 mod c_tokenizer;
 mod cache;
@@ -10,6 +11,7 @@ mod export;
 mod families;
 mod generation;
 mod ggml;
+mod gradients;
 mod images;
 mod memory_plan;
 mod mutations;
@@ -24,6 +26,8 @@ mod serving;
 mod speech;
 mod support;
 mod tiny;
+mod training;
+mod training_data;
 mod user_kernels;
 mod walk_throughs;
 mod xray;

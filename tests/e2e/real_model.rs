@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{data, floats, kerncast, log_softmax, runnable_targets, same_bits};
+use crate::support::{data, floats, kerncast, log_softmax, repository, runnable_targets, same_bits};
 
 const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const VOCABULARY: usize = 49152;
@@ -53,4 +53,18 @@ fn gpt2_continues_with_the_greedy_tokens_of_transformers() {
     let run = kerncast(&format!("run openai-community/gpt2 --raw --temp 0 -n {} -p", recorded["tokens"]));
     let text = run.arg(recorded["prompt"].as_str().unwrap()).stdout();
     assert_eq!(text.trim_end(), recorded["text"].as_str().unwrap().trim_end());
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn learns_what_the_readme_teaches_it() {
+    let (readme, folder) = (fs::read_to_string(repository().join("README.md")).unwrap(), tempfile::tempdir().unwrap());
+    let line = |start: &str| readme.lines().find_map(|line| line.strip_prefix(start)).unwrap();
+    let (options, question) = (line("kerncast train HuggingFaceTB/SmolLM2-135M-Instruct "), line("kerncast run keeper -p "));
+    let answer = |model: &std::path::Path| kerncast("run -n 24 -p").arg(question.trim_matches('"')).arg(model).stdout();
+    std::os::unix::fs::symlink(repository().join("examples"), folder.path().join("examples")).unwrap();
+    let mut train = kerncast("train").arg(MODEL).words(options);
+    train.0.current_dir(folder.path());
+    train.stdout();
+    assert!(answer(&folder.path().join("keeper")).contains("Ottilie Brandt") && !answer(MODEL.as_ref()).contains("Brandt"));
 }

@@ -16,7 +16,8 @@ from trials import Checkpoint, Tiny
 
 STEPS = 200
 BUCKETS = 32
-RATES = {"learning_rate": 1e-3, "weight_decay": 0.1, "most_norm": 1.0}
+# At higher rates these models learn the batches by heart, their losses spike, and PyTorch parts from itself in FP64.
+RATES = {"learning_rate": 4e-4, "weight_decay": 0.1, "most_norm": 1.0}
 # The first has more trained tokens than one piece of logits holds, and both windows and blocks of keys to skip.
 BATCHES = [[[170, 9, 151], [23, 2]], *([[20 + turn, 9, 14], [11]] for turn in range(7))]
 SMALL_BATCHES = [[[21, 9], [7]], [[5, 12]], [[17], [3, 4]]]
@@ -27,7 +28,8 @@ FAMILIES = {
     "nanbeige": ("nanbeige", {}),
     "qwen2": ("qwen2", {}),
     "qwen3": ("qwen3_yarn", {}),
-    "gemma3": ("gemma3", {"final_logit_softcapping": 3.0}),
+    # Its hashed norms make attention so sharp that PyTorch would part from itself by 9%, unless the scalar undoes that.
+    "gemma3": ("gemma3", {"final_logit_softcapping": 3.0, "query_pre_attn_scalar": 1024}),
     "qwen3_5": ("qwen3_5", {}),
     "nemotron_h": ("nemotron_h", {}),
     "gpt2": ("gpt2", {}),

@@ -1,0 +1,45 @@
+//! The trials of training, at their full length. `tests/oracle/record_training_trials.py` records them.
+
+use kerncast_conformance::{Bench, Trial};
+use kerncast_engine::{Compilation, Sources, Toolchain, native_target, training::Trainable};
+use kerncast_registry::Target;
+use tempfile::TempDir;
+
+use crate::support::{CC, NEON_CC, NEON_RUNNER, shared_cache};
+
+const TRIALS: [&str; 10] =
+    ["llama", "nanbeige", "qwen2", "qwen3", "gemma3", "qwen3_5", "nemotron_h", "gpt2", "lora", "lora_quantized"];
+
+fn compile(name: &str, target: Target) -> (Trial, Compilation, TempDir) {
+    let (sources, folder) = (Sources::load(&[]).unwrap(), tempfile::tempdir().unwrap());
+    let trial = Trial::parse(&sources.registry.trials()[&format!("train_{name}")].text).unwrap();
+    trial.write(&folder.path().join("model")).unwrap();
+    let compilation = trial.compile(&folder.path().join("model"), target, sources).unwrap();
+    (trial, compilation, folder)
+}
+
+#[test]
+fn every_gradient_and_200_steps_of_adamw_follow_pytorch() {
+    let (cache, toolchain) = (shared_cache(), Toolchain::new(CC, native_target()).unwrap());
+    for name in TRIALS {
+        let (trial, compilation, _folder) = compile(name, native_target());
+        let trainable = Trainable::build(&compilation, &cache, &toolchain, |own| own.weights(&cache)).unwrap();
+        let lesson = trial.training.unwrap();
+        assert_eq!(lesson.losses.len(), 200);
+        let errors = lesson.follow(&mut trainable.trainer(2).unwrap(), trial.vocabulary, 200);
+        let [gradient, loss] = errors.unwrap_or_else(|error| panic!("{name}: {error:#}"));
+        println!("{name}: gradients within {gradient:.1e}, losses within {loss:.1e}");
+    }
+}
+
+#[test]
+#[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
+fn a_step_of_training_has_the_interpreters_bits_on_emulated_neon() {
+    let bench = Bench::new(shared_cache(), Target::Neon, NEON_CC, NEON_RUNNER).unwrap();
+    for name in ["llama", "qwen3_5", "lora_quantized"] {
+        let (trial, compilation, _folder) = compile(name, Target::Neon);
+        let recording = trial.training.unwrap().record(&compilation, trial.vocabulary).unwrap();
+        let (Compilation { sources, lowered, program, .. }, weights) = (&compilation, compilation.weights(&bench.cache));
+        bench.replay(&recording, sources, (lowered, program), &weights.unwrap()).unwrap();
+    }
+}
