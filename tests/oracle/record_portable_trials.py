@@ -145,15 +145,15 @@ def record_gguf(name: str, architecture: str, form: str) -> None:
     record(name, tiny, model, form, sizes)
 
 
-def family(name: str, changes: dict) -> tuple[Folder, torch.nn.Module]:
+def family(name: str, changes: dict, small: tuple[str, ...] = ()) -> tuple[Folder, torch.nn.Module]:
     def weight(tensor: str, shape: torch.Size) -> torch.Tensor:
-        pattern = trials.pattern_of(trials.bf16_pattern(tensor, list(shape)))
+        pattern = trials.pattern_of(trials.bf16_pattern(tensor, list(shape), small))
         return torch.tensor(trials.decode("bf16", trials.blocks(tensor, "bf16", pattern, list(shape))))
 
     config = json.loads((DATA / "tiny.json").read_text())[name] | changes
     config |= {key: trials.VOCABULARY for key in config if key.startswith("vocab_size")}
     model, shapes = tiny_model(config, weight)
-    return Folder(config, shapes), model
+    return Folder(config, shapes, small=small), model
 
 
 if __name__ == "__main__":

@@ -22,15 +22,16 @@ RATES = {"learning_rate": 4e-4, "weight_decay": 0.1, "most_norm": 1.0}
 BATCHES = [[[170, 9, 151], [23, 2]], *([[20 + turn, 9, 14], [11]] for turn in range(7))]
 SMALL_BATCHES = [[[21, 9], [7]], [[5, 12]], [[17], [3, 4]]]
 LORA = {"rank": 4, "alpha": 8.0, "targets": []}
-# A trial's name, its config in tests/data/tiny.json, and changes to that.
+# Norms that count as 1 + w. With the usual w, attention is so sharp that PyTorch parts from itself here too.
+ADDED_TO_ONE = ("q_norm.weight", "k_norm.weight", "layernorm.weight", "model.norm.weight")
+# A trial's name, its config in tests/data/tiny.json, changes to that, and any vectors that lie near zero.
 FAMILIES = {
     "llama": ("llama_odd", {}),
     "nanbeige": ("nanbeige", {}),
     "qwen2": ("qwen2", {}),
     "qwen3": ("qwen3_yarn", {}),
-    # Its hashed norms make attention so sharp that PyTorch would part from itself by 9%, unless the scalar undoes that.
-    "gemma3": ("gemma3", {"final_logit_softcapping": 3.0, "query_pre_attn_scalar": 1024}),
-    "qwen3_5": ("qwen3_5", {}),
+    "gemma3": ("gemma3", {"final_logit_softcapping": 3.0}, ADDED_TO_ONE),
+    "qwen3_5": ("qwen3_5", {"rms_norm_eps": 1e-3}, ADDED_TO_ONE),
     "nemotron_h": ("nemotron_h", {}),
     "gpt2": ("gpt2", {}),
 }
@@ -90,8 +91,8 @@ def record(name: str, checkpoint: Checkpoint, model: torch.nn.Module, batches: l
 
 
 if __name__ == "__main__":
-    for each, (config, changes) in FAMILIES.items():
-        record(each, *family(config, changes), BATCHES, None)
+    for each, described in FAMILIES.items():
+        record(each, *family(*described), BATCHES, None)
     record("lora", *family("gpt2", {}), BATCHES, LORA)
     mixed = Tiny("llama", lambda name: MIXED_FORMATS.get(name.split(".")[-1], "q4_k"))
     record("lora_quantized", mixed, network(mixed), SMALL_BATCHES, LORA)

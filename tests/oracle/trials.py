@@ -102,16 +102,19 @@ class Folder(Checkpoint):
 
     config: dict[str, object]
     shapes: dict[str, list[int]]
+    # The ends of the names of vectors that lie near zero.
+    small: tuple[str, ...] = field(default=(), kw_only=True)
 
     def settings(self) -> dict[str, object]:
         return self.config
 
     def tensors(self) -> dict[str, tuple[str, str, list[int]]]:
-        return {name: ("bf16", bf16_pattern(name, shape), shape) for name, shape in self.shapes.items()}
+        return {name: ("bf16", bf16_pattern(name, shape, self.small), shape) for name, shape in self.shapes.items()}
 
 
-def bf16_pattern(name: str, shape: list[int]) -> str:
-    return "bf16_log_rate" if name.endswith("A_log") else "bf16_norm" if len(shape) == 1 else "bf16"
+def bf16_pattern(name: str, shape: list[int], small: tuple[str, ...] = ()) -> str:
+    is_norm = len(shape) == 1 and not name.endswith(small)
+    return "bf16_log_rate" if name.endswith("A_log") else "bf16_norm" if is_norm else "bf16"
 
 
 @dataclass
