@@ -26,8 +26,12 @@ typedef struct kc_work kc_work;
 /* Hands out each tile in [0, count) to exactly one thread, neighbours mostly to the same one.
  *
  * Every thread enters every kernel, perhaps long after the others have finished it. So a kernel must ask until it is
- * refused, work out `count` from dimensions and segments alone, and touch its ports only while it holds a tile. */
+ * refused, work out `count` from dimensions, segments and kc_threads alone, and touch its ports only while it
+ * holds a tile. */
 bool kc_take(kc_work *work, size_t count, size_t *tile);
+
+/* How many threads share the step. It may decide the size of tiles, never the order of a sum. */
+size_t kc_threads(const kc_work *work);
 
 #define KC_FOR_TILES(tile, work, count) \
     for (size_t tile, tile##_count = (count); kc_take(work, tile##_count, &tile);)

@@ -118,6 +118,8 @@ bool kc_take(kc_work *work, size_t count, size_t *tile) {
     return false;
 }
 
+size_t kc_threads(const kc_work *work) { return work->pool->threads; }
+
 double kc_seconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);

@@ -9,7 +9,8 @@ KC_INLINE void add_rows(float *sum, const float *x, const uint32_t *targets, siz
         for (size_t first = strip * STRIP, row = 0; row < rows; row++) {
             if (targets && targets[row] == skipped) continue;
             float *own = sum + (targets ? targets[row] : 0) * width + first;
-            KC_FOR_VECTORS(kc_min(STRIP, width - first)) KC_STORE(own, f_add(KC_LOAD(own), KC_LOAD(x + row * width + first)));
+            KC_FOR_VECTORS(kc_min(STRIP, width - first))
+                KC_STORE(own, f_add(KC_LOAD(own), KC_LOAD(x + row * width + first)));
         }
 }
 

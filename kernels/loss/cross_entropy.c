@@ -11,7 +11,8 @@ void kc_cross_entropy(float *y, const float *logits, const uint32_t *targets, si
     KC_FOR_TILES(row, work, rows) {
         const float *own = logits + row * vocabulary;
         float largest = kc_largest(own, vocabulary), total = exponentiate(scratch, own, vocabulary, largest);
-        y[row] = f_first(f_fma(kc_log10(f_splat(total)), f_splat(2.30258509299f), f_splat(largest - own[targets[row]])));
+        vf shortfall = f_splat(largest - own[targets[row]]);
+        y[row] = f_first(f_fma(kc_log10(f_splat(total)), f_splat(2.30258509299f), shortfall));
     }
 }
 

@@ -33,6 +33,21 @@ KC_INLINE size_t first_visible(const attention *a, size_t row) {
 
 static void multiply(const kc_product *product) { kc_multiply(KC_F32, KC_FETCH_NOTHING, product); }
 
+/* In the block of their own keys, the first EARLY_ROWS queries see only the first half. */
+enum { EARLY_ROWS = BLOCK / 2 / KC_PRODUCT_ROWS * KC_PRODUCT_ROWS };
+
+/* `product` has a row for each query. `keys` points at its count of keys, be they columns or depths. */
+static void multiply_visible(kc_product *product, size_t *keys, bool is_own_block) {
+    if (is_own_block && product->rows > EARLY_ROWS) {
+        size_t rows = product->rows;
+        product->rows = EARLY_ROWS, *keys = BLOCK / 2;
+        multiply(product);
+        product->rows = rows - EARLY_ROWS, *keys = BLOCK;
+        product->sums += EARLY_ROWS * product->sums_stride, product->a += EARLY_ROWS * product->a_stride;
+    }
+    multiply(product);
+}
+
 static void copy_blocks(const attention *a, kc_work *work) {
     KC_FOR_TILES(tile, work, a->kv_width / a->head_size * blocks(a)) {
         size_t head = tile / blocks(a), block = tile % blocks(a);
@@ -61,12 +76,14 @@ static queries queries_of(const attention *a, size_t head, size_t block) {
 
 /* scores[query][key], for rows like the queries against a transposed copy. */
 static void score(const attention *a, const queries *q, float *scores, const float *by, copy kind) {
-    for (size_t block = q->first; block <= q->block; block++)
-        multiply(&(kc_product){
+    for (size_t block = q->first; block <= q->block; block++) {
+        kc_product product = {
             .sums = scores + block * BLOCK, .sums_stride = score_stride(a), .a = by + q->offset, .a_stride = a->width,
             .b = block_of(a, kind, q->kv_head, block), .b_stride = BLOCK,
             .rows = q->rows, .columns = BLOCK, .depth = a->head_size, .from_zero = true,
-        });
+        };
+        multiply_visible(&product, &product.columns, block == q->block);
+    }
 }
 
 /* Runs the statement that follows for each query, which sees `count` keys from `first` on. */
@@ -98,15 +115,18 @@ static void softmax(const attention *a, const queries *q, float *shares) {
 /* out = shares times a copy's rows. Hidden keys have a share of zero, which can change only the sign of a zero. */
 static void mix(const attention *a, const queries *q, float *out, size_t stride, const float *shares, copy kind,
                 float *sums) {
-    for (size_t block = q->first; block <= q->block; block++)
-        multiply(&(kc_product){
+    for (size_t block = q->first; block <= q->block; block++) {
+        kc_product product = {
             .sums = sums, .sums_stride = padded(a), .a = shares + block * BLOCK, .a_stride = score_stride(a),
             .b = block_of(a, kind, q->kv_head, block), .b_stride = padded(a),
             .rows = q->rows, .columns = padded(a), .depth = BLOCK, .from_zero = block == q->first,
-        });
+        };
+        multiply_visible(&product, &product.depth, block == q->block);
+    }
     out += q->block * BLOCK * stride + q->head * a->head_size;
     for (size_t row = 0; row < q->rows; row++)
-        KC_FOR_VECTORS(a->head_size) KC_STORE(out + row * stride, f_add(f_load(sums + row * padded(a) + at), f_splat(0)));
+        KC_FOR_VECTORS(a->head_size)
+            KC_STORE(out + row * stride, f_add(f_load(sums + row * padded(a) + at), f_splat(0)));
 }
 
 void kc_packed_attention(float *y, const float *q, const float *k, const float *v, const uint32_t *positions,

@@ -74,8 +74,9 @@ static void advance(const scan *s, token t, float *matrix, float *decayed, float
     const float *queries, const float *keys, const float *values, const float *gains, const float *decays,    \
         const float *skips, const uint32_t *positions, size_t rows, size_t key_width, size_t width,           \
         size_t heads, size_t key_size, bool corrects, bool tiled
-#define SCAN \
-    &(scan){queries, keys, values, gains, decays, skips, positions, rows, key_width, width, heads, key_size, corrects, tiled}
+#define SCAN                                                                                                  \
+    &(scan){queries, keys, values, gains, decays, skips, positions, rows, key_width, width, heads, key_size,  \
+            corrects, tiled}
 
 void kc_packed_scan(float *y, OPERANDS, void *scratch, kc_work *work) {
     const scan *s = SCAN;
@@ -87,7 +88,8 @@ void kc_packed_scan(float *y, OPERANDS, void *scratch, kc_work *work) {
             advance(s, t, matrix, matrix, read, update);
             recall(s, read, matrix, t.query);
             float *out = y + (row * heads + head) * value_size(s);
-            KC_FOR_VECTORS(value_size(s)) KC_STORE(out, f_fma(KC_LOAD(t.value), f_splat(skips[head]), f_load(read + at)));
+            KC_FOR_VECTORS(value_size(s))
+                KC_STORE(out, f_fma(KC_LOAD(t.value), f_splat(skips[head]), f_load(read + at)));
         }
     }
 }
@@ -123,8 +125,10 @@ static void retreat(const scan *s, size_t head, size_t row, trace left, float *p
     if (s->corrects) add_outer(s, pull, pull, t.key, d_recalled);
     float d_decay = 0;
     for (size_t i = 0; i < s->key_size; i++) d_decay += kc_dot(pull + i * size, left.decayed + i * size, size);
-    KC_FOR_VECTORS(value_size(s))
-        KC_STORE(d_value, f_fma(f_load(dy + at), f_splat(s->skips[head]), f_mul(f_load(d_update + at), f_splat(t.gain))));
+    KC_FOR_VECTORS(value_size(s)) {
+        vf d_surprise = f_mul(f_load(d_update + at), f_splat(t.gain));
+        KC_STORE(d_value, f_fma(f_load(dy + at), f_splat(s->skips[head]), d_surprise));
+    }
     numbers[head] = kc_dot(d_update, left.surprise, size);
     numbers[s->heads + head] = s->decays[row * s->heads + head] > 0 ? -d_decay : d_decay;
     numbers[2 * s->heads + head] = kc_dot(dy, t.value, value_size(s));

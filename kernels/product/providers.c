@@ -1,6 +1,8 @@
 #include "product/product.h"
 #include "vector/transpose.h"
 
+enum { TURNED_ROWS = 16, TURNED_COLUMNS = 1024 };
+
 /* `forward` multiplies rows of inputs; otherwise they are rows of the gradient of the outputs. */
 static void times_weights(bool forward, float *out, const float *left, size_t rows, kc_matrix weights, void *scratch,
                           kc_work *work) {
@@ -46,11 +48,15 @@ void kc_add_weights_gradient(float *sum, const float *dy, const float *x, SIZES,
                              kc_work *work) {
     size_t stride = kc_round_up(rows, KC_PANEL) + KC_PANEL;
     if (stage == 0) {
-        KC_FOR_TILES(strip, work, kc_ceil_div(columns, KC_STRIP))
-            kc_transpose((float *)shared + strip * KC_STRIP * stride, stride, dy + strip * KC_STRIP, columns, rows,
-                         kc_min(KC_STRIP, columns - strip * KC_STRIP));
+        size_t down = kc_ceil_div(rows, TURNED_ROWS);
+        KC_FOR_TILES(tile, work, kc_ceil_div(columns, TURNED_COLUMNS) * down) {
+            size_t column = tile / down * TURNED_COLUMNS, row = tile % down * TURNED_ROWS;
+            kc_transpose((float *)shared + column * stride + row, stride, dy + row * columns + column, columns,
+                         kc_min(TURNED_ROWS, rows - row), kc_min(TURNED_COLUMNS, columns - column));
+        }
         return;
     }
+    if (!rows) return;
     kc_matrix right = {x, rows, depth, .layout = KC_PLAIN_ROWS};
     kc_product_tiles(&(kc_whole_product){sum, shared, stride, columns, right, false, true}, scratch, work);
 }

@@ -3,13 +3,11 @@
 #include "linear/float_tile.h"
 #include "product/product.h"
 
-enum {
-    ROWS = KC_PRODUCT_ROWS,
-    VECTORS = KC_REGISTERS / 8,
-    BAND_ROWS = 88 * ROWS,
-    FEWEST_ROWS = 128,
-    ENOUGH_TILES = 16,
-};
+enum { ROWS = KC_PRODUCT_ROWS, VECTORS = KC_REGISTERS / 8, BAND_ROWS = 88 * ROWS, FEWEST_ROWS = 64 };
+
+KC_INLINE size_t columns_of(const kc_whole_product *product) {
+    return product->transposes ? product->right.lines : product->right.length;
+}
 
 static __attribute__((noinline)) void multiply(const kc_product *product) {
     kc_multiply(KC_F32, KC_FETCH_NOTHING, product);
@@ -58,21 +56,23 @@ static void multiply_block(const kc_product *block, kc_region next) {
         }
 }
 
-void kc_product_tiles(const kc_whole_product *product, float *scratch, kc_work *work) {
+/* `count` strips from `first` on, each cut into `parts`. Strips are counted through one band of rows after another. */
+static void multiply_strips(const kc_whole_product *product, size_t first, size_t count, size_t parts, float *scratch,
+                            kc_work *work) {
     const kc_matrix *right = &product->right;
-    size_t columns = product->transposes ? right->lines : right->length, rows = product->rows;
-    size_t depth = product->transposes ? right->length : right->lines, strips = kc_ceil_div(columns, KC_STRIP);
-    size_t bands = kc_ceil_div(rows, BAND_ROWS), parts = 1;
-    while (bands * strips * parts < ENOUGH_TILES && 2 * parts * FEWEST_ROWS <= kc_min(rows, BAND_ROWS)) parts *= 2;
-    size_t part_rows = kc_round_up(kc_ceil_div(rows, kc_max(bands * parts, 1)), ROWS);
+    size_t columns = columns_of(product), depth = product->transposes ? right->length : right->lines;
+    size_t strips = kc_ceil_div(columns, KC_STRIP), rows = product->rows;
+    size_t band_rows = kc_round_up(kc_ceil_div(rows, kc_max(kc_ceil_div(rows, BAND_ROWS), 1)), ROWS);
+    size_t part_rows = kc_round_up(kc_ceil_div(band_rows, parts), ROWS);
     size_t packed = SIZE_MAX; /* the strip that the scratch holds whole */
-    KC_FOR_TILES(tile, work, depth ? bands * strips * parts : 0) {
-        size_t column = tile / parts % strips * KC_STRIP, next_column = (tile + 1) / parts % strips * KC_STRIP;
-        size_t row = kc_min(rows, (tile / parts / strips * parts + tile % parts) * part_rows);
+    KC_FOR_TILES(tile, work, count * parts) {
+        size_t strip = first + tile / parts, band_end = kc_min(rows, (strip / strips + 1) * band_rows);
+        size_t row = kc_min(band_end, strip / strips * band_rows + tile % parts * part_rows);
+        size_t column = strip % strips * KC_STRIP, next_column = (first + (tile + 1) / parts) % strips * KC_STRIP;
         for (size_t at = 0; at < depth; at += KC_BLOCK_DEPTH) {
-            size_t count = kc_min(KC_BLOCK_DEPTH, depth - at), next_at = at + count < depth ? at + count : 0;
-            if (packed != column) kc_pack_block(scratch, right, product->transposes, column, at, count);
-            if (count == depth) packed = column;
+            size_t some = kc_min(KC_BLOCK_DEPTH, depth - at), next_at = at + some < depth ? at + some : 0;
+            if (packed != column) kc_pack_block(scratch, right, product->transposes, column, at, some);
+            if (some == depth) packed = column;
             kc_region next = {0};
             if (next_at || next_column != packed)
                 next = kc_block_source(right, product->transposes, next_at ? column : next_column, next_at,
@@ -80,9 +80,18 @@ void kc_product_tiles(const kc_whole_product *product, float *scratch, kc_work *
             multiply_block(&(kc_product){
                 .sums = product->out + row * columns + column, .sums_stride = columns,
                 .a = product->left + row * product->left_stride + at, .a_stride = product->left_stride,
-                .b = scratch, .b_stride = KC_GROUP, .rows = kc_min(part_rows, rows - row),
-                .columns = kc_min(KC_STRIP, columns - column), .depth = count, .from_zero = !at && !product->adds,
+                .b = scratch, .b_stride = KC_GROUP, .rows = kc_min(part_rows, band_end - row),
+                .columns = kc_min(KC_STRIP, columns - column), .depth = some, .from_zero = !at && !product->adds,
             }, next);
         }
     }
+}
+
+/* Each part packs its strip again, so only the last round of strips is cut up, to let the threads end together. */
+void kc_product_tiles(const kc_whole_product *product, float *scratch, kc_work *work) {
+    size_t all = kc_ceil_div(product->rows, BAND_ROWS) * kc_ceil_div(columns_of(product), KC_STRIP);
+    size_t threads = kc_threads(work), whole = kc_excess(all, 1) / threads * threads;
+    size_t parts = kc_max(1, kc_min(threads, kc_min(product->rows, BAND_ROWS) / FEWEST_ROWS));
+    multiply_strips(product, 0, whole, 1, scratch, work);
+    multiply_strips(product, whole, all - whole, parts, scratch, work);
 }

@@ -49,7 +49,9 @@ KC_INLINE vf kc_sigmoid_slope(vf x) {
 }
 
 /* Zero below 2^-100, since subnormals are slow. */
-KC_INLINE vf kc_flushed(vf x) { return f_if_less(f_from_bits(kc_magnitude_bits(x)), f_splat(0x1p-100f), f_splat(0), x); }
+KC_INLINE vf kc_flushed(vf x) {
+    return f_if_less(f_from_bits(kc_magnitude_bits(x)), f_splat(0x1p-100f), f_splat(0), x);
+}
 
 KC_INLINE vf kc_gelu_tanh(vf x) {
     return f_mul(x, kc_sigmoid(f_mul(x, f_fma(f_mul(x, x), f_splat(0.071354814f), f_splat(1.5957692f)))));

@@ -39,7 +39,8 @@ fn a_step_of_training_has_the_interpreters_bits_on_emulated_neon() {
     for name in ["llama", "qwen3_5", "lora_quantized"] {
         let (trial, compilation, _folder) = compile(name, Target::Neon);
         let recording = trial.training.unwrap().record(&compilation, trial.vocabulary).unwrap();
-        let (Compilation { sources, lowered, program, .. }, weights) = (&compilation, compilation.weights(&bench.cache));
+        let (Compilation { sources, lowered, program, .. }, weights) =
+            (&compilation, compilation.weights(&bench.cache));
         bench.replay(&recording, sources, (lowered, program), &weights.unwrap()).unwrap();
     }
 }

@@ -60,11 +60,14 @@ fn gpt2_continues_with_the_greedy_tokens_of_transformers() {
 fn learns_what_the_readme_teaches_it() {
     let (readme, folder) = (fs::read_to_string(repository().join("README.md")).unwrap(), tempfile::tempdir().unwrap());
     let line = |start: &str| readme.lines().find_map(|line| line.strip_prefix(start)).unwrap();
-    let (options, question) = (line("kerncast train HuggingFaceTB/SmolLM2-135M-Instruct "), line("kerncast run keeper -p "));
+    let (options, question) =
+        (line("kerncast train HuggingFaceTB/SmolLM2-135M-Instruct "), line("kerncast run keeper -p "));
     let answer = |model: &std::path::Path| kerncast("run -n 24 -p").arg(question.trim_matches('"')).arg(model).stdout();
     std::os::unix::fs::symlink(repository().join("examples"), folder.path().join("examples")).unwrap();
     let mut train = kerncast("train").arg(MODEL).words(options);
     train.0.current_dir(folder.path());
     train.stdout();
-    assert!(answer(&folder.path().join("keeper")).contains("Ottilie Brandt") && !answer(MODEL.as_ref()).contains("Brandt"));
+    assert!(
+        answer(&folder.path().join("keeper")).contains("Ottilie Brandt") && !answer(MODEL.as_ref()).contains("Brandt")
+    );
 }

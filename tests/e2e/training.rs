@@ -19,7 +19,8 @@ pub struct Lab(pub Tiny);
 
 impl Lab {
     pub fn new(name: &'static str) -> Self {
-        Self(Tiny::new(name)).with_data(&fs::read_to_string(data("prose.txt")).unwrap().chars().take(400).collect::<String>())
+        Self(Tiny::new(name))
+            .with_data(&fs::read_to_string(data("prose.txt")).unwrap().chars().take(400).collect::<String>())
     }
 
     pub fn with_data(self, content: &str) -> Self {
@@ -58,7 +59,8 @@ impl Lab {
     pub fn inferred_loss(&self, model: &Path, options: &str) -> f64 {
         let tokens = kerncast("tokenize --file").arg(self.path("data")).arg(model).json();
         let end = kerncast("tokenize --file").arg(self.with_end()).arg(model).json();
-        let tokens: Vec<u32> = [tokens, end].into_iter().flat_map(|ids| serde_json::from_value::<Vec<u32>>(ids).unwrap()).collect();
+        let tokens: Vec<u32> =
+            [tokens, end].into_iter().flat_map(|ids| serde_json::from_value::<Vec<u32>>(ids).unwrap()).collect();
         let logits = kerncast("logits").arg(model).words(options).logits(&tokens);
         let rows = logits.chunks(logits.len() / tokens.len()).zip(&tokens[1..]);
         rows.map(|(row, &next)| -log_softmax(row)[next as usize]).sum::<f64>() / (tokens.len() - 1) as f64
@@ -89,7 +91,8 @@ fn weights_are_the_same_on_every_target_and_thread_count_with_or_without_recompu
 
 #[test]
 fn a_run_that_is_killed_again_and_again_ends_in_the_same_bytes() {
-    let (lab, options) = (Lab::new("qwen2"), "--steps 240 --context 40 --save-every 3 --validation 0.2 --lr 1e-3 --resume");
+    let (lab, options) =
+        (Lab::new("qwen2"), "--steps 240 --context 40 --save-every 3 --validation 0.2 --lr 1e-3 --resume");
     lab.train("whole", options).stdout();
     let mut kills = 0;
     for attempt in 0u64.. {
@@ -128,7 +131,9 @@ fn ctrl_c_leaves_a_model_and_a_second_run_cannot_share_the_folder() {
     assert!(String::from_utf8_lossy(&second.stderr).contains("another run is training"));
     assert!(lab.inferred_loss(&lab.path("run"), "").is_finite());
     let steps = lab.losses("run").len();
-    assert!(lab.train("run", &format!("--resume --steps {}", steps + 1)).both().1.contains(&format!("after step {steps}.")));
+    assert!(
+        lab.train("run", &format!("--resume --steps {}", steps + 1)).both().1.contains(&format!("after step {steps}."))
+    );
 }
 
 #[test]
@@ -150,7 +155,10 @@ fn a_config_alone_gives_a_model_with_the_tensors_that_transformers_saves() {
         fs::remove_file(lab.path("model/model.safetensors")).unwrap();
         lab.train_from(&lab.path("model/config.json"), "run", "--steps 8 --lr 3e-3").stdout();
         let (losses, uniform) = (lab.losses("run"), lab.0.config["vocab_size"].as_f64().unwrap().ln());
-        assert!((losses[0] - uniform).abs() < 0.15 && lab.inferred_loss(&lab.path("run"), "") < uniform - 0.5, "{losses:?}");
+        assert!(
+            (losses[0] - uniform).abs() < 0.15 && lab.inferred_loss(&lab.path("run"), "") < uniform - 0.5,
+            "{losses:?}"
+        );
         let file = lab.read("run/model.safetensors");
         let saved = safetensors::SafeTensors::deserialize(&file).unwrap();
         assert_eq!(saved.len(), lab.0.tensors.len(), "{name}");
@@ -167,7 +175,8 @@ fn the_rate_rises_and_then_follows_a_cosine() {
     let lab = Lab::new("qwen2");
     lab.train("run", "--steps 7 --warmup 3 --lr 0.004 --context 40").stdout();
     let root = 0.5f64.sqrt();
-    for (line, share) in lab.metrics("run").iter().zip([0.25, 0.5, 0.75, 1.0, 0.5 + root / 2.0, 0.5, 0.5 - root / 2.0]) {
+    for (line, share) in lab.metrics("run").iter().zip([0.25, 0.5, 0.75, 1.0, 0.5 + root / 2.0, 0.5, 0.5 - root / 2.0])
+    {
         assert!((line["learning_rate"].as_f64().unwrap() - 0.004 * share).abs() < 1e-12, "{line}");
     }
     assert_eq!(lab.metrics("run").len(), 7);
@@ -178,7 +187,8 @@ fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint() {
     let lab = Lab::new("qwen2");
     lab.train("run", "--steps 2 --context 40 --save-every 1").stdout();
     let kept = ["run/checkpoint/state.safetensors", "run/model.safetensors"].map(|file| (file, lab.read(file)));
-    lab.train("run", "--resume --steps 9 --lr 3e38").fails(&["not finite after step 3", "checkpoint of step 2 is kept"]);
+    lab.train("run", "--resume --steps 9 --lr 3e38")
+        .fails(&["not finite after step 3", "checkpoint of step 2 is kept"]);
     assert!(kept.iter().all(|(file, bytes)| lab.read(file) == *bytes));
     lab.train("run", "--resume --lr 1e-4").stdout();
     assert_eq!(lab.losses("run").len(), 9);
@@ -225,13 +235,19 @@ fn a_stored_run_of_format_1_goes_on() {
 #[test]
 fn what_cannot_be_trained_is_refused_before_there_is_a_folder() {
     let (lab, experts) = (Lab::new("qwen2"), Tiny::new("qwen3_moe"));
-    lab.train_from(&experts.path(), "run", "").fails(&["qwen3_moe.star:", "cannot train through top_k", "no gradient rule"]);
+    lab.train_from(&experts.path(), "run", "").fails(&[
+        "qwen3_moe.star:",
+        "cannot train through top_k",
+        "no gradient rule",
+    ]);
     lab.train_from(&lab.0.gguf("q8_0"), "run", "").fails(&["full training takes safetensors", "--lora"]);
-    lab.train_from(&Tiny::new("llama_wide").gguf("q8_0"), "run", "--lora 2 --numerics ggml").fails(&["numerics profile"]);
+    lab.train_from(&Tiny::new("llama_wide").gguf("q8_0"), "run", "--lora 2 --numerics ggml")
+        .fails(&["numerics profile"]);
     lab.train("run", "--lora 2 --lora-targets query").fails(&["no module is \"query\"", "q_proj"]);
     lab.train("run", "--context 2000").fails(&["at most 1024"]);
     lab.train("run", "--validation 0.5").fails(&["hold out all 1"]);
-    for options in ["--lora 0", "--lr nan", "--steps 0", "--validation 1", "--lora-alpha 4", "--from-scratch --lora 2"] {
+    for options in ["--lora 0", "--lr nan", "--steps 0", "--validation 1", "--lora-alpha 4", "--from-scratch --lora 2"]
+    {
         lab.train("run", options).exits_with_usage();
     }
     assert!(!lab.path("run").exists());

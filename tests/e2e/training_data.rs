@@ -33,7 +33,8 @@ fn each_way_to_write_the_same_data_trains_alike() {
     let expected = first_step(&lab, &chat.to_string(), "").0;
     for other in [
         json!({"prompt": "Why?", "completion": "Because."}).to_string(),
-        json!({"conversations": [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "Because."}]}).to_string(),
+        json!({"conversations": [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "Because."}]})
+            .to_string(),
         format!("\u{feff}\r\n{chat}\r\n\r\n"),
     ] {
         assert_eq!(first_step(&lab, &other, "").0, expected, "{other}");
@@ -46,7 +47,8 @@ fn each_way_to_write_the_same_data_trains_alike() {
 #[test]
 fn only_answers_and_the_tokens_that_end_them_are_learned() {
     let lab = Lab::new("qwen2");
-    let mut messages = ["system", "user", "assistant", "user", "assistant"].map(|role| turn(role, &format!("Said by {role}")));
+    let mut messages =
+        ["system", "user", "assistant", "user", "assistant"].map(|role| turn(role, &format!("Said by {role}")));
     let answer = count(&lab, "Said by assistant<|im_end|>");
     let both = first_step(&lab, &json!({"messages": messages}).to_string(), "").0;
     messages[2]["weight"] = json!(0);
@@ -83,7 +85,9 @@ fn examples_that_are_cut_off_are_counted_and_never_a_loss_of_zero() {
         .map(|(prompt, completion)| json!({"prompt": prompt, "completion": completion}));
     let (step, said) = first_step(&lab, &format!("{whole}\n{lost}\n{short}\n{lost}\n"), "");
     assert!(said.contains("2 examples left out, with all trained tokens cut off at 200 tokens, the first at line 2"));
-    assert!(said.contains("1 example cut short at 200 tokens, the first at line 3") && step["loss"].as_f64() > Some(1.0));
+    assert!(
+        said.contains("1 example cut short at 200 tokens, the first at line 3") && step["loss"].as_f64() > Some(1.0)
+    );
     lab.with_data(&lost.to_string()).train_and_fail(&["1 example left out", "no example has a token to learn"]);
 }
 

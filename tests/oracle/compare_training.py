@@ -42,7 +42,11 @@ def compare(name: str, folder: Path) -> None:
     train(name, folder / "one", "--steps 1 --clip 1e30")
     state, model = load_file(folder / "one/checkpoint/state.safetensors"), load(name)
     loss(model).backward()
-    ours = {key[5:].replace("backbone.", "model.").replace("embedding.", "embeddings."): state[key] for key in state if key[:5] == "mean/"}
+    ours = {
+        key[5:].replace("backbone.", "model.").replace("embedding.", "embeddings."): state[key]
+        for key in state
+        if key[:5] == "mean/"
+    }
     theirs = {key: each.grad for key, each in model.named_parameters()}
     if ours.keys() != theirs.keys():
         theirs = {key.removeprefix("transformer."): each for key, each in theirs.items()}

@@ -111,7 +111,7 @@ impl<'a> Cases<'a> {
             }
             (StorageClass::Variable, DType::Stored(format)) => {
                 let index = variables.len();
-                variables.push(Variable { role: Role::Value, weight: weight(index, format) });
+                variables.push(Variable { role: Role::Value, weight: weight(index, format).into() });
                 graph.variable(index, &variables[index], &variables[index].weight.shape)
             }
             (StorageClass::State, _) => {

@@ -129,7 +129,7 @@ impl Compilation {
         Ok(folder.join("weights.bin"))
     }
 
-    fn manifest(&self) -> serde_json::Value {
+    fn manifest(&self) -> Manifest<'_> {
         let Lowered { model, weights, .. } = &self.lowered;
         let mut formats = BTreeMap::<&str, usize>::new();
         let packed = weights.items.iter().map(|item| {
@@ -139,7 +139,7 @@ impl Compilation {
         });
         let packed: Vec<_> = packed.collect();
         let checkpoint = &self.checkpoint;
-        json!({
+        let facts = json!({
             "checkpoint": std::path::absolute(&checkpoint.path).unwrap_or_default().to_string_lossy(),
             "container": checkpoint.container,
             "files": checkpoint.files().iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>(),
@@ -147,9 +147,17 @@ impl Compilation {
             "tensors": checkpoint.tensors,
             "quantization": formats,
             "packed": packed,
-            "circuit": model,
-        })
+        });
+        Manifest { facts, circuit: model }
     }
+}
+
+/// The circuit is written straight out, since a tree of its JSON can take much memory.
+#[derive(serde::Serialize)]
+struct Manifest<'a> {
+    #[serde(flatten)]
+    facts: serde_json::Value,
+    circuit: &'a Model,
 }
 
 /// Writes whole, aligned huge pages. A file system can then keep the file in huge pages, which read faster.

@@ -12,7 +12,7 @@ pub struct Model {
     pub circuit: String,
     pub weights: Vec<Weight>,
     pub states: Vec<State>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip)]
     pub variables: Vec<Variable>,
     pub entries: Vec<Graph>,
     /// The most tokens that a sequence can hold. Each sequence picks its own capacity up to this.

@@ -1,8 +1,6 @@
 //! What training adds to a model: storage that changes from step to step, and what a circuit says about its weights.
 
-use std::ops::Range;
-
-use serde::Serialize;
+use std::{ops::Range, sync::Arc};
 
 use crate::{Model, Weight};
 
@@ -10,14 +8,13 @@ use crate::{Model, Weight};
 const ALIGNMENT: usize = 32;
 
 /// FP32 storage that a session keeps between steps, in the shape of a weight.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Variable {
     pub role: Role,
-    pub weight: Weight,
+    pub weight: Arc<Weight>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Value,
     Gradient,

@@ -52,6 +52,7 @@ impl<'a> Tape<'a> {
         let weight = &model.weights[weight];
         let stored = weight.parts().iter().map(|part| Part { negated_exp: false, plus: 0.0, ..part.clone() });
         let weight = Weight { format: Format::F32, source: WeightSource::Parts(stored.collect()), ..weight.clone() };
+        let weight = std::sync::Arc::new(weight);
         model.variables.extend(Role::ALL.map(|role| Variable { role, weight: weight.clone() }));
         model.variables.len() - Role::ALL.len()
     }
