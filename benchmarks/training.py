@@ -3,7 +3,8 @@
     python benchmarks/training.py [--rounds 3]
 
 Each side runs in a process of its own, in turn. A figure is the median step after the first two, and the peak resident
-memory. PyTorch has fused AdamW and SDPA, and clips as kerncast does. Needs torch, transformers, peft and a release build.
+memory. PyTorch has fused AdamW and SDPA, and clips as kerncast does.
+Needs torch, transformers, peft and a release build.
 """
 
 import argparse
