@@ -12,7 +12,16 @@ use kerncast_training::{Choices, Ending, Job, train};
 
 use crate::{EXIT_INTERRUPTED, model_args::ModelArgs};
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+fn watch_for_interruption() -> Result<&'static AtomicBool> {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    ctrlc::set_handler(|| {
+        if INTERRUPTED.swap(true, Ordering::Relaxed) {
+            std::process::exit(EXIT_INTERRUPTED);
+        }
+        eprintln!("\nSaving after this step. Ctrl-C again stops at once.");
+    })?;
+    Ok(&INTERRUPTED)
+}
 
 #[derive(clap::Args)]
 #[command(mut_arg("context", |context| context.help(
@@ -42,12 +51,6 @@ impl Args {
         let (given, options) = (&self.model.model, self.model.options());
         let path = locate(given, if self.choices.from_scratch { Need::Tokenizer } else { Need::Weights })?;
         let base = if given.exists() { std::path::absolute(given)? } else { given.clone() };
-        ctrlc::set_handler(|| {
-            if INTERRUPTED.swap(true, Ordering::Relaxed) {
-                std::process::exit(EXIT_INTERRUPTED);
-            }
-            eprintln!("\nSaving after this step. Ctrl-C again stops at once.");
-        })?;
         let ending = train(&Job {
             model: (&path, &base.to_string_lossy()),
             data: &self.data,
@@ -57,7 +60,7 @@ impl Args {
             options,
             threads: self.model.threads(),
             recompute: self.recompute,
-            interrupted: &INTERRUPTED,
+            watch_for_interruption,
         })?;
         if let Ending::Interrupted(step) = ending {
             eprintln!("Saved after step {step}. The same command with --resume goes on from there.");

@@ -39,8 +39,8 @@ pub struct Job<'a> {
     pub threads: usize,
     /// Whether layers are computed again in the backward pass. `None` decides by the memory that this saves.
     pub recompute: Option<bool>,
-    /// Setting it ends the run after the present step.
-    pub interrupted: &'a AtomicBool,
+    /// Called before the first step. Setting the flag that it gives ends the run after the present one.
+    pub watch_for_interruption: fn() -> Result<&'static AtomicBool>,
 }
 
 fn size(bytes: usize) -> String {
@@ -145,5 +145,5 @@ pub fn train(job: &Job) -> Result<Ending> {
     }
     let saved = state.map(|_| done);
     let metrics = Metrics::open(&folder, saved)?;
-    Run { trainer, data, schedule, folder, metrics, output, progress, saved }.finish(job.interrupted)
+    Run { trainer, data, schedule, folder, metrics, output, progress, saved }.finish((job.watch_for_interruption)()?)
 }
