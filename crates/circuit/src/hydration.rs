@@ -164,16 +164,7 @@ impl<'a> Hydration<'a> {
         let current = handle.entry + 1 == entries.len();
         let graph = entries.last_mut().context("call entry() first")?;
         let value = match handle.kind {
-            Kind::Weight => self.views.get(handle.id).map(|view| {
-                let same = |other: &Weight| {
-                    (other.format, &other.shape, &other.source) == (view.format, &view.shape, &view.source)
-                };
-                let index = weights.iter().position(same).unwrap_or_else(|| {
-                    weights.push(view.clone());
-                    weights.len() - 1
-                });
-                graph.weight(index, &weights[index])
-            }),
+            Kind::Weight => self.views.get(handle.id).map(|view| graph.shared_weight(weights, view)),
             Kind::State => states.get(handle.id).map(|state| graph.state(handle.id, state)),
             Kind::Value => (current && handle.id < graph.values.len()).then_some(ValueId(handle.id)),
         };

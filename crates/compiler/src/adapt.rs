@@ -92,14 +92,7 @@ impl Adapter {
 
     /// The sum takes over the node's result, so that its readers need no change.
     fn add_beside(&self, model: &mut Model, graph: &mut Graph, node: Node, factors: [Weight; 2]) -> Result<()> {
-        let [down, up] = factors.map(|factor| {
-            let same = |known: &Weight| (&known.source, &known.shape) == (&factor.source, &factor.shape);
-            let index = model.weights.iter().position(same).unwrap_or_else(|| {
-                model.weights.push(factor.clone());
-                model.weights.len() - 1
-            });
-            graph.weight(index, &model.weights[index])
-        });
+        let [down, up] = factors.map(|factor| graph.shared_weight(&mut model.weights, &factor));
         let mut x = node.inputs[0];
         if graph.values[x.0].ty.dtype.block_len() > 1 {
             x = graph.nodes.iter().rfind(|earlier| earlier.output == x).context("an adapter needs floats")?.inputs[0];

@@ -34,9 +34,7 @@ pub fn locate(model: &Path, need: Need) -> Result<PathBuf> {
 
 /// Like [`locate`], but for an adapter's folder it finds the model that the adapter names, or the one in that folder.
 pub fn locate_base(model: &Path, need: Need) -> Result<PathBuf> {
-    if !is_adapter(model)
-        || ["model.safetensors", "model.safetensors.index.json"].iter().any(|own| model.join(own).exists())
-    {
+    if !is_adapter(model) || [select::SINGLE, select::INDEX].iter().any(|own| model.join(own).exists()) {
         return locate(model, need);
     }
     let missing =

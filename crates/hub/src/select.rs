@@ -7,8 +7,8 @@ use kerncast_checkpoint::{OLD_TOKENIZER_FILES, PartName, gguf, is_side_file, pro
 
 use crate::{Need, name::Choice};
 
-const SINGLE: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+pub(crate) const SINGLE: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
 
 /// The files of a repository at one commit.
 pub(crate) struct Listing(pub Vec<String>);

@@ -43,6 +43,18 @@ impl Graph {
         self.first_stored_in(Storage::Weight(index), &weight.name, ty)
     }
 
+    /// Like [`Graph::weight`], for one that joins `weights` unless an equal one is there.
+    pub fn shared_weight(&mut self, weights: &mut Vec<Weight>, weight: &Weight) -> ValueId {
+        let same = |other: &Weight| {
+            (other.format, &other.shape, &other.source) == (weight.format, &weight.shape, &weight.source)
+        };
+        let index = weights.iter().position(same).unwrap_or_else(|| {
+            weights.push(weight.clone());
+            weights.len() - 1
+        });
+        self.weight(index, &weights[index])
+    }
+
     /// The state as the step finds it.
     pub fn state(&mut self, index: usize, state: &State) -> ValueId {
         self.first_stored_in(Storage::State(index), &state.name, state.ty.clone())

@@ -17,10 +17,13 @@ fn binary(call: &Call, combine: fn(f32, f32) -> f32) -> Data {
     Data::Floats(pairs.map(|(&left, &right)| combine(left, right)).collect())
 }
 
+const TO_EACH_TERM: Gradient =
+    Gradient::Rule(|tape, node, dy| node.inputs.iter().try_for_each(|&input| tape.give(input, |_| Ok(dy))));
+
 pub static ADD: Operation = Operation {
     signature: Signature { name: "add", ..BINARY },
     contracts: &[Contract::new("add.f32.v1", |call| binary(call, |left, right| left + right))],
-    gradient: Gradient::Rule(|tape, node, dy| node.inputs.iter().try_for_each(|&input| tape.give(input, |_| Ok(dy)))),
+    gradient: TO_EACH_TERM,
 };
 
 pub static MUL: Operation = Operation {
@@ -53,7 +56,7 @@ pub static SILU: Operation = Operation {
 pub static ADD_BIAS: Operation = Operation {
     signature: Signature { name: "add_bias", ..BY_COLUMN },
     contracts: &[Contract::new("add_bias.f32.v1", |call| binary(call, |x, bias| x + bias))],
-    gradient: Gradient::Rule(|tape, node, dy| node.inputs.iter().try_for_each(|&input| tape.give(input, |_| Ok(dy)))),
+    gradient: TO_EACH_TERM,
 };
 
 pub static SCALE_COLUMNS: Operation = Operation {

@@ -8,11 +8,10 @@ use crate::{Call, Contract, Data, Gradient, Operation, math, tape::share_columns
 const ROWS: &[&str] = &["rows", "width"];
 const TAPS: &[&str] = &["length", "width"];
 
-/// All but the last operand.
-fn floats_and_positions(operands: &Operands) -> Result<DType> {
-    let last = operands.types.len() - 1;
-    ensure!(operands.types[last].dtype == DType::Index, "positions must be indices");
-    operands.floats(&Vec::from_iter(0..last))
+/// Every other operand is floats.
+fn positions_at(positions: usize, operands: &Operands) -> Result<DType> {
+    ensure!(operands.types[positions].dtype == DType::Index, "positions must be indices");
+    operands.floats(&Vec::from_iter((0..operands.types.len()).filter(|&at| at != positions)))
 }
 
 /// Each column with its own taps; the last tap is for the row itself. `reversed` gives the gradient of x instead.
@@ -22,7 +21,7 @@ pub static PACKED_CONV: Operation = Operation {
         inputs: &[("x", ROWS), ("taps", TAPS), ("positions", &["rows"])],
         attributes: &[("reversed", AttributeKind::Flag)],
         output: ROWS,
-        check: floats_and_positions,
+        check: |operands| positions_at(2, operands),
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("packed_conv.chain.v1", convolve)],
@@ -40,7 +39,7 @@ pub static ADD_TAPS_GRADIENT: Operation = Operation {
         inputs: &[("sum", TAPS), ("dy", ROWS), ("x", ROWS), ("positions", &["rows"])],
         output: TAPS,
         updates: 1,
-        check: floats_and_positions,
+        check: |operands| positions_at(3, operands),
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("add_taps_gradient.chain.v1", add_taps_gradient)],
@@ -79,6 +78,16 @@ fn add_taps_gradient(call: &mut Call) -> Data {
 
 const KEYS: &[&str] = &["rows", "key_width"];
 const HEADS: &[&str] = &["rows", "heads"];
+const SCAN_INPUTS_AND_DY: &[(&str, &[&str])] = &[
+    ("queries", KEYS),
+    ("keys", KEYS),
+    ("values", ROWS),
+    ("gains", HEADS),
+    ("decays", HEADS),
+    ("skips", &["heads"]),
+    ("positions", &["rows"]),
+    ("dy", ROWS),
+];
 const SCAN_ATTRIBUTES: &[(&str, AttributeKind)] =
     &[("key_size", AttributeKind::Size), ("corrects", AttributeKind::Flag), ("tiled", AttributeKind::Flag)];
 
@@ -88,15 +97,7 @@ const SCAN_ATTRIBUTES: &[(&str, AttributeKind)] =
 pub static PACKED_SCAN: Operation = Operation {
     signature: Signature {
         name: "packed_scan",
-        inputs: &[
-            ("queries", KEYS),
-            ("keys", KEYS),
-            ("values", ROWS),
-            ("gains", HEADS),
-            ("decays", HEADS),
-            ("skips", &["heads"]),
-            ("positions", &["rows"]),
-        ],
+        inputs: SCAN_INPUTS_AND_DY.split_at(7).0,
         attributes: SCAN_ATTRIBUTES,
         output: ROWS,
         check: heads_fit,
@@ -104,8 +105,7 @@ pub static PACKED_SCAN: Operation = Operation {
     },
     contracts: &[Contract::new("packed_scan.token_by_token.v1", scan)],
     gradient: Gradient::Rule(|tape, node, dy| {
-        let mut inputs = tape.saved_inputs(node)?;
-        inputs.insert(6, dy);
+        let inputs = [tape.saved_inputs(node)?, vec![dy]].concat();
         let wide = tape.like("packed_scan_gradient", &inputs, node)?;
         share_columns(tape, wide, &node.inputs[..6])
     }),
@@ -115,16 +115,7 @@ pub static PACKED_SCAN: Operation = Operation {
 pub static PACKED_SCAN_GRADIENT: Operation = Operation {
     signature: Signature {
         name: "packed_scan_gradient",
-        inputs: &[
-            ("queries", KEYS),
-            ("keys", KEYS),
-            ("values", ROWS),
-            ("gains", HEADS),
-            ("decays", HEADS),
-            ("skips", &["heads"]),
-            ("dy", ROWS),
-            ("positions", &["rows"]),
-        ],
+        inputs: SCAN_INPUTS_AND_DY,
         attributes: SCAN_ATTRIBUTES,
         output: &["rows", "result"],
         result: Some(|operands| {
@@ -140,13 +131,13 @@ pub static PACKED_SCAN_GRADIENT: Operation = Operation {
 fn heads_fit(operands: &Operands) -> Result<DType> {
     let (heads, key_heads) = (operands.size("heads")?, operands.ratio("key_width", "key_size")?);
     ensure!(heads % key_heads == 0, "{heads} value heads cannot share {key_heads} key heads");
-    operands.ratio("width", "heads").and(floats_and_positions(operands))
+    operands.ratio("width", "heads").and(positions_at(6, operands))
 }
 
 /// One head at one token. A matrix has a line for each element of a key.
 struct Token<'a> {
-    /// Where its key, its value and its numbers start in their rows.
-    columns: [usize; 3],
+    /// Where its key and its value start in their rows.
+    columns: [usize; 2],
     query: &'a [f32],
     key: &'a [f32],
     value: &'a [f32],
@@ -176,11 +167,11 @@ fn plus_outer(matrix: &[Vec<f32>], down: &[f32], across: &[f32]) -> Vec<Vec<f32>
 }
 
 fn tokens<'a>(call: &Call<'a>, head: usize) -> Vec<Token<'a>> {
-    let (heads, key_size, positions) = (call.inputs[3].width(), call.size("key_size"), call.inputs.len() - 1);
+    let (heads, key_size) = (call.inputs[3].width(), call.size("key_size"));
     let (key_heads, value_size) = (call.inputs[1].width() / key_size, call.inputs[2].width() / heads);
     let key_head = if call.flag("tiled") { head % key_heads } else { head / (heads / key_heads) };
-    let (columns, mut matrix) = ([key_head * key_size, head * value_size, head], vec![vec![0.0; value_size]; key_size]);
-    let rows = call.inputs[positions].indices().iter().enumerate().map(|(row, &position)| {
+    let (columns, mut matrix) = ([key_head * key_size, head * value_size], vec![vec![0.0; value_size]; key_size]);
+    let rows = call.inputs[6].indices().iter().enumerate().map(|(row, &position)| {
         let from = |operand: usize, column: usize| {
             &call.inputs[operand].floats()[row * call.inputs[operand].width() + column..]
         };
@@ -216,8 +207,8 @@ fn scan_gradient(call: &mut Call) -> Data {
     for (head, skip) in call.inputs[5].floats().iter().enumerate() {
         let mut pull = vec![vec![0.0; width / heads]; call.size("key_size")];
         for (row, (token, out)) in tokens(call, head).iter().zip(out.chunks_mut(call.shape[1])).enumerate().rev() {
-            let [key_at, value_at, _] = token.columns;
-            let dy = &call.inputs[6].floats()[row * width + value_at..][..token.value.len()];
+            let [key_at, value_at] = token.columns;
+            let dy = &call.inputs[7].floats()[row * width + value_at..][..token.value.len()];
             let after = plus_outer(&pull, token.query, dy);
             let d_update = recall(&after, token.key);
             let d_surprise: Vec<f32> = d_update.iter().map(|pull| pull * token.gain).collect();

@@ -144,7 +144,7 @@ impl Head<'_> {
     fn recall(&self, by: &[f32]) -> Vec<f32> {
         let mut sums = vec![0.0; self.value.len()];
         for (line, factor) in self.matrix.chunks(sums.len()).zip(by) {
-            sums.iter_mut().zip(line).for_each(|(sum, held)| *sum = factor.mul_add(*held, *sum));
+            math::add_scaled(&mut sums, *factor, line);
         }
         sums
     }

@@ -136,15 +136,9 @@ impl<'a> Tape<'a> {
     }
 
     pub fn filled(&mut self, value: f32, size: usize) -> ValueId {
-        let source = WeightSource::Constant(vec![value; size]);
-        let weights = &mut self.model.weights;
-        let index = weights.iter().position(|known| known.source == source && known.shape == [size]);
-        let index = index.unwrap_or_else(|| {
-            let name = format!("{size} times {value}");
-            weights.push(Weight { name, format: Format::F32, shape: vec![size], source });
-            weights.len() - 1
-        });
-        self.graph.weight(index, &weights[index])
+        let (name, source) = (format!("{size} times {value}"), WeightSource::Constant(vec![value; size]));
+        let weight = Weight { name, format: Format::F32, shape: vec![size], source };
+        self.graph.shared_weight(&mut self.model.weights, &weight)
     }
 
     pub fn op(&mut self, name: &str, inputs: &[ValueId]) -> Result<ValueId> {
