@@ -2,6 +2,7 @@
 
 load("lib/decoder.star", "entries", "layers", "logits")
 load("lib/encoder.star", "affine", "encoder_layer", "encoder_weights", "feed_forward", "in_layer", "normed")
+load("lib/languages.star", "language_code")
 load("lib/mel.star", "log_mel")
 load(
     "lib/ops.star",
@@ -88,6 +89,23 @@ def layer(x, w, step, cfg):
     return feed_forward(named("heard", add(x, affine(heard, w, "cross_out"))), w, cfg, gelu)
 
 
+def _presets(generation, languages, tasks):
+    """A fine-tuned model may name its language and its task. Older ones force their tokens instead."""
+    language, task = generation.get("language"), generation.get("task")
+    if language == None and task == None:
+        forced = dict(generation.get("forced_decoder_ids") or [])
+        language = {own: code for code, own in languages.items()}.get(forced.get(1))
+        task = {own: name for name, own in tasks.items()}.get(forced.get(2))
+    if language != None and (type(language) != "string" or language_code(language) not in languages):
+        fail("the language %r of generation_config.json is not in its lang_to_id" % (language,))
+    if task not in [None, "transcribe", "translate"]:
+        fail("the task %r of generation_config.json is neither transcribe nor translate" % (task,))
+    return {
+        "default_language": None if language == None else languages[language_code(language)],
+        "always_translates": task == "translate",
+    }
+
+
 def _steering(generation):
     """The tokens that generation_config.json names."""
 
@@ -98,13 +116,14 @@ def _steering(generation):
     tasks = generation.get("task_to_id") or {}
     if generation.get("is_multilingual") and not (languages and "transcribe" in tasks and "translate" in tasks):
         fail("generation_config.json has no lang_to_id or no task_to_id")
-    return {
+    languages = {name.strip("<|>"): own for name, own in languages.items()}
+    return (_presets(generation, languages, tasks) if languages else {}) | {
         "start": token("decoder_start_token_id"),
         "end": token("eos_token_id"),
         "no_timestamps": token("no_timestamps_token_id"),
         "no_speech": token("no_timestamps_token_id") - 1,
         "previous": generation.get("prev_sot_token_id") or token("no_timestamps_token_id") - 2,
-        "languages": {name.strip("<|>"): own for name, own in languages.items()},
+        "languages": languages,
         "transcribe": tasks.get("transcribe", 0),
         "translate": tasks.get("translate", 0),
         "suppressed": generation.get("suppress_tokens") or [],

@@ -184,6 +184,8 @@ kc_status kc_transcribe(kc_transcriber *self, kc_session *session, const float *
     recording heard = {samples, count, kc_ceil_div(count, speech->hop), 0, listen, context};
     size_t margin = speech->window / 60;
     self->session = session;
+    if (!request->language) request->language = speech->default_language;
+    request->translates |= speech->always_translates;
     request->wants_times |= heard.frames > speech->window;
     kc_status status = find_floor(self, &heard);
     for (size_t first = 0, done; !status && first < heard.frames; first += done) {

@@ -20,6 +20,8 @@ typedef struct {
     size_t window, rows; /* frames that the encoder takes, and rows that it gives */
     float dynamic_range;
     uint32_t start, end, previous, no_speech, no_timestamps, transcribe, translate, latest_first_timestamp;
+    uint32_t default_language; /* a token, or 0 to detect it */
+    bool always_translates;
     kc_tokens languages, suppressed, suppressed_at_first;
 } kc_speech;
 
@@ -30,7 +32,7 @@ typedef struct {
     kc_tokens prompt; /* text to go on from, in every window; only the last that fit in half the context count */
     uint64_t seed;
     float temperature;
-    uint32_t language; /* a token; 0 is replaced by that of the language first heard */
+    uint32_t language; /* a token; 0 is replaced by the default, or else by that of the language first heard */
     bool translates;
     bool wants_times; /* a recording longer than one window gets them anyway */
 } kc_speech_request;

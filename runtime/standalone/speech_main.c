@@ -4,7 +4,7 @@
 const char USAGE[] =
     "Usage: run [OPTIONS] FILE\n"
     "  FILE                a WAV file of 16-bit or float samples at the model's rate, or - for standard input\n"
-    "  -l, --language CODE [default: detected]\n"
+    "  -l, --language CODE [default: the model's own, or detected]\n"
     "  --translate         writes English, whatever is spoken\n"
     "  --timestamps        a line for each segment, with its start and end in seconds\n"
     COMMON_USAGE;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     encoded::{Encoded, write_wave},
@@ -69,6 +69,33 @@ fn the_output_follows_its_ending_and_mistakes_are_named() {
     let transcribe = |options: &str| kerncast("transcribe").arg(english.path()).arg(&audio).words(options);
     transcribe("--translate").fails(&["only English"]);
     assert_eq!(transcribe("-f json").json()["language"], "en");
+}
+
+#[test]
+fn a_fine_tuned_model_keeps_its_language_and_task() {
+    let tiny = Encoded::new("whisper");
+    let (audio, file) = (tiny.recording(40_000), tiny.path().join("generation_config.json"));
+    let published: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    let transcribe = |presets: Value, options: &str| {
+        let mut settings = published.clone();
+        presets.as_object().unwrap().iter().for_each(|(key, value)| settings[key] = value.clone());
+        fs::write(&file, settings.to_string()).unwrap();
+        kerncast("transcribe -f json").arg(tiny.path()).arg(&audio).words(options)
+    };
+    let [english, german, translated] =
+        ["-l en", "-l de", "-l de --translate"].map(|options| transcribe(json!({}), options).stdout());
+    let forced = json!([[1, published["lang_to_id"]["<|de|>"]], [2, published["task_to_id"]["translate"]]]);
+    for (presets, options, expected) in [
+        (json!({"language": "German", "task": "transcribe"}), "", &german),
+        (json!({"language": "<|en|>", "forced_decoder_ids": forced}), "", &english),
+        (json!({"language": "de"}), "-l en", &english),
+        (json!({"language": "de", "task": "translate"}), "", &translated),
+        (json!({"forced_decoder_ids": forced}), "", &translated),
+    ] {
+        assert_eq!(&transcribe(presets.clone(), options).stdout(), expected, "{presets}");
+    }
+    transcribe(json!({"language": "Hindi"}), "").fails(&["generation_config.json", "Hindi", "lang_to_id"]);
+    transcribe(json!({"task": "sing"}), "").fails(&["generation_config.json", "neither"]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub struct Args {
     model: ModelArgs,
     /// A WAV, MP3, FLAC, Ogg, M4A, WebM or AIFF file
     audio: PathBuf,
-    /// The code of the spoken language, such as de [default: detected]
+    /// The code of the spoken language, such as de [default: the model's own, or detected]
     #[arg(short, long, value_name = "CODE")]
     language: Option<String>,
     /// Writes English, whatever is spoken

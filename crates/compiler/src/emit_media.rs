@@ -91,6 +91,8 @@ fn speech(lowered: &Lowered, speech: &Speech) -> String {
             ("transcribe", &speech.transcribe),
             ("translate", &speech.translate),
             ("latest_first_timestamp", &speech.latest_first_timestamp),
+            ("default_language", &speech.default_language.unwrap_or(0)),
+            ("always_translates", &speech.always_translates),
             ("languages", &languages),
             ("suppressed", &suppressed),
             ("suppressed_at_first", &at_first),

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Debug, Default)]
 pub struct Transcription {
-    /// A code such as `de`. Without one, the language is detected.
+    /// A code such as `de`. Without one, the language is the model's own, or else detected.
     pub language: Option<String>,
     /// Into English.
     pub translates: bool,
@@ -102,6 +102,7 @@ impl Transcriber<'_> {
         })?;
         let code = self.speech.languages.iter().find(|(_, token)| **token == language).map(|(code, _)| code.clone());
         let language = code.or(self.speech.languages.is_empty().then(|| "en".into()));
-        failure.map(|()| Transcript { translated: translates, language, duration: seconds(samples.len()), segments })
+        let translated = translates || self.speech.always_translates;
+        failure.map(|()| Transcript { translated, language, duration: seconds(samples.len()), segments })
     }
 }

@@ -25,8 +25,12 @@ pub struct Speech {
     pub no_timestamps: u32,
     /// By their codes. A model for one language has none, and then no tasks.
     pub languages: BTreeMap<String, u32>,
+    /// The token of the language that is taken, not detected, where a request names none.
+    pub default_language: Option<u32>,
     pub transcribe: u32,
     pub translate: u32,
+    #[serde(default)]
+    pub always_translates: bool,
     pub suppressed: Vec<u32>,
     pub suppressed_at_first: Vec<u32>,
     pub latest_first_timestamp: u32,
@@ -86,6 +90,8 @@ impl Speech {
         ensure!(fit, "its tokens do not fit a vocabulary of {vocabulary}");
         let is_code = |code: &String| code.chars().all(|next| next.is_ascii_alphanumeric() || next == '-');
         ensure!(self.languages.keys().all(is_code), "a language's code has only letters, digits and -");
+        let is_known = |token: u32| self.languages.values().any(|&known| known == token);
+        ensure!(self.default_language.is_none_or(is_known), "default_language is none of the languages");
         ensure!(model.max_length >= 16, "a context of {} tokens is too short", model.max_length);
         Ok(())
     }
