@@ -11,7 +11,17 @@
 #endif
 
 #define KC_INLINE static inline __attribute__((always_inline, unused))
+
+/* For a loop whose count is a constant once it is inlined. Given a number, clang would unroll it before that and keep a
+ * loop for the remainder, with the sums in memory. Where a caller's count is no constant, the loop just stays. */
+#ifndef __clang__
 #define KC_UNROLL _Pragma("GCC unroll 16")
+#elif __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define KC_UNROLL /* a check on every unrolled access takes minutes to compile */
+#else
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define KC_UNROLL _Pragma("clang loop unroll(full)")
+#endif
 
 KC_INLINE size_t kc_min(size_t a, size_t b) { return a < b ? a : b; }
 KC_INLINE size_t kc_max(size_t a, size_t b) { return a > b ? a : b; }
@@ -26,12 +36,21 @@ typedef struct kc_work kc_work;
 /* Hands out each tile in [0, count) to exactly one thread, neighbours mostly to the same one.
  *
  * Every thread enters every kernel, perhaps long after the others have finished it. So a kernel must ask until it is
- * refused, work out `count` from dimensions, segments and kc_threads alone, and touch its ports only while it
- * holds a tile. */
+ * refused, work out `count` from dimensions, segments, kc_threads and kc_reading_of alone, and touch its ports only
+ * while it holds a tile. */
 bool kc_take(kc_work *work, size_t count, size_t *tile);
 
 /* How many threads share the step. It may decide the size of tiles, never the order of a sum. */
 size_t kc_threads(const kc_work *work);
+
+/* How this CPU gets the most from memory. It may decide what is fetched when, never the order of a sum. */
+typedef enum {
+    KC_READ_PAGES,    /* prefetches several pages side by side */
+    KC_READ_IN_ORDER, /* prefetches line after line */
+    KC_READ_STREAMS   /* reads distant runs side by side with no prefetching, where a kernel can; else in order */
+} kc_reading;
+
+kc_reading kc_reading_of(const kc_work *work);
 
 #define KC_FOR_TILES(tile, work, count) \
     for (size_t tile, tile##_count = (count); kc_take(work, tile##_count, &tile);)

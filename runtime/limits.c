@@ -3,7 +3,7 @@
 #include "vector/stream.h"
 #include "vector/vector.h"
 
-enum { TRIES = 5, CHAINS = 12, TILES = 256, ROUNDS = 20000, STREAMS = 8, READ_TILE = 4 << 20 };
+enum { TRIES = 5, CHAINS = 12, TILES = 256, ROUNDS = 20000, READ_TILE = 4 << 20 };
 
 /* Keeps a result, and so the work behind it, from being optimised away. */
 static void keep(vi value) {
@@ -17,7 +17,8 @@ KC_INLINE void read_weights(kc_work *work, const kc_frame *frame, size_t streams
     KC_FOR_TILES(tile, work, kc_ceil_div(bytes, READ_TILE)) {
         const uint8_t *first = frame->weights + tile * READ_TILE;
         size_t length = kc_min(READ_TILE, bytes - tile * READ_TILE) / parts / KC_CACHE_LINE * KC_CACHE_LINE;
-        kc_stream stream = {(uintptr_t)first, 0};
+        kc_stream stream = kc_stream_for(work);
+        kc_stream_seek(&stream, first);
         vi seen = i_splat(0);
         for (size_t at = 0; at < length; at += KC_CACHE_LINE) {
             if (!streams) kc_stream_advance(&stream, first + at);
@@ -29,7 +30,9 @@ KC_INLINE void read_weights(kc_work *work, const kc_frame *frame, size_t streams
 
 static void read_prefetched(kc_work *work, const kc_frame *frame) { read_weights(work, frame, 0); }
 static void read_one_stream(kc_work *work, const kc_frame *frame) { read_weights(work, frame, 1); }
-static void read_streams(kc_work *work, const kc_frame *frame) { read_weights(work, frame, STREAMS); }
+static void read_two_streams(kc_work *work, const kc_frame *frame) { read_weights(work, frame, 2); }
+static void read_four_streams(kc_work *work, const kc_frame *frame) { read_weights(work, frame, 4); }
+static void read_eight_streams(kc_work *work, const kc_frame *frame) { read_weights(work, frame, 8); }
 
 KC_INLINE void multiply(kc_work *work, const kc_frame *frame, bool floats) {
     KC_FOR_TILES(tile, work, TILES) {
@@ -60,8 +63,11 @@ static double best_rate(kc_session *session, void (*run)(kc_work *, const kc_fra
 
 void kc_measure_limits(kc_session *session, kc_limits *limits) {
     double bytes = (double)session->weights->model->weight_bytes, lanes = (double)TILES * ROUNDS * CHAINS * KC_LANES;
-    limits->bytes_read = best_rate(session, read_streams, bytes, best_rate(session, read_one_stream, bytes, 0));
-    limits->bytes_read = best_rate(session, read_prefetched, bytes, limits->bytes_read);
+    void (*const readers[])(kc_work *, const kc_frame *) = {read_one_stream, read_two_streams, read_four_streams,
+                                                            read_eight_streams, read_prefetched};
+    limits->bytes_read = 0;
+    for (size_t i = 0; i < sizeof readers / sizeof *readers; i++)
+        limits->bytes_read = best_rate(session, readers[i], bytes, limits->bytes_read);
     limits->int8_multiply_adds = best_rate(session, multiply_bytes, 4 * lanes, 0);
     limits->fp32_multiply_adds = best_rate(session, multiply_floats, lanes, 0);
 }

@@ -10,6 +10,7 @@
 #include <time.h>
 
 #include "internal.h"
+#include "reading.h"
 
 enum {
     LINE = 128, /* two cache lines, as some CPUs fetch them in pairs */
@@ -53,6 +54,7 @@ struct kc_pool {
     kc_onlookers onlookers;
     size_t threads, started, providers;
     size_t bytes;
+    kc_reading reading;
     kc_work workers[];
 };
 
@@ -119,6 +121,7 @@ bool kc_take(kc_work *work, size_t count, size_t *tile) {
 }
 
 size_t kc_threads(const kc_work *work) { return work->pool->threads; }
+kc_reading kc_reading_of(const kc_work *work) { return work->pool->reading; }
 
 double kc_seconds(void) {
     struct timespec time;
@@ -211,6 +214,7 @@ kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, k
     pool->bytes = shared_bytes + threads * own_bytes;
     pool->threads = threads;
     pool->providers = providers;
+    pool->reading = reading_of_this_cpu();
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->changed, NULL);
     for (; pool->started < threads; pool->started++) {

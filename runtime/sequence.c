@@ -4,6 +4,9 @@
 
 #include "internal.h"
 
+/* Huge pages read faster, but each layer's cache leaves one partly empty. Past this much, that is a small share. */
+enum { HUGE_PAGES_FROM = 64 << 20 };
+
 static size_t state_bytes(const kc_sequence *sequence) {
     return sequence->model->fixed_state_bytes + sequence->reserved * sequence->model->state_bytes_per_token;
 }
@@ -50,6 +53,9 @@ void kc_sequence_extend(kc_sequence *sequence, size_t rows) {
         memcpy(sequence->saved, sequence->state, sequence->model->fixed_state_bytes);
         sequence->saved_longest = sequence->longest;
     }
+    size_t per_token = sequence->model->state_bytes_per_token;
+    if (sequence->longest * per_token < HUGE_PAGES_FROM && longest * per_token >= HUGE_PAGES_FROM)
+        kc_prefer_huge_pages(sequence->state, state_bytes(sequence));
     sequence->longest = longest;
     sequence->length += rows;
 }

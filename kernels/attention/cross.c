@@ -25,7 +25,7 @@ void kc_cross_attention(float *y, const float *q, const void *panels, size_t row
                         size_t head_size, float scale, void *scratch, kc_work *work) {
     size_t groups = kc_ceil_div(rows, QUERIES);
     partial *merged = scratch, *latest = partial_at(scratch, QUERIES, head_size);
-    kc_stream stream = {0};
+    kc_stream stream = kc_stream_for(work);
     KC_FOR_TILES(tile, work, width / head_size * groups) {
         size_t head = tile / groups, row = tile % groups * QUERIES, count = kc_min(QUERIES, rows - row);
         for (size_t first = 0; first < length; first += KC_KV_CHUNK) {

@@ -2,10 +2,12 @@
  * and values are multiplied one element at a time, whatever the head's size. */
 #include "vector/math.h"
 #include "vector/stream.h"
+#include "vector/transpose.h"
 
 enum { CHUNK = 96, ROWS = 6, VECTORS = KC_REGISTERS == 32 ? 4 : 2, QUERIES = VECTORS * KC_LANES };
+enum { TILE_QUERIES = 64, SETS = TILE_QUERIES / QUERIES };
 
-/* One number for each query of a tile. */
+/* One number for each query of a set. */
 typedef struct {
     vf part[VECTORS];
 } across;
@@ -19,8 +21,9 @@ KC_INLINE void product_rows(int rows, across *out, const across *kept, const flo
     vf sums[ROWS][VECTORS];
     EACH_SUM sums[r][v] = kept ? f_mul(out[r].part[v], kept->part[v]) : f_splat(0);
     for (const across *end = b + depth; b < end; b++, a += step) {
-        across line = *b;
-        EACH_SUM sums[r][v] = f_fma(f_splat(a[(size_t)r * row_step]), line.part[v], sums[r][v]);
+        vf line[VECTORS];
+        EACH_PART line[v] = b->part[v];
+        EACH_SUM sums[r][v] = f_fma(f_splat(a[(size_t)r * row_step]), line[v], sums[r][v]);
     }
     EACH_SUM out[r].part[v] = sums[r][v];
 }
@@ -33,6 +36,17 @@ KC_INLINE void product(size_t count, across *out, const across *kept, const floa
     KC_UNROLL for (int rows = 4; rows; rows /= 2)
         if ((count - row) & (size_t)rows)
             product_rows(rows, out + row, kept, a + row * row_step, row_step, step, b, depth), row += (size_t)rows;
+}
+
+/* These two are not inlined, so that their loops have every register. */
+static __attribute__((noinline)) void score(across *scores, const float *keys, size_t count, const across *queries,
+                                            size_t head_size) {
+    product(count, scores, NULL, keys, head_size, 1, queries, head_size);
+}
+
+static __attribute__((noinline, nonnull)) void add_values(across *weighted, const across *kept, const float *values,
+                                                          size_t count, const across *weights, size_t head_size) {
+    product(head_size, weighted, kept, values, 1, head_size, weights, count);
 }
 
 typedef struct {
@@ -58,37 +72,45 @@ KC_INLINE void weigh(across *scores, size_t keys, running *state, const void *ne
     state->largest = raised;
 }
 
+/* The sets of a tile take each chunk in turn, so that it comes from far only once. */
 static void attend(float *y, const float *q, size_t queries, size_t width, const float *packed, size_t rows,
                    size_t head_size, float scale, across *scores) {
-    across *gathered = scores + CHUNK, *weighted = gathered + head_size;
-    memset(gathered, 0, 2 * head_size * sizeof *gathered);
-    for (size_t query = 0; query < queries; query++)
-        for (size_t at = 0; at < head_size; at++) ((float *)&gathered[at])[query] = q[query * width + at] * scale;
-    running state;
-    EACH_PART state.largest.part[v] = f_splat(-__builtin_inff()), state.total.part[v] = f_splat(0);
-    for (size_t first = 0; first < rows; first += CHUNK, packed += 2 * CHUNK * head_size) {
-        size_t keys = kc_min(CHUNK, rows - first);
-        const float *values = packed + keys * head_size;
-        product(keys, scores, NULL, packed, head_size, 1, gathered, head_size);
-        weigh(scores, keys, &state, values, 2 * CHUNK * head_size * sizeof *packed);
-        product(head_size, weighted, &state.kept, values, 1, head_size, scores, keys);
+    size_t sets = kc_ceil_div(queries, QUERIES), chunk_bytes = 2 * CHUNK * head_size * sizeof *packed;
+    across *gathered = scores + CHUNK, *weighted = gathered + sets * head_size;
+    running states[SETS];
+    memset(gathered, 0, 2 * sets * head_size * sizeof *gathered);
+    for (size_t set = 0, first = 0; set < sets; set++, first += QUERIES) {
+        across *own = gathered + set * head_size;
+        kc_transpose((float *)own, QUERIES, q + first * width, width, kc_min(QUERIES, queries - first), head_size);
+        for (size_t at = 0; at < head_size; at++) EACH_PART own[at].part[v] = f_mul(own[at].part[v], f_splat(scale));
+        EACH_PART states[set].largest.part[v] = f_splat(-__builtin_inff()), states[set].total.part[v] = f_splat(0);
     }
-    for (size_t at = 0; at < head_size; at++)
-        EACH_PART weighted[at].part[v] = f_div(weighted[at].part[v], state.total.part[v]);
-    for (size_t query = 0; query < queries; query++)
-        for (size_t at = 0; at < head_size; at++) y[query * width + at] = ((float *)&weighted[at])[query];
+    for (size_t first = 0; first < rows; first += CHUNK, packed += 2 * CHUNK * head_size)
+        for (size_t set = 0, keys = kc_min(CHUNK, rows - first); set < sets; set++) {
+            const float *values = packed + keys * head_size;
+            score(scores, packed, keys, gathered + set * head_size, head_size);
+            weigh(scores, keys, &states[set], (const uint8_t *)values + set * (chunk_bytes / SETS), chunk_bytes / SETS);
+            add_values(weighted + set * head_size, &states[set].kept, values, keys, scores, head_size);
+        }
+    for (size_t set = 0, first = 0; set < sets; set++, first += QUERIES) {
+        across *own = weighted + set * head_size;
+        for (size_t at = 0; at < head_size; at++)
+            EACH_PART own[at].part[v] = f_div(own[at].part[v], states[set].total.part[v]);
+        kc_transpose(y + first * width, width, (float *)own, QUERIES, head_size, kc_min(QUERIES, queries - first));
+    }
 }
 
 /* The first stage copies each KV head to one run of `packed`: the keys of a chunk, then its values. */
 void kc_full_attention(float *y, const float *q, const float *keys, const float *values, size_t rows, size_t width,
                        size_t kv_width, size_t head_size, float scale, void *packed, void *scratch, int stage,
                        kc_work *work) {
-    size_t tiles = kc_ceil_div(rows, QUERIES);
+    size_t tiles = kc_ceil_div(rows, TILE_QUERIES);
     KC_FOR_TILES(tile, work, stage == 0 ? kc_ceil_div(rows, CHUNK) : width / head_size * tiles) {
         if (stage == 1) {
-            size_t head = tile / tiles, row = tile % tiles * QUERIES, offset = row * width + head * head_size;
+            size_t head = tile / tiles, row = tile % tiles * TILE_QUERIES, offset = row * width + head * head_size;
             const float *own = (float *)packed + head / (width / kv_width) * 2 * rows * head_size;
-            attend(y + offset, q + offset, kc_min(QUERIES, rows - row), width, own, rows, head_size, scale, scratch);
+            size_t queries = kc_min(TILE_QUERIES, rows - row);
+            attend(y + offset, q + offset, queries, width, own, rows, head_size, scale, scratch);
             continue;
         }
         size_t first = tile * CHUNK, count = kc_min(CHUNK, rows - first);

@@ -3,7 +3,7 @@
 
 static void decode_chunk(float *y, kc_format format, const uint8_t *chunk, size_t slabs, size_t column) {
     kc_factors factors;
-    kc_read_factors(format, chunk, slabs, &factors);
+    kc_read_factors(format, false, chunk, slabs, &factors);
     size_t lane = column % KC_LANES;
     const uint8_t *codes = chunk + kc_codes_offset(format, slabs) + 4 * (column - lane);
     for (size_t at = 0; at < slabs * KC_SLAB; at += 4) {

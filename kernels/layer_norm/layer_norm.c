@@ -7,9 +7,7 @@ void kc_layer_norm(float *y, const float *x, const float *weight, const float *b
                    float epsilon, kc_work *work) {
     KC_FOR_ROWS(row, work, rows, width) {
         float *out = y + row * width;
-        vf mean = f_splat(kc_sum(x + row * width, width, false) / (float)width);
-        for (size_t at = 0; at < width; at += KC_LANES)
-            f_store_some(out + at, f_sub(f_load_some(x + row * width + at, width - at), mean), width - at);
+        kc_centre(out, x + row * width, width);
         vf factor = f_splat(1 / sqrtf(kc_sum(out, width, true) / (float)width + epsilon));
         for (size_t at = 0, left = width; at < width; at += KC_LANES, left -= KC_LANES) {
             vf normed = f_mul(f_load_some(out + at, left), factor);

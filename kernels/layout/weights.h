@@ -81,9 +81,9 @@ typedef struct {
     int32_t minimum_pairs[8][KC_PANEL]; /* runs 2i and 2i + 1 as 16-bit halves */
 } kc_factors;
 
-KC_INLINE vi kc_byte(vi group, int index) { return i_and(i_shift_right(group, 8 * index), i_splat(255)); }
-
-KC_INLINE void kc_read_factors(kc_format format, const uint8_t *chunk, size_t slabs, kc_factors *factors) {
+/* With `doubled`, each scale stands in both 16-bit halves of its lane. */
+KC_INLINE void kc_read_factors(kc_format format, bool doubled, const uint8_t *chunk, size_t slabs,
+                               kc_factors *factors) {
     for (int column = 0; column < KC_PANEL; column += KC_LANES) {
         for (size_t block = 0; block < slabs * KC_SLAB / (size_t)format.block; block++) {
             const uint16_t *halves = (const uint16_t *)(chunk + block * kc_step_bytes(format)) + column;
@@ -95,13 +95,14 @@ KC_INLINE void kc_read_factors(kc_format format, const uint8_t *chunk, size_t sl
         int groups = kc_runs(format) / 4;
         KC_UNROLL for (int group = 0; group < groups; group++) {
             vi scales = kc_group(planes, group, kc_scale_groups(format), format.scale_bits);
-            KC_UNROLL for (int i = 0; i < 4; i++) i_store(&factors->scales[4 * group + i][column],
-                                                          i_add(kc_byte(scales, i), i_splat(-format.zero_scale)));
+            KC_UNROLL for (int i = 0; i < 4; i++)
+                i_store(&factors->scales[4 * group + i][column],
+                        doubled ? i_halves(scales, i, i, format.zero_scale)
+                                : i_add(i_byte(scales, i), i_splat(-format.zero_scale)));
             if (!format.has_minimum) continue;
             vi minimums = kc_group(planes, groups + group, kc_scale_groups(format), format.scale_bits);
             KC_UNROLL for (int i = 0; i < 2; i++)
-                i_store(&factors->minimum_pairs[2 * group + i][column],
-                        i_or(kc_byte(minimums, 2 * i), i_shift_left(kc_byte(minimums, 2 * i + 1), 16)));
+                i_store(&factors->minimum_pairs[2 * group + i][column], i_halves(minimums, 2 * i, 2 * i + 1, 0));
         }
     }
 }

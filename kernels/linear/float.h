@@ -1,8 +1,7 @@
 /* The GEMV and the GEMM of one float type, which the including file names as TYPE. */
+#include "linear/side_by_side.h"
 #include "linear/strips.h"
 #include "linear/widened.h"
-
-enum { GEMM_ROWS = KC_PRODUCT_ROWS };
 
 typedef struct {
     kc_widened wide;
@@ -11,6 +10,7 @@ typedef struct {
 
 _Static_assert(sizeof(gemm_scratch) <= 98 * 1024, "the maps ask for this much scratch");
 
+KC_INLINE size_t gemm_rows(void) { return KC_PRODUCT_ROWS; }
 KC_INLINE size_t line_bytes(void) { return KC_FLOAT_PANEL * kc_float_bytes(TYPE); }
 
 /* Depths `at` to `at + count` of some rows, against the panel that starts at `column`. */
@@ -33,9 +33,28 @@ static void gemv_panel(float *sums, const float *x, size_t rows, const uint8_t *
     }
 }
 
+/* Cuts the matrix into KC_STREAMS equal parts, and reads them side by side. Returns how many columns that covers. */
+KC_INLINE size_t gemv_streams(float *y, const float *x, const uint8_t *weights, size_t columns, size_t depth,
+                              kc_work *work) {
+    size_t part = kc_units_per_stream(columns / KC_FLOAT_PANEL, work) * KC_FLOAT_PANEL;
+    KC_FOR_TILES(panel, work, part / KC_FLOAT_PANEL) {
+        _Alignas(KC_LINE) float sums[KC_STREAMS][KC_FLOAT_PANEL];
+        kc_product products[KC_STREAMS];
+        for (size_t i = 0; i < KC_STREAMS; i++)
+            products[i] = product_of(sums[i], x, 1, weights, i * part + panel * KC_FLOAT_PANEL, depth, 0, depth);
+        kc_multiply_side_by_side(TYPE, 1, products);
+        store_rows(y + panel * KC_FLOAT_PANEL, part, sums[0], KC_FLOAT_PANEL, KC_STREAMS, KC_FLOAT_PANEL);
+    }
+    return part * KC_STREAMS;
+}
+
 static void gemv(float *y, const float *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
                  kc_work *work) {
-    kc_stream stream = {0};
+    if (rows == 1 && kc_suits_streams(rows, depth)) {
+        size_t done = gemv_streams(y, x, weights, columns, depth, work);
+        y += done, columns -= done, weights += done * depth * kc_float_bytes(TYPE);
+    }
+    kc_stream stream = kc_stream_for(work);
     KC_FOR_TILES(panel, work, rows ? kc_ceil_div(columns, KC_FLOAT_PANEL) : 0) {
         _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_FLOAT_PANEL];
         size_t column = panel * KC_FLOAT_PANEL;

@@ -7,6 +7,9 @@
 
 enum { KC_PRODUCT_ROWS = 6, KC_PRODUCT_VECTORS = 8 };
 
+/* A product with many rows packs `b` as groups of columns, each [depth][KC_GROUP]. */
+enum { KC_GROUP = KC_LANES == 16 ? 64 : 16 };
+
 /* sums[row][column] += a[row][i] * b[i][column]. Strides count elements; `columns` is a multiple of 16. */
 typedef struct {
     float *sums;
@@ -32,8 +35,11 @@ KC_INLINE void product_tile(kc_float_type type, kc_fetch fetch, int rows, int ve
     vf sums[KC_PRODUCT_ROWS][KC_PRODUCT_VECTORS];
 #define EACH_SUM KC_UNROLL for (int r = 0; r < rows; r++) KC_UNROLL for (int v = 0; v < vectors; v++)
     EACH_SUM sums[r][v] = product->from_zero ? f_splat(0) : f_load(out + (size_t)r * out_stride + v * KC_LANES);
-    for (; a < end; a++, b += b_step) {
-        if (fetch == KC_FETCH_B) kc_stream_advance(&stream, b);
+    /* The fetches keep an even pace through the passes over `b`, as if each read one piece of it. */
+    size_t pace = fetch == KC_FETCH_B ? b_step * (size_t)vectors * KC_LANES / product->columns : 0;
+    const uint8_t *paced = (const uint8_t *)product->b + column * element * product->depth;
+    for (; a < end; a++, b += b_step, paced += pace) {
+        if (fetch == KC_FETCH_B) kc_stream_advance(&stream, paced);
         if (fetch == KC_FETCH_A && (uintptr_t)a % KC_CACHE_LINE == 0)
             KC_UNROLL for (int r = rows; r < 2 * rows; r++) kc_prefetch_near(a, (size_t)r * a_stride * sizeof *a);
         vf across[KC_PRODUCT_VECTORS];
@@ -43,6 +49,15 @@ KC_INLINE void product_tile(kc_float_type type, kc_fetch fetch, int rows, int ve
     EACH_SUM f_store(out + (size_t)r * out_stride + v * KC_LANES, sums[r][v]);
 #undef EACH_SUM
     if (fetch == KC_FETCH_B) *product->stream = stream;
+}
+
+/* Six rows against one whole group. Not inlined, so that the loop has every register. */
+static __attribute__((noinline, unused)) void kc_multiply_group(const kc_product *product) {
+    enum { VECTORS = KC_REGISTERS / 8 };
+    kc_product part = *product;
+    part.b_stride = KC_GROUP;
+    for (size_t column = 0; column < KC_GROUP; column += VECTORS * KC_LANES)
+        product_tile(KC_F32, KC_FETCH_NOTHING, KC_PRODUCT_ROWS, VECTORS, &part, 0, column);
 }
 
 /* `type` and `fetch` are constants. */

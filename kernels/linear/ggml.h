@@ -58,7 +58,7 @@ static void sum_lanes(lane_sums *sums, size_t count, const uint8_t *x, size_t ro
         kc_factors factors;
         size_t slabs = kc_slabs_in(index, depth);
         const uint8_t *codes = chunk + kc_codes_offset(FORMAT, slabs) + 4 * column;
-        kc_read_factors(FORMAT, chunk, slabs, &factors);
+        kc_read_factors(FORMAT, false, chunk, slabs, &factors);
         for (size_t row = 0; row < count; row++) {
             const void *record = x + (index * rows + row) * record_bytes(FORMAT);
             if (FORMAT.block == 32) add_small_lanes(&sums[row], codes, slabs, &factors, column, record);

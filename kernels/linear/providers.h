@@ -6,7 +6,7 @@ static void gemm(float *y, const void *x, const uint8_t *weights, size_t rows, s
         gemv(y, x, weights, rows, columns, depth, work);
         return;
     }
-    size_t block_rows = kc_round_up(kc_ceil_div(rows, kc_ceil_div(rows, GEMM_BLOCK_ROWS)), GEMM_ROWS);
+    size_t block_rows = kc_round_up(kc_ceil_div(rows, kc_ceil_div(rows, GEMM_BLOCK_ROWS)), gemm_rows());
     size_t strips = kc_ceil_div(columns, GEMM_COLUMNS);
     KC_FOR_TILES(tile, work, kc_ceil_div(rows, block_rows) * strips) {
         size_t row = tile / strips * block_rows, count = kc_min(block_rows, rows - row);
@@ -49,7 +49,7 @@ KC_INLINE void experts(float *y, const void *x, const uint8_t *weights, const ui
                        gemm_scratch *scratch, kc_work *work) {
     size_t units = kc_min(shape.experts, shape.rows * shape.slots), strips = shape.columns / GEMM_COLUMNS;
     size_t pieces = kc_min(strips, kc_ceil_div(FEWEST_EXPERT_TILES, kc_max(units, 1)));
-    kc_stream stream = {0};
+    kc_stream stream = kc_stream_for(work);
     KC_FOR_TILES(tile, work, units * pieces) {
         size_t unit = tile / pieces, piece = tile % pieces, expert = unit, leader = unit;
         if (units < shape.experts)

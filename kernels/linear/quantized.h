@@ -5,12 +5,11 @@
 
 enum {
     PANEL_VECTORS = KC_PANEL / KC_LANES,
-    GEMV_VECTORS = PANEL_VECTORS < MAX_VECTORS ? PANEL_VECTORS : MAX_VECTORS,
-    GEMV_ROWS = KC_LANES == 16 ? 8 : KC_LANES == 1 ? 1 : KC_REGISTERS / 4 / GEMV_VECTORS,
+    GEMV_VECTORS = PANEL_VECTORS < 4 ? PANEL_VECTORS : 4,
+    GEMV_ROWS = KC_LANES == 1 ? 1 : KC_LANES / 2, /* 8 vectors of sums */
     GEMV_TILE_BYTES = 32 * 1024,
 
     GEMM_VECTORS = 2,
-    GEMM_ROWS = KC_REGISTERS == 32 ? 6 : 4,
     GEMM_PANELS = GEMM_COLUMNS / KC_PANEL
 };
 
@@ -21,6 +20,9 @@ typedef struct {
 } gemm_scratch;
 
 _Static_assert(sizeof(gemm_scratch) <= 98 * 1024, "the maps ask for this much scratch");
+
+/* Short runs scale their sums so often that the totals must stay in registers too. */
+KC_INLINE size_t gemm_rows(void) { return KC_REGISTERS == 32 ? 6 : FORMAT.run == 16 ? 3 : 4; }
 
 KC_INLINE const void *record_at(const void *x, size_t rows, size_t chunk, size_t row) {
     return (const uint8_t *)x + (chunk * rows + row) * record_bytes(FORMAT);
@@ -35,9 +37,10 @@ KC_INLINE void stream_panel(int count, float *sums, const void *x, const uint8_t
         size_t slabs = FORMAT.block == 32 ? kc_slabs_in(chunk, depth) : KC_SLABS;
         read_tile_factors(FORMAT, panel, slabs, &factors);
         for (int column = 0; column < KC_PANEL; column += GEMV_VECTORS * KC_LANES)
-            add_chunk((quantized_tile){FORMAT, count, GEMV_VECTORS, true, &stream,
-                                       panel + kc_codes_offset(FORMAT, slabs), &factors, column, slabs,
-                                       record_at(x, rows, chunk, 0), sums, KC_PANEL});
+            add_chunk((quantized_tile){
+                .format = FORMAT, .rows = count, .vectors = GEMV_VECTORS, .packed = true, .stream = &stream,
+                .codes = panel + kc_codes_offset(FORMAT, slabs), .factors = &factors, .column = column, .slabs = slabs,
+                .x = record_at(x, rows, chunk, 0), .sums = sums, .stride = KC_PANEL});
     }
     *shared = stream;
 }
@@ -51,11 +54,42 @@ static void gemv_panel(float *sums, const void *x, const uint8_t *panel, size_t 
                 stream_panel(count, sums + row * KC_PANEL, record_at(x, rows, 0, row), panel, rows, depth, stream);
 }
 
+/* One row against KC_STREAMS panels that lie `step` bytes apart. */
+static void gemv_side_by_side(float *sums, const void *x, const uint8_t *panel, size_t step, size_t depth) {
+    tile_factors factors[KC_STREAMS];
+    for (size_t chunk = 0; chunk * KC_CHUNK < depth; chunk++, panel += kc_chunk_bytes(FORMAT, KC_SLABS)) {
+        size_t slabs = FORMAT.block == 32 ? kc_slabs_in(chunk, depth) : KC_SLABS;
+        for (size_t i = 0; i < KC_STREAMS; i++) read_tile_factors(FORMAT, panel + i * step, slabs, &factors[i]);
+        add_chunk((quantized_tile){
+            .format = FORMAT, .rows = 1, .vectors = KC_STREAMS * GEMV_VECTORS, .packed = true,
+            .codes = panel + kc_codes_offset(FORMAT, slabs), .panel_step = step, .factors = factors, .slabs = slabs,
+            .x = record_at(x, 1, chunk, 0), .sums = sums});
+    }
+}
+
+/* Cuts the matrix into KC_STREAMS equal parts, and reads them side by side. Returns how many columns that covers. */
+KC_INLINE size_t gemv_streams(float *y, const void *x, const uint8_t *weights, size_t columns, size_t depth,
+                              kc_work *work) {
+    size_t panel_bytes = kc_panel_bytes(FORMAT, depth), part = kc_units_per_stream(columns / KC_PANEL, work);
+    KC_FOR_TILES(panel, work, part) {
+        _Alignas(KC_LINE) float sums[KC_STREAMS * KC_PANEL] = {0};
+        for (size_t i = 0; i < KC_STREAMS; i++) __builtin_prefetch(y + (i * part + panel) * KC_PANEL, 1);
+        gemv_side_by_side(sums, x, weights + panel * panel_bytes, part * panel_bytes, depth);
+        store_rows(y + panel * KC_PANEL, part * KC_PANEL, sums, KC_PANEL, KC_STREAMS, KC_PANEL);
+    }
+    return part * KC_STREAMS * KC_PANEL;
+}
+
 static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
                  kc_work *work) {
-    size_t panel_bytes = kc_panel_bytes(FORMAT, depth), panels = rows ? kc_ceil_div(columns, KC_PANEL) : 0;
+    size_t panel_bytes = kc_panel_bytes(FORMAT, depth);
+    if (KC_STREAMS > 1 && rows == 1) {
+        size_t done = gemv_streams(y, x, weights, columns, depth, work);
+        y += done, columns -= done, weights += done / KC_PANEL * panel_bytes;
+    }
+    size_t panels = rows ? kc_ceil_div(columns, KC_PANEL) : 0;
     size_t per_tile = kc_ceil_div(GEMV_TILE_BYTES, 2 * panel_bytes);
-    kc_stream stream = {0};
+    kc_stream stream = kc_stream_for(work);
     KC_FOR_TILES(tile, work, kc_ceil_div(panels, per_tile))
         for (size_t panel = tile * per_tile; panel < kc_min(panels, (tile + 1) * per_tile); panel++) {
             _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_PANEL];
@@ -81,22 +115,23 @@ KC_INLINE void multiply_rows(int count, gemm_scratch *scratch, size_t row, const
     enum { STRIP = GEMM_VECTORS * KC_LANES, STRIDE = STRIP > KC_PANEL ? STRIP : KC_PANEL };
     _Pragma("GCC unroll 1") for (int first = 0; first < GEMM_COLUMNS; first += STRIDE)
         _Pragma("GCC unroll 1") for (int column = 0; column < STRIDE; column += STRIP)
-            add_chunk((quantized_tile){FORMAT, count, GEMM_VECTORS, false, NULL, scratch->codes[first / KC_PANEL][0],
-                                       &scratch->factors[first / KC_PANEL], column, slabs, x,
-                                       &scratch->sums[row][first], GEMM_COLUMNS});
+            add_chunk((quantized_tile){
+                .format = FORMAT, .rows = count, .vectors = GEMM_VECTORS, .codes = scratch->codes[first / KC_PANEL][0],
+                .panel_step = sizeof scratch->codes[0], .factors = &scratch->factors[first / KC_PANEL],
+                .column = column, .slabs = slabs, .x = x, .sums = &scratch->sums[row][first], .stride = GEMM_COLUMNS});
 }
 
 /* `next` is the first panel's next chunk; fetching a little of it for each few rows hides the wait for memory. */
 static void multiply_chunk(gemm_scratch *scratch, const uint8_t *x, size_t rows, size_t slabs, const uint8_t *next,
                            size_t panel_bytes) {
-    size_t row = 0, fetched = 0, step = GEMM_ROWS * record_bytes(FORMAT),
+    size_t row = 0, fetched = 0, step = gemm_rows() * record_bytes(FORMAT),
            chunk_bytes = kc_chunk_bytes(FORMAT, KC_SLABS);
-    size_t share = kc_ceil_div(chunk_bytes, kc_ceil_div(rows, GEMM_ROWS));
-    for (size_t due = share; row + GEMM_ROWS <= rows; row += GEMM_ROWS, x += step, due += share) {
+    size_t share = kc_ceil_div(chunk_bytes, kc_ceil_div(rows, gemm_rows()));
+    for (size_t due = share; row + gemm_rows() <= rows; row += gemm_rows(), x += step, due += share) {
         for (; fetched < due; fetched += KC_CACHE_LINE)
             KC_UNROLL for (size_t panel = 0; panel < GEMM_PANELS; panel++)
                 kc_prefetch(next, panel * panel_bytes + fetched);
-        multiply_rows(GEMM_ROWS, scratch, row, x, slabs);
+        multiply_rows((int)gemm_rows(), scratch, row, x, slabs);
     }
     for (; row + 2 <= rows; row += 2, x += 2 * record_bytes(FORMAT)) multiply_rows(2, scratch, row, x, slabs);
     if (row < rows) multiply_rows(1, scratch, row, x, slabs);

@@ -5,7 +5,7 @@
 
 #include "layout/weights.h"
 
-enum { MAX_ROWS = 8, MAX_VECTORS = 4, UNPACKED_SLAB = KC_SLAB_GROUPS * KC_LINE };
+enum { MAX_ROWS = 8, MAX_VECTORS = 8, UNPACKED_SLAB = KC_SLAB_GROUPS * KC_LINE };
 
 typedef struct {
     kc_factors stored;
@@ -16,8 +16,9 @@ typedef struct {
     kc_format format;
     int rows, vectors;
     bool packed;                /* the codes are in the weight file, not unpacked in scratch */
-    kc_stream *stream;          /* if so, what fetches them */
-    const uint8_t *codes;       /* of the first panel; unpacked panels follow each other */
+    kc_stream *stream;          /* what fetches them, or NULL */
+    const uint8_t *codes;       /* of the first panel */
+    size_t panel_step;          /* bytes to the next one's */
     const tile_factors *factors; /* one for each panel */
     int column;                 /* the first, counted from the first panel */
     size_t slabs;
@@ -37,6 +38,8 @@ typedef struct {
 
 /* Whether weights span all 8 bits once unpacked. */
 KC_INLINE bool is_wide(kc_format format) { return format.code_bits == 8 || format.has_codebook; }
+/* Whether dot products gather in 16-bit halves, each of which is then scaled. */
+KC_INLINE bool sums_in_halves(kc_format format) { return KC_DOT_IS_16_BIT && !is_wide(format); }
 /* The unpacked byte that stands for zero. Its share of a dot product is taken off with the activations' sum. */
 KC_INLINE int zero_byte(kc_format format) { return is_wide(format) ? KC_WIDE_ZERO : format.zero_code; }
 KC_INLINE size_t record_bytes(kc_format format) { return format.block == 32 ? sizeof(kc_q8x32) : sizeof(kc_q8x256); }
@@ -50,9 +53,9 @@ KC_INLINE vi unpack_group(kc_format format, const uint8_t *slab, int group) {
 }
 
 KC_INLINE vi weight_group(quantized_tile tile, size_t slab, int group, int v) {
-    const uint8_t *codes = tile.codes + 4 * LANE_OF(tile, v);
+    const uint8_t *codes = tile.codes + (size_t)PANEL_OF(tile, v) * tile.panel_step + 4 * LANE_OF(tile, v);
     if (tile.packed) return unpack_group(tile.format, codes + slab * kc_slab_bytes(tile.format), group);
-    return i_load(codes + ((size_t)PANEL_OF(tile, v) * KC_SLABS + slab) * UNPACKED_SLAB + group * KC_LINE);
+    return i_load(codes + slab * UNPACKED_SLAB + group * KC_LINE);
 }
 
 /* Whether a run's dot product is scaled as a 16-bit number. It may need its codes centred on zero to fit. */
@@ -69,7 +72,7 @@ KC_INLINE int centre(kc_format format) {
 KC_INLINE int late_offset(kc_format format) { return format.scale_bits ? centre(format) - zero_byte(format) : 0; }
 
 KC_INLINE void read_tile_factors(kc_format format, const uint8_t *chunk, size_t slabs, tile_factors *factors) {
-    kc_read_factors(format, chunk, slabs, &factors->stored);
+    kc_read_factors(format, sums_in_halves(format), chunk, slabs, &factors->stored);
     if (!late_offset(format)) return;
     for (int column = 0; column < KC_PANEL; column += KC_LANES)
         KC_UNROLL for (int pair = 0; pair < kc_runs(format) / 2; pair++) {
@@ -96,13 +99,14 @@ KC_INLINE vi dot_start(quantized_tile tile, int r, size_t run) {
 KC_INLINE void dot_groups(quantized_tile tile, size_t slab, int first, int count, vi dots[MAX_ROWS][MAX_VECTORS]) {
     KC_UNROLL for (int i = 0; i < count; i++) {
         vi weights[MAX_VECTORS];
-        EACH_VECTOR(tile) weights[v] = weight_group(tile, slab, first + i, v);
         EACH_ROW(tile) {
             const uint8_t *codes = (const uint8_t *)tile.x + (size_t)r * record_bytes(tile.format);
             vi x = i_splat_from(codes + slab * KC_SLAB + 4 * (first + i));
-            EACH_VECTOR(tile)
-            dots[r][v] =
-                is_wide(tile.format) ? i_dot_wide(dots[r][v], weights[v], x) : i_dot(dots[r][v], weights[v], x);
+            EACH_VECTOR(tile) {
+                if (!r) weights[v] = weight_group(tile, slab, first + i, v);
+                dots[r][v] =
+                    is_wide(tile.format) ? i_dot_wide(dots[r][v], weights[v], x) : i_dot(dots[r][v], weights[v], x);
+            }
         }
     }
 }
@@ -113,13 +117,13 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
     int groups = format.run / 4, first = run_in_slab * groups;
     size_t run = slab * (size_t)(KC_SLAB / format.run) + (size_t)run_in_slab;
     vi dots[MAX_ROWS][MAX_VECTORS];
-#define SCALE(v) (format.scale_bits ? i_load(FACTOR(tile, v, stored.scales, run)) : i_splat(1))
-    if (KC_DOT_IS_16_BIT && !is_wide(format)) {
+#define SCALE(v) (format.scale_bits ? i_load(FACTOR(tile, v, stored.scales, run)) : i_splat(0x10001))
+    if (sums_in_halves(format)) {
         int fit = INT16_MAX / (2 * 127 << format.code_bits), batch = fit < groups ? fit : groups;
         KC_UNROLL for (int done = 0; done < groups; done += batch) {
             EACH_OUTPUT(tile) dots[r][v] = i_splat(0);
             dot_groups(tile, slab, first + done, batch, dots);
-            EACH_OUTPUT(tile) totals[r][v] = i_dot_finish(totals[r][v], dots[r][v], SCALE(v));
+            EACH_OUTPUT(tile) totals[r][v] = i_dot_halves(totals[r][v], dots[r][v], SCALE(v));
         }
         EACH_OUTPUT(tile) totals[r][v] = i_add(totals[r][v], dot_start(tile, r, run));
         return;
@@ -133,7 +137,7 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
 }
 
 KC_INLINE void prefetch_slab(quantized_tile tile, size_t slab) {
-    if (tile.packed)
+    if (tile.stream)
         kc_stream_advance(tile.stream, tile.codes + slab * (kc_chunk_bytes(tile.format, KC_SLABS) / KC_SLABS));
 }
 

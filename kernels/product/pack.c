@@ -27,7 +27,7 @@ KC_INLINE void decode_slab(int code_bits, float *to, size_t stride, kc_format fo
                 if (format.scale_bits) step = f_mul(step, f_from_int(i_load(&factors->scales[run][lane])));
                 if (format.scale_bits && format.has_minimum) {
                     vi pair = i_load(&factors->minimum_pairs[run / 2][lane]);
-                    floor = f_mul(floor, f_from_int(run % 2 ? kc_byte(pair, 2) : kc_byte(pair, 0)));
+                    floor = f_mul(floor, f_from_int(run % 2 ? i_byte(pair, 2) : i_byte(pair, 0)));
                 }
             }
             vi bytes = kc_group(codes + 4 * lane, group, KC_SLAB_GROUPS, code_bits);
@@ -35,7 +35,7 @@ KC_INLINE void decode_slab(int code_bits, float *to, size_t stride, kc_format fo
             vi zero = i_splat(format.has_codebook ? -128 : -format.zero_code);
             KC_UNROLL for (int i = 0; i < 4; i++)
                 f_store(to + (size_t)(4 * group + i) * stride + lane,
-                        f_sub(f_mul(step, f_from_int(i_add(kc_byte(bytes, i), zero))), floor));
+                        f_sub(f_mul(step, f_from_int(i_add(i_byte(bytes, i), zero))), floor));
         }
     }
 }
@@ -46,7 +46,7 @@ static void decode_piece(float *to, size_t stride, const kc_matrix *matrix, size
     const uint8_t *chunk = (const uint8_t *)matrix->data + line / KC_PANEL * kc_panel_bytes(format, matrix->length) +
                            at / KC_CHUNK * kc_chunk_bytes(format, KC_SLABS);
     kc_factors factors;
-    kc_read_factors(format, chunk, slabs, &factors);
+    kc_read_factors(format, false, chunk, slabs, &factors);
     for (size_t done = 0; done < count; done += KC_SLAB) {
         size_t slab = (at % KC_CHUNK + done) / KC_SLAB;
         const uint8_t *codes = chunk + kc_codes_offset(format, slabs) + slab * kc_slab_bytes(format);

@@ -3,10 +3,10 @@
 #ifndef KC_PRODUCT_H
 #define KC_PRODUCT_H
 
-#include "layout/weights.h"
+#include "linear/float_tile.h"
 
-/* A block of the right operand is packed as groups of columns, each [depth][KC_GROUP]. */
-enum { KC_STRIP = 64, KC_GROUP = KC_LANES == 16 ? 64 : 16, KC_BLOCK_DEPTH = 768 };
+/* The size of a packed block of the right operand. */
+enum { KC_STRIP = 64, KC_BLOCK_DEPTH = 768 };
 
 /* A matrix of `lines` by `length`, as a weight is of output columns by inputs. */
 typedef struct {

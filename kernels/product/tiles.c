@@ -1,9 +1,8 @@
 /* A tile is a strip of columns by a block of rows. The packed block stays in the second-level cache, and six rows of
  * the left operand in the first. While it is multiplied, the source of the next block is fetched a little at a time. */
-#include "linear/float_tile.h"
 #include "product/product.h"
 
-enum { ROWS = KC_PRODUCT_ROWS, VECTORS = KC_REGISTERS / 8, BAND_ROWS = 88 * ROWS, FEWEST_ROWS = 64 };
+enum { ROWS = KC_PRODUCT_ROWS, BAND_ROWS = 88 * ROWS, FEWEST_ROWS = 64 };
 
 KC_INLINE size_t columns_of(const kc_whole_product *product) {
     return product->transposes ? product->right.lines : product->right.length;
@@ -14,28 +13,17 @@ static __attribute__((noinline)) void multiply(const kc_product *product) {
 }
 
 /* For what is less than six rows of a whole group. */
-static void multiply_edge(const kc_product *block, size_t row, size_t column) {
+static void multiply_edge(const kc_product *edge) {
     _Alignas(KC_LINE) float sums[ROWS][KC_GROUP];
-    kc_product part = *block;
-    float *out = block->sums + row * block->sums_stride + column;
-    size_t columns = kc_min(KC_GROUP, block->columns - column), bytes = columns * sizeof *out;
+    kc_product part = *edge;
+    size_t bytes = edge->columns * sizeof *edge->sums;
     part.sums = memset(sums, 0, sizeof sums);
     part.sums_stride = KC_GROUP;
-    part.a += row * block->a_stride;
-    part.b = (const float *)block->b + column * block->depth;
-    part.rows = kc_min(ROWS, block->rows - row);
-    part.columns = kc_round_up(columns, KC_PANEL);
-    for (size_t i = 0; !part.from_zero && i < part.rows; i++) memcpy(sums[i], out + i * block->sums_stride, bytes);
+    part.columns = kc_round_up(edge->columns, KC_PANEL);
+    for (size_t i = 0; !part.from_zero && i < part.rows; i++)
+        memcpy(sums[i], edge->sums + i * edge->sums_stride, bytes);
     multiply(&part);
-    for (size_t i = 0; i < part.rows; i++) memcpy(out + i * block->sums_stride, sums[i], bytes);
-}
-
-/* Not inlined, so that the loop has every register. */
-static __attribute__((noinline)) void multiply_whole(const kc_product *block, size_t row, size_t column) {
-    kc_product part = *block;
-    part.b = (const float *)block->b + (column - column % KC_GROUP) * (block->depth - 1);
-    part.b_stride = KC_GROUP;
-    product_tile(KC_F32, KC_FETCH_NOTHING, ROWS, VECTORS, &part, row, column);
+    for (size_t i = 0; i < part.rows; i++) memcpy(edge->sums + i * edge->sums_stride, sums[i], bytes);
 }
 
 static void multiply_block(const kc_product *block, kc_region next) {
@@ -43,16 +31,21 @@ static void multiply_block(const kc_product *block, kc_region next) {
                                kc_max(block->rows, 1) * block->columns);
     for (size_t row = 0, fetched = 0; row < block->rows; row += ROWS)
         for (size_t column = 0; column < block->columns; column += KC_GROUP) {
-            float *out = block->sums + row * block->sums_stride + column;
+            kc_product part = *block;
+            part.sums += row * block->sums_stride + column;
+            part.a += row * block->a_stride;
+            part.b = (const float *)block->b + column * block->depth;
+            part.rows = kc_min(ROWS, block->rows - row);
+            part.columns = kc_min(KC_GROUP, block->columns - column);
             for (size_t due = share; due && next.count; due--) {
                 kc_prefetch((const void *)next.start, fetched);
                 if ((fetched += KC_LINE) >= next.bytes) fetched = 0, next.start += next.stride, next.count--;
             }
             KC_UNROLL for (size_t later = ROWS; later < 2 * ROWS; later++)
                 KC_UNROLL for (size_t at = 0; at < KC_GROUP; at += KC_PANEL)
-                    kc_prefetch_near(out, (later * block->sums_stride + at) * sizeof *out);
-            if (row + ROWS > block->rows || column + KC_GROUP > block->columns) multiply_edge(block, row, column);
-            else for (size_t at = 0; at < KC_GROUP; at += VECTORS * KC_LANES) multiply_whole(block, row, column + at);
+                    kc_prefetch_near(part.sums, (later * block->sums_stride + at) * sizeof *part.sums);
+            if (part.rows < ROWS || part.columns < KC_GROUP) multiply_edge(&part);
+            else kc_multiply_group(&part);
         }
 }
 

@@ -79,10 +79,7 @@ KC_INLINE void advance(bool delta, int vectors, const scan *scan, const block *b
 
 KC_INLINE void flush(float *strip, size_t lines, size_t stride, int vectors) {
     for (float *line = strip; line < strip + lines * stride; line += stride)
-        EACH_VECTOR {
-            vf held = f_load(line + v * KC_LANES), magnitude = f_from_bits(kc_magnitude_bits(held));
-            f_store(line + v * KC_LANES, f_if_less(magnitude, f_splat(0x1p-100f), f_splat(0), held));
-        }
+        EACH_VECTOR f_store(line + v * KC_LANES, kc_flushed(f_load(line + v * KC_LANES)));
 }
 
 /* A strip that many tokens pass over is copied, as its own lines would share cache sets. */
@@ -109,7 +106,7 @@ KC_INLINE void run(bool delta, const scan *scan, kc_state state, kc_segments seg
         KC_FOR_TILES(head, work, scan->heads) {
             float *matrix = (float *)kc_state_of(segment, state) + head * elements;
             if (!segment->start) memset(matrix, 0, elements * sizeof *matrix);
-            else kc_fetch_all((const uint8_t *)matrix, elements * sizeof *matrix);
+            else kc_fetch_all((const uint8_t *)matrix, elements * sizeof *matrix, work);
             for (size_t first = 0; first < segment->rows; first += BLOCK_ROWS) {
                 size_t count = kc_min(BLOCK_ROWS, segment->rows - first), column = 0;
                 prepare(delta, scan, block, head, segment->first_row + first, count);

@@ -103,8 +103,10 @@ KC_INLINE vi i_dot_halves(vi sum, vi a, vi b) { return in_order(i_add(sum, _mm25
 KC_INLINE vi i_dot(vi sum, vi weights, vi activations) {
     return in_order(_mm256_add_epi16(sum, _mm256_maddubs_epi16(weights, activations)));
 }
-KC_INLINE vi i_dot_finish(vi total, vi sum, vi scale) {
-    return i_dot_halves(total, sum, _mm256_blend_epi16(scale, _mm256_slli_epi32(scale, 16), 0xaa));
+KC_INLINE vi i_halves(vi bytes, int low, int high, int zero) {
+    vi lanes = _mm256_set_epi32(0xc000c, 0x80008, 0x40004, 0, 0xc000c, 0x80008, 0x40004, 0);
+    vi halves = _mm256_shuffle_epi8(bytes, i_add(lanes, i_splat((int32_t)0x80008000u + low + (high << 16))));
+    return _mm256_sub_epi16(halves, _mm256_set1_epi16((short)zero));
 }
 /* Unsigned weights would saturate, so their signs move to the activations, which are never -128. */
 KC_INLINE vi i_dot_wide(vi sum, vi weights, vi activations) {

@@ -147,4 +147,10 @@ KC_INLINE float kc_largest(const float *x, size_t count) {
 #define KC_LOAD(from) f_load_some((from) + at, count_ - at)
 #define KC_STORE(to, value) f_store_some((to) + at, value, count_ - at)
 
+/* Takes off the mean. */
+KC_INLINE void kc_centre(float *to, const float *from, size_t count) {
+    vf mean = f_splat(kc_sum(from, count, false) / (float)count);
+    KC_FOR_VECTORS(count) KC_STORE(to, f_sub(KC_LOAD(from), mean));
+}
+
 #endif

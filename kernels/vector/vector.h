@@ -3,7 +3,7 @@
  * `vf` is KC_LANES floats and `vi` as many 32-bit integers. Each header also says how its byte dot product works:
  *   KC_REGISTERS        vector registers
  *   KC_WIDE_ZERO        what i_dot_wide expects for a zero weight: 128 if its weights are unsigned, else 0
- *   KC_DOT_IS_16_BIT    i_dot sums into pairs of 16-bit halves, which i_dot_finish must collect before they overflow
+ *   KC_DOT_IS_16_BIT    i_dot sums into pairs of 16-bit halves, which i_dot_halves must collect before they overflow
  *   KC_MUL_IS_SLOW      i_dot_halves costs less than i_mul and i_add */
 #ifndef KC_VECTOR_H
 #define KC_VECTOR_H
@@ -24,9 +24,14 @@
 #error "define one KC_TARGET_* macro"
 #endif
 
+KC_INLINE vi i_byte(vi bytes, int index) { return i_and(i_shift_right(bytes, 8 * index), i_splat(255)); }
+
 #if !KC_DOT_IS_16_BIT
-/* total + scale * what i_dot has summed */
-KC_INLINE vi i_dot_finish(vi total, vi sum, vi scale) { return i_add(total, i_mul(sum, scale)); }
+/* Two of each lane's unsigned bytes, less `zero`, as its signed 16-bit halves. */
+KC_INLINE vi i_halves(vi bytes, int low, int high, int zero) {
+    vi lower = zero ? i_and(i_add(i_byte(bytes, low), i_splat(-zero)), i_splat(0xffff)) : i_byte(bytes, low);
+    return i_or(lower, i_shift_left(i_add(i_byte(bytes, high), i_splat(-zero)), 16));
+}
 #endif
 
 /* The four bytes at `from` in every lane. */
