@@ -47,6 +47,7 @@ size_t kc_threads(const kc_work *work);
 typedef enum {
     KC_READ_PAGES,    /* prefetches several pages side by side */
     KC_READ_IN_ORDER, /* prefetches line after line */
+    KC_READ_UNAIDED,  /* leaves the fetching to the CPU, where a kernel does little else; else in order */
     KC_READ_STREAMS   /* reads distant runs side by side with no prefetching, where a kernel can; else in order */
 } kc_reading;
 

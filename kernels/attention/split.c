@@ -16,8 +16,8 @@ static void attend_queries(void *results, const float *q, query_set set, size_t 
                            kc_stream *stream) {
     /* A stream would fetch the empty part of the last chunk too. */
     size_t used = set.segment->start + set.segment->rows - chunk * KC_KV_CHUNK;
-    kc_stream finished = {.origin = (uintptr_t)keys_of(set, chunk), .fetched = SIZE_MAX};
-    if (used <= KC_KV_CHUNK * 3 / 4) fetch_used(keys_of(set, chunk), used, set.head_size), stream = &finished;
+    kc_stream idle = kc_idle_stream();
+    if (used <= KC_KV_CHUNK * 3 / 4) fetch_used(keys_of(set, chunk), used, set.head_size), stream = &idle;
     else kc_stream_seek(stream, keys_of(set, chunk));
 
     query_range reaching = queries_reaching(set, chunk, (query_range){0, set.segment->rows * set.group});
@@ -61,7 +61,7 @@ static void attend_pieces(void *partials, const float *q, query_set set, size_t 
     size_t step = suits ? kc_units_per_stream(whole * set.kv_heads, work) : 0;
     KC_FOR_TILES(tile, work, step) attend_side_by_side(partials, q, set, before + tile, step);
 
-    kc_stream stream = kc_stream_for(work);
+    kc_stream stream = kc_stream_for_rows(queries, work);
     KC_FOR_TILES(tile, work, pieces - step * KC_STREAMS) {
         size_t piece = tile < before ? tile : tile + step * KC_STREAMS;
         set.kv_head = piece % set.kv_heads;

@@ -54,7 +54,7 @@ static void gemv(float *y, const float *x, const uint8_t *weights, size_t rows, 
         size_t done = gemv_streams(y, x, weights, columns, depth, work);
         y += done, columns -= done, weights += done * depth * kc_float_bytes(TYPE);
     }
-    kc_stream stream = kc_stream_for(work);
+    kc_stream stream = kc_stream_for_rows(rows, work);
     KC_FOR_TILES(panel, work, rows ? kc_ceil_div(columns, KC_FLOAT_PANEL) : 0) {
         _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_FLOAT_PANEL];
         size_t column = panel * KC_FLOAT_PANEL;

@@ -89,7 +89,7 @@ static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, s
     }
     size_t panels = rows ? kc_ceil_div(columns, KC_PANEL) : 0;
     size_t per_tile = kc_ceil_div(GEMV_TILE_BYTES, 2 * panel_bytes);
-    kc_stream stream = kc_stream_for(work);
+    kc_stream stream = kc_stream_for_rows(rows, work);
     KC_FOR_TILES(tile, work, kc_ceil_div(panels, per_tile))
         for (size_t panel = tile * per_tile; panel < kc_min(panels, (tile + 1) * per_tile); panel++) {
             _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_PANEL];

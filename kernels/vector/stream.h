@@ -2,7 +2,7 @@
  *
  * An Intel core gets about half as much again from memory when it reads several pages at once. There the fetches walk
  * the pages of the next window side by side, while the arithmetic goes through the current one in order. AMD's Zen 5
- * loses a fifth that way, and Zen 3 does best with several distant runs and no prefetching at all. */
+ * loses a fifth that way. Zen 4 is a tenth faster with no prefetching at all, and Zen 3 also wants several runs. */
 #ifndef KC_STREAM_H
 #define KC_STREAM_H
 
@@ -26,17 +26,24 @@ KC_INLINE size_t kc_units_per_stream(size_t units, const kc_work *work) {
 /* Prefetches are hints, so these addresses may lie outside any object. */
 typedef struct {
     uintptr_t origin;
-    size_t fetched;
+    size_t fetched; /* SIZE_MAX if it leaves all fetching to the CPU */
     size_t lead; /* how far the fetches keep ahead: KC_WINDOW by pages, KC_LEAD in order */
 } kc_stream;
+
+KC_INLINE kc_stream kc_idle_stream(void) { return (kc_stream){.fetched = SIZE_MAX}; }
 
 KC_INLINE kc_stream kc_stream_for(const kc_work *work) {
     return (kc_stream){.lead = kc_reading_of(work) == KC_READ_PAGES ? KC_WINDOW : KC_LEAD};
 }
 
+/* The same for data that `rows` rows multiply. With more than 4, the arithmetic outlasts what the CPU fetches alone. */
+KC_INLINE kc_stream kc_stream_for_rows(size_t rows, const kc_work *work) {
+    return rows <= 4 && kc_reading_of(work) == KC_READ_UNAIDED ? kc_idle_stream() : kc_stream_for(work);
+}
+
 /* Starts afresh, unless the reading goes on about where it stopped. */
 KC_INLINE void kc_stream_seek(kc_stream *stream, const void *at) {
-    if (stream->origin + stream->fetched - (uintptr_t)at > 2 * stream->lead)
+    if (stream->fetched != SIZE_MAX && stream->origin + stream->fetched - (uintptr_t)at > 2 * stream->lead)
         stream->origin = (uintptr_t)at, stream->fetched = 0;
 }
 
