@@ -81,7 +81,7 @@ impl Transcriber<'_> {
         let prompt = prompt.map_or(Ok(Vec::new()), |prompt| text.encode_words(&format!(" {prompt}")))?;
         let (seconds, end_token) = (|samples: usize| samples as f64 / self.speech.sample_rate as f64, self.speech.end);
         let (mut segments, mut failure) = (Vec::new(), Ok(()));
-        let language = self.native.run(&mut self.session.native, samples, (&prompt, settings), &mut |heard| {
+        let settled = self.native.run(&mut self.session.native, samples, (&prompt, settings), &mut |heard| {
             if heard.tokens().is_empty() {
                 return progress(&segments, heard.end).is_continue();
             }
@@ -100,9 +100,9 @@ impl Transcriber<'_> {
             });
             failure.is_ok()
         })?;
+        let Settings { language, translates: translated, .. } = settled;
         let code = self.speech.languages.iter().find(|(_, token)| **token == language).map(|(code, _)| code.clone());
         let language = code.or(self.speech.languages.is_empty().then(|| "en".into()));
-        let translated = translates || self.speech.always_translates;
         failure.map(|()| Transcript { translated, language, duration: seconds(samples.len()), segments })
     }
 }

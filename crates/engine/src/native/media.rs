@@ -103,14 +103,14 @@ impl Library {
 }
 
 impl Transcriber<'_> {
-    /// Gives the token of the language.
+    /// Gives the settings back, with the language and the task that the runtime settled on.
     pub fn run(
         &mut self,
         session: &mut Session,
         samples: &[f32],
         (prompt, settings): (&[u32], Settings),
         mut listener: Listener,
-    ) -> Result<u32> {
+    ) -> Result<Settings> {
         type Transcribe =
             unsafe extern "C" fn(Handle, Handle, *const f32, usize, &mut RawRequest, RawListener, Handle) -> c_int;
         let (mut request, context) =
@@ -128,6 +128,6 @@ impl Transcriber<'_> {
                 context.cast(),
             )
         };
-        self.library.api.check(status).map(|()| request.1.language)
+        self.library.api.check(status).map(|()| request.1)
     }
 }
