@@ -2,7 +2,7 @@
  *
  * An Intel core gets about half as much again from memory when it reads several pages at once. There the fetches walk
  * the pages of the next window side by side, while the arithmetic goes through the current one in order. AMD's Zen 5
- * loses a fifth that way. Zen 4 is a tenth faster with no prefetching at all, and Zen 3 also wants several runs. */
+ * loses a fifth that way. Zen 4 does best with no prefetching at all, and Zen 3 also wants several runs. */
 #ifndef KC_STREAM_H
 #define KC_STREAM_H
 
