@@ -4,6 +4,7 @@ load("gemma3.star", "DEFAULTS", "rotations_by_kind", "sandwich_tensors", "window
 load("gemma4_vision.star", "encoder", vision_settings="settings")
 load("lib/blocks.star", "expert_ffn", "expert_tensors", "gated_ffn")
 load("lib/decoder.star", "entries", "layers", "logits")
+load("lib/draft_head.star", "draft_entry", "joined_linear", "side_checkpoint")
 load(
     "lib/ops.star",
     "add",
@@ -30,7 +31,9 @@ load(
     "flag",
     "given",
     "head_size",
+    "no_effect",
     "positive",
+    "refuse_unread",
     "require",
     "write",
 )
@@ -38,6 +41,7 @@ load("lib/vision.star", "sees")
 load("lib/weights.star", "held", "weight_finder")
 
 ARCHITECTURES = ["gemma4", "gemma4_text", "gemma4+gemma4v"]
+ASSISTANTS = ["gemma4_assistant", "gemma4-assistant"]
 
 # These count only beside another setting, or repeat one. The processor says how many tokens an image takes.
 NO_EFFECT = [
@@ -71,6 +75,7 @@ def attend(h, w, step, cfg):
     q = named("rope_q", rope(q, turns, size, adjacent=False))
     k = named("rope_k", rope(rms_norm(k, w("attn_k_norm"), cfg.epsilon), turns, size, adjacent=False))
     cache = step.cache(cfg.window if slides else None, cfg.layer_kv_heads[step.index], size)
+    step.declared[slides] = cache
     step.latest_cache[slides] = kv_append(cache, k, v)
     return attention(q, step.latest_cache[slides], 1, joined=joined)
 
@@ -165,13 +170,15 @@ def _layer_sizes(cfg):
     return extended(cfg, head_sizes=sizes, layer_kv_heads=kv_heads, layer_ffn=ffn)
 
 
-def _settings(checkpoint):
+def _settings(checkpoint, is_assistant=False):
     defaults = DEFAULTS | {"layers": 30, "vocabulary": 262144}
     cfg = decoder_settings(checkpoint, "gemma4", defaults, by_layer=["ffn", "kv_heads"], gguf_qk="unchanged")
     cfg = window_settings(cfg, 512)
     slides = write(cfg, "attention.sliding_window_pattern", cfg.slides if cfg.gguf else cfg.slides[:-1] + [False])
     own_caches = cfg.layers - count(cfg, "num_kv_shared_layers", "attention.shared_kv_layers", 0)
-    if own_caches < 1 or [kind for kind in slides[own_caches:] if kind not in slides[:own_caches]]:
+    if is_assistant:
+        own_caches = 0
+    elif own_caches < 1 or [kind for kind in slides[own_caches:] if kind not in slides[:own_caches]]:
         fail("a layer shares the cache of an earlier one of its kind, but there is none")
     if own_caches < cfg.layers and slides[max(own_caches - 2, 0) : own_caches] != [True, False]:
         gguf_obstacle("its shared caches are not those of a sliding layer and the full one after it")
@@ -204,6 +211,43 @@ def _joins_image_rows(cfg):
     return joins
 
 
+_PROPORTIONAL = {"rope_type": "proportional", "partial_rotary_factor": 0.25}
+
+
+def _assistant(checkpoint, model, caches):
+    """A draft head with queries alone, which read the model's last caches."""
+    stated = checkpoint.assistant
+    side = side_checkpoint(checkpoint, stated["prefix"], stated["container"], stated["settings"])
+    cfg = _settings(side, is_assistant=True)
+    backbone = given(cfg, "embedding_length_out" if cfg.gguf else "backbone_hidden_size", 1536)
+    if (backbone, cfg.vocabulary, cfg.head_sizes) != (model.hidden, model.vocabulary, model.head_sizes):
+        fail("the assistant is for another model: its width, vocabulary or heads differ")
+
+    # Clusters only narrow the search for the largest logits. All are computed here.
+    no_effect(cfg, "use_ordered_embeddings", "num_centroids", "centroid_intermediate_top_k", "nextn_predict_layers")
+    for name in side.tensors:
+        if name.startswith("masked_emb"):
+            ignore(side.prefix + name)
+    projections = {
+        "nextn.pre_projection.weight": held("pre_projection", [cfg.hidden, 2 * backbone], once=True, at_top=True),
+        "nextn.post_projection.weight": held("post_projection", [backbone, cfg.hidden], once=True, at_top=True),
+    }
+    w = weight_finder(side, cfg, lambda index: _tensors(cfg, index) | projections)
+
+    inputs = draft_entry(model)
+    shared = {
+        "rotations": rotations_by_kind(side, cfg, inputs.positions, _PROPORTIONAL, cfg.head_sizes),
+        "latest_cache": caches,
+        "joined": None,
+    }
+    x = select_rows(joined_linear(inputs.x, inputs.hidden, w("nextn.pre_projection.weight")), inputs.wanted)
+    x = layers(x, w, cfg, layer, inputs.wanted, last_with_state=-1, **shared)
+    normed = rms_norm(x, w("output_norm"), cfg.epsilon)
+    refuse_unread(cfg)
+    output("logits", linear(normed, w("output")))
+    output("hidden", linear(normed, w("nextn.post_projection.weight")))
+
+
 def build(checkpoint):
     cfg = _settings(checkpoint)
     images = vision_settings(checkpoint, cfg) if sees(checkpoint) else None
@@ -211,14 +255,18 @@ def build(checkpoint):
     tables = [_tensors(cfg, index) for index in range(cfg.layers)]
     w = weight_finder(checkpoint, cfg, lambda index: tables[index], sees=images != None)
     inputs = entries(cfg, w, embedding_scale=power(cfg.hidden, 0.5), least_step=images.rows if joins else 0)
-    proportional = {"rope_type": "proportional", "partial_rotary_factor": 0.25}
     shared = {
-        "rotations": rotations_by_kind(checkpoint, cfg, inputs.positions, proportional, cfg.head_sizes),
+        "rotations": rotations_by_kind(checkpoint, cfg, inputs.positions, _PROPORTIONAL, cfg.head_sizes),
         "sides": side_inputs(inputs, w, cfg) if cfg.side_size else None,
         "latest_cache": {},
+        "declared": {},
         "joined": input("joined", "index", ["rows"], limit=2) if joins else None,
     }
     x = layers(inputs.x, w, cfg, layer, inputs.wanted, last_with_state=cfg.own_caches - 1, **shared)
-    logits(rms_norm(x, w("output_norm"), cfg.epsilon), w, cfg, cfg.cap)
+    normed = rms_norm(x, w("output_norm"), cfg.epsilon)
+    logits(normed, w, cfg, cfg.cap)
+    if checkpoint.assistant:
+        output("hidden", normed)
+        _assistant(checkpoint, cfg, shared["declared"])
     if images:
         encoder(checkpoint, images, cfg)

@@ -1,18 +1,21 @@
 """Qwen3.5 (text): gated DeltaNet in most layers, and gated attention with partial RoPE in the rest."""
 
 load("lib/blocks.star", "convolved", "gated_ffn")
-load("lib/decoder.star", "decoder")
+load("lib/decoder.star", "decoder", "entries", "layers", "logits")
+load("lib/draft_head.star", "draft_entry", "joined_linear", "previous_rows", "side_checkpoint")
 load(
     "lib/ops.star",
     "add",
     "attention",
     "gated_delta",
     "kv_append",
+    "kv_cache",
     "linear",
     "mul",
     "recurrent_state",
     "rms_norm",
     "rope",
+    "select_rows",
     "sigmoid",
     "silu",
 )
@@ -55,6 +58,52 @@ def layer(x, w, step, cfg):
     mixer = delta_net if cfg.recurrent[step.index] else gated_attention
     x = step.keep(named("attended", add(x, mixer(rms_norm(x, w("attn_norm"), cfg.epsilon), w, step, cfg))))
     return add(x, gated_ffn(rms_norm(x, w("post_attention_norm"), cfg.epsilon), w, silu))
+
+
+def _mtp_layer(inputs, hidden, w, cache, angles, cfg):
+    """The head for multi-token prediction: one layer with attention, on a token and the hidden row before it."""
+    section("draft head")
+    token, before = rms_norm(inputs.x, w("enorm"), cfg.epsilon), rms_norm(hidden, w("hnorm"), cfg.epsilon)
+    keep = lambda rows: select_rows(rows, inputs.wanted)
+    step = struct(index=0, cache=lambda: cache, keep=keep, rotations=angles(inputs.positions))
+    return layer(joined_linear(token, before, w("eh_proj")), w, step, extended(cfg, recurrent=[False]))
+
+
+def _decoder_with_mtp(cfg, w, own, angles):
+    inputs = entries(cfg, w)
+    rotations = named("rotations", angles(inputs.positions))
+    x = layers(inputs.x, w, cfg, layer, inputs.wanted, last_with_state=cfg.layers, rotations=rotations)
+    hidden = rms_norm(x, w("output_norm"), cfg.epsilon)
+    kept = select_rows(hidden, inputs.wanted)
+    logits(kept, w, cfg)
+    output("hidden", kept)
+
+    # Every step fills the head's cache, which so depends on the tokens alone. The rest of that layer is pruned.
+    cache = kv_cache("cache.draft", cfg.kv_heads, cfg.head_size)
+    _mtp_layer(inputs, previous_rows(hidden), own, cache, angles, cfg)
+
+    inputs = draft_entry(cfg)
+    x = _mtp_layer(inputs, inputs.hidden, own, cache, angles, cfg)
+    hidden = rms_norm(x, own("shared_head_norm", optional=True) or w("output_norm"), cfg.epsilon)
+    output("logits", linear(hidden, own("shared_head_head", optional=True) or w("output")))
+    output("hidden", hidden)
+
+
+def _mtp_weights(checkpoint, cfg, tensors, norms_plus):
+    """Gives the head's w(name), or None if the checkpoint has no head."""
+    side = side_checkpoint(checkpoint, "" if cfg.gguf else "mtp.", checkpoint.container, checkpoint.settings)
+    once, vector = not cfg.gguf, [cfg.hidden]
+    own = {
+        "nextn.eh_proj.weight": held("fc", [cfg.hidden, 2 * cfg.hidden], once=once),
+        "nextn.enorm.weight": held("pre_fc_norm_embedding", vector, once=once, plus=norms_plus),
+        "nextn.hnorm.weight": held("pre_fc_norm_hidden", vector, once=once, plus=norms_plus),
+        "nextn.shared_head_norm.weight": held("norm", vector, once=once, plus=norms_plus),
+        "nextn.shared_head_head.weight": held("lm_head", [cfg.vocabulary, cfg.hidden], once=once),
+    }
+    w, index = weight_finder(side, cfg, tensors | own, root=""), cfg.layers if cfg.gguf else 0
+    if not w("nextn.enorm.weight", index, optional=True):
+        return None
+    return lambda name, **how: w("nextn.%s.weight" % name if "nextn.%s.weight" % name in own else name, index, **how)
 
 
 def _norms_plus(checkpoint):
@@ -103,16 +152,16 @@ def build(checkpoint):
     defaults = {"context": 32768, "epsilon": 1e-6, "head_size": 256, "kv_heads": 4}
     cfg = decoder_settings(checkpoint, "qwen35", defaults, gguf_qk="unchanged")
 
-    # GGUF counts the layers that guess further tokens among the others.
-    layers = write(cfg, "block_count", cfg.layers - count(cfg, None, "nextn_predict_layers", 0))
+    # GGUF counts the layers of the draft head among the others.
+    own_layers = write(cfg, "block_count", cfg.layers - count(cfg, None, "nextn_predict_layers", 0))
     write(cfg, "nextn_predict_layers", 0)
     for name in checkpoint.tensors:
-        if name.split(".")[:2] in [["blk", str(index)] for index in range(layers, cfg.layers)]:
+        if name.split(".")[:2] in [["blk", str(index)] for index in range(own_layers, cfg.layers)]:
             ignore(name)
-    cfg = extended(cfg, layers=layers)
+    cfg = extended(cfg, layers=own_layers)
 
     interval = count(cfg, "full_attention_interval", "full_attention_interval", 4)
-    usual = [(index + 1) % interval != 0 for index in range(layers)]
+    usual = [(index + 1) % interval != 0 for index in range(own_layers)]
     recurrent = each_layer(cfg, "attention.recurrent_layers" if cfg.gguf else "layer_types", usual, _RECURS)
     key_size = count(cfg, "linear_key_head_dim", "ssm.state_size", 128)
     cfg = extended(
@@ -137,5 +186,11 @@ def build(checkpoint):
         (given(cfg, "rope.dimension_sections", parameters.get("mrope_section", [11, 11, 10])) + [0])[:4],
     )
     angles = rope_angles(checkpoint, cfg, parameters, partial=True)
-    tensors = _tensors(cfg, _norms_plus(checkpoint))
-    decoder(cfg, weight_finder(checkpoint, cfg, tensors), angles, layer)
+    norms_plus = _norms_plus(checkpoint)
+    tensors = _tensors(cfg, norms_plus)
+    w = weight_finder(checkpoint, cfg, tensors)
+    head = _mtp_weights(checkpoint, cfg, tensors, norms_plus) if checkpoint.speculates else None
+    if head:
+        _decoder_with_mtp(cfg, w, head, angles)
+    else:
+        decoder(cfg, w, angles, layer)

@@ -63,7 +63,34 @@ typedef struct {
     uint8_t *fixed, *pool; /* its recurrent states and rings; and the pages of all sequences */
     size_t pool_tokens;
     const uint32_t *pages; /* which of those it has, in order */
+
+    /* Only a provider with `trees` is given a draft. Its rows are the segment's last, and form a tree that grows from
+     * the sure rows before them. A cache holds them in their order. A recurrent state only notes them in its journal. */
+    size_t drafted;
+    const uint32_t *paths; /* for each, a bit for itself and for each drafted row on the way to it */
+    uint32_t accepted;     /* the rows in the journal that a recurrent state takes in before this step */
 } kc_segment;
+
+KC_INLINE size_t kc_sure_rows(const kc_segment *segment) { return segment->rows - segment->drafted; }
+
+/* The index that a row would have in a plain sequence. */
+KC_INLINE size_t kc_token_of(const kc_segment *segment, size_t row) {
+    size_t sure = kc_sure_rows(segment);
+    if (row < sure) return segment->start + row;
+    return segment->start + sure + (size_t)__builtin_popcount(segment->paths[row - sure]) - 1;
+}
+
+/* Whether the draft is more than a chain. If so its rows lie in one chunk of a cache, and their windows start in one. */
+KC_INLINE bool kc_branches(const kc_segment *segment) {
+    return segment->drafted && segment->paths[segment->drafted - 1] != (1u << segment->drafted) - 1;
+}
+
+/* Takes the first row off a path. */
+KC_INLINE size_t kc_pop_row(uint32_t *path) {
+    size_t row = (size_t)__builtin_ctz(*path);
+    *path &= *path - 1;
+    return row;
+}
 
 typedef struct {
     const kc_segment *items;

@@ -46,6 +46,7 @@ struct kc_sequence {
 };
 
 bool kc_plan_holds(const kc_plan *plan, const size_t *dims);
+bool kc_draft_holds(const kc_model *model, const kc_span *span);
 /* What kc_step_tokens needs of a session. */
 size_t kc_step_memory_bytes(const kc_decoder *decoder);
 

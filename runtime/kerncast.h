@@ -55,10 +55,20 @@ typedef struct {
     size_t page_count;
 } kc_memory;
 
+/* The last rows of a span may be a draft: a tree of tokens that might follow, each computed as if it followed its
+ * ancestors alone. A cache holds them in the order of the rows, and a recurrent state is left as it was. A draft that
+ * branches must lie in one page, and so must the starts of its rows' windows. */
+typedef struct {
+    size_t rows;
+    const uint32_t *paths; /* for each, a bit for itself and for each drafted row on the way to it */
+    uint32_t accepted;     /* the path through the last step's draft that the stream has gone on with */
+} kc_draft;
+
 /* The next `rows` rows of a step continue a stream that has `start` tokens. No other span may hold what they write. */
 typedef struct {
     kc_memory memory;
     size_t start, rows;
+    kc_draft draft;
 } kc_span;
 
 /* Dimensions, inputs and outputs come in the order that the generated code lists for the plan. */
@@ -94,6 +104,12 @@ typedef struct {
 
 /* One step of a language model, for several streams. Writes the logits that are wanted, row after row. */
 KC_API kc_status kc_step_tokens(kc_session *session, const kc_feed *feeds, size_t count, float *logits);
+
+/* The same step for a model's draft head, which is also given a hidden row for each token. */
+KC_API kc_status kc_step_draft_head(kc_session *session, const kc_feed *feeds, size_t count, const float *hidden,
+                                    float *logits);
+/* In a model with a draft head, the hidden rows that the last step's logits came from. */
+KC_API const float *kc_step_hidden(kc_session *session);
 
 /* A stream with memory of its own. It reserves address space for `capacity` tokens, committed as they arrive. */
 KC_API kc_status kc_sequence_open(const kc_model *model, size_t capacity, kc_sequence **sequence);
@@ -151,5 +167,7 @@ KC_API void kc_sampler_close(kc_sampler *sampler);
 /* Picks the token that follows `history`. The result depends on the arguments alone, never on earlier calls. */
 KC_API kc_status kc_sample(kc_sampler *sampler, const kc_sampling *sampling, const float *logits,
                            const uint32_t *history, size_t history_length, uint32_t *token);
+/* A draw picks the token with the largest probability over this number, which is exponentially distributed. */
+KC_API float kc_sampling_noise(uint64_t seed, size_t position, uint32_t token);
 
 #endif

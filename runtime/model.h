@@ -55,7 +55,8 @@ typedef enum {
     KC_JOINED,
     KC_EMBEDDINGS,
     KC_IMAGE_ROWS,
-    KC_MEMORY
+    KC_MEMORY,
+    KC_HIDDEN
 } kc_role;
 
 /* An entry's plans, from the smallest bounds to the largest. */
@@ -64,11 +65,18 @@ typedef struct {
     size_t count;
 } kc_plans;
 
+/* An entry that turns embeddings into logits. */
 typedef struct {
-    size_t hidden, vocabulary, max_rows;
-    kc_plans embed, forward;
+    kc_plans plans;
     const kc_role *inputs;
     size_t input_count;
+} kc_pass;
+
+typedef struct {
+    size_t hidden, vocabulary, max_rows;
+    kc_plans embed;
+    kc_pass forward, draft_head; /* the latter may have no plan */
+    bool draft_head_appends;     /* else its rows only read the caches, as the last token does, from the next position */
     size_t image_outputs;
     uint32_t row_token; /* what `tokens` has in the rows of an image */
     bool has_grid, joins;
@@ -81,7 +89,7 @@ struct kc_model {
     size_t provider_count;
     size_t arena_bytes, variable_bytes, thread_scratch_bytes;
     size_t max_segments;
-    size_t max_length;
+    size_t max_length, max_draft;
     size_t fixed_state_bytes; /* recurrent states and rings, which are written over */
     size_t state_bytes_per_token;
     size_t rewind_reach, intact_length; /* a sequence can go back this far, or anywhere until it has been this long */

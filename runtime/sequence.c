@@ -62,7 +62,7 @@ kc_status kc_sequence_feed(kc_session *session, kc_sequence *sequence, const uin
     while (count) {
         size_t rows = kc_min(count, decoder->max_rows);
         kc_feed feed = {
-            .span = {sequence->memory, sequence->length, rows},
+            .span = {.memory = sequence->memory, .start = sequence->length, .rows = rows},
             .tokens = tokens,
             .wanted = logits && rows == count,
             .media = media,

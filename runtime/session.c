@@ -81,7 +81,21 @@ static kc_status check_inputs(const kc_plan *plan, const kc_step *step) {
     return KC_OK;
 }
 
+bool kc_draft_holds(const kc_model *model, const kc_span *span) {
+    kc_draft draft = span->draft;
+    bool fits = draft.rows <= kc_min(span->rows, model->max_draft) && !(draft.accepted >> model->max_draft);
+    if (!fits || (size_t)__builtin_popcount(draft.accepted) > span->start) return false;
+    for (size_t row = 0; row < draft.rows; row++) {
+        uint32_t ancestors = draft.paths[row] ^ 1u << row;
+        if (ancestors >> row || (ancestors && draft.paths[31 - __builtin_clz(ancestors)] != ancestors)) return false;
+    }
+    size_t end = span->start + span->rows;
+    bool branches = kc_branches(&(kc_segment){.drafted = draft.rows, .paths = draft.paths});
+    return !branches || (end - draft.rows) / KC_PAGE_TOKENS == (end - 1) / KC_PAGE_TOKENS;
+}
+
 static kc_status check_span(const kc_model *model, const kc_span *span) {
+    if (!kc_draft_holds(model, span)) return KC_BAD_ARGUMENT;
     if (span->start > model->max_length || span->rows > model->max_length - span->start) return KC_SEQUENCE_FULL;
     size_t pages = model->state_bytes_per_token ? kc_ceil_div(span->start + span->rows, KC_PAGE_TOKENS) : 0;
     if (pages > span->memory.page_count) return KC_SEQUENCE_FULL;
@@ -105,6 +119,9 @@ static kc_status fill_segments(kc_session *session, const kc_plan *plan, const k
             .pool = span->memory.pool,
             .pool_tokens = span->memory.pool_pages * KC_PAGE_TOKENS,
             .pages = span->memory.pages,
+            .drafted = span->draft.rows,
+            .paths = span->draft.paths,
+            .accepted = span->draft.accepted,
         };
         row += span->rows;
     }

@@ -12,6 +12,7 @@ typedef struct {
     kc_span *spans;
     const void **inputs;
     float *rows; /* the embeddings, then each further output of an image's encoder */
+    float *hidden;
     uint32_t *indices[INDEX_ROLES];
     size_t bytes;
 } buffers;
@@ -27,8 +28,10 @@ static void *take(uint8_t *memory, size_t *offset, size_t bytes) {
 static buffers lay_out(const kc_decoder *decoder, uint8_t *memory) {
     buffers own = {0};
     own.spans = take(memory, &own.bytes, decoder->max_rows * sizeof *own.spans);
-    own.inputs = take(memory, &own.bytes, decoder->input_count * sizeof *own.inputs);
+    size_t inputs = kc_max(decoder->forward.input_count, decoder->draft_head.input_count);
+    own.inputs = take(memory, &own.bytes, inputs * sizeof *own.inputs);
     own.rows = take(memory, &own.bytes, row_sets(decoder) * decoder->max_rows * decoder->hidden * sizeof *own.rows);
+    own.hidden = take(memory, &own.bytes, decoder->max_rows * decoder->hidden * sizeof *own.hidden);
     for (int role = 0; role < INDEX_ROLES; role++)
         own.indices[role] = take(memory, &own.bytes, decoder->max_rows * sizeof(uint32_t));
     return own;
@@ -41,9 +44,11 @@ static size_t end_of(const kc_view *view) { return view->start + view->down * vi
 /* On a grid, all rows of a view have one position, and the text after it goes on from its largest y or x. */
 static void place_rows(const kc_decoder *decoder, const kc_feed *feed, uint32_t *const *indices, size_t first_row) {
     const kc_view *view = feed->media.views, *last = view ? view + feed->media.view_count : NULL;
+    kc_draft draft = feed->span.draft;
+    kc_segment segment = {.rows = feed->span.rows, .start = feed->span.start, .drafted = draft.rows, .paths = draft.paths};
     size_t saved = 0;
     for (size_t i = 0; i < feed->span.rows; i++) {
-        size_t index = feed->span.start + i, row = first_row + i;
+        size_t index = kc_token_of(&segment, i), row = first_row + i;
         for (; view != last && end_of(view) <= index; view++)
             if (decoder->has_grid) saved += view->down * view->across - kc_max(view->down, view->across);
         bool in_view = view != last && view->start <= index;
@@ -84,11 +89,14 @@ static kc_status run_tightest(kc_session *session, kc_plans plans, const kc_step
     return KC_BAD_ARGUMENT;
 }
 
-static kc_status gather_inputs(const kc_decoder *decoder, const kc_feed *feeds, size_t count, buffers *own) {
+static kc_status gather_inputs(const kc_decoder *decoder, kc_pass pass, const kc_feed *feeds, size_t count,
+                               const float *hidden, buffers *own) {
     size_t row_set = 0, memory = 0;
-    for (size_t i = 0; i < decoder->input_count; i++) {
-        kc_role role = decoder->inputs[i];
-        if (role == KC_MEMORY) {
+    for (size_t i = 0; i < pass.input_count; i++) {
+        kc_role role = pass.inputs[i];
+        if (role == KC_HIDDEN) {
+            own->inputs[i] = hidden;
+        } else if (role == KC_MEMORY) {
             if (count != 1 || !feeds->media.memories) return KC_BAD_ARGUMENT;
             own->inputs[i] = feeds->media.memories[memory++];
         } else if (role == KC_EMBEDDINGS || role == KC_IMAGE_ROWS) {
@@ -100,30 +108,46 @@ static kc_status gather_inputs(const kc_decoder *decoder, const kc_feed *feeds, 
     return KC_OK;
 }
 
-kc_status kc_step_tokens(kc_session *session, const kc_feed *feeds, size_t count, float *logits) {
-    const kc_decoder *decoder = session->weights->model->decoder;
+/* With `hidden` rows, it is a step of the draft head. */
+static kc_status step(kc_session *session, const kc_feed *feeds, size_t count, const float *hidden, float *logits) {
+    const kc_model *model = session->weights->model;
+    const kc_decoder *decoder = model->decoder;
     if (!decoder) return KC_BAD_ARGUMENT;
     buffers own = lay_out(decoder, session->step_memory);
     size_t rows = 0, wanted = 0;
     for (size_t i = 0; i < count; i++) {
         const kc_feed *feed = &feeds[i];
-        if (!feed->span.rows || feed->span.rows > decoder->max_rows - rows || feed->wanted > feed->span.rows)
-            return KC_BAD_ARGUMENT;
+        bool fits = feed->span.rows && feed->span.rows <= decoder->max_rows - rows && feed->wanted <= feed->span.rows;
+        if (!fits || !kc_draft_holds(model, &feed->span)) return KC_BAD_ARGUMENT;
         place_rows(decoder, feed, own.indices, rows);
         own.spans[i] = feed->span;
+        if (hidden && !decoder->draft_head_appends) own.spans[i].start--;
         rows += feed->span.rows;
         for (size_t row = rows - feed->wanted; row < rows; row++) own.indices[KC_WANTED][wanted++] = (uint32_t)row;
     }
 
     size_t dims[] = {rows, wanted};
+    kc_pass pass = hidden ? decoder->draft_head : decoder->forward;
     kc_step embed = {dims, (const void *[]){own.indices[KC_TOKENS]}, (void *[]){own.rows}, NULL, 0};
-    kc_status status = gather_inputs(decoder, feeds, count, &own);
+    kc_status status = gather_inputs(decoder, pass, feeds, count, hidden, &own);
     if (!status) status = run_tightest(session, decoder->embed, &embed);
     for (size_t set = 1; set < row_sets(decoder); set++)
         memset(own.rows + set * decoder->max_rows * decoder->hidden, 0, rows * decoder->hidden * sizeof *own.rows);
     for (size_t i = 0, row = 0; !status && i < count; row += feeds[i++].span.rows)
         status = copy_view_rows(decoder, &feeds[i], own.rows, row);
 
-    kc_step forward = {dims, own.inputs, (void *[]){logits}, own.spans, count};
-    return status ? status : run_tightest(session, decoder->forward, &forward);
+    kc_step forward = {dims, own.inputs, (void *[]){logits, own.hidden}, own.spans, count};
+    return status ? status : run_tightest(session, pass.plans, &forward);
+}
+
+kc_status kc_step_tokens(kc_session *session, const kc_feed *feeds, size_t count, float *logits) {
+    return step(session, feeds, count, NULL, logits);
+}
+
+kc_status kc_step_draft_head(kc_session *session, const kc_feed *feeds, size_t count, const float *hidden, float *logits) {
+    return hidden ? step(session, feeds, count, hidden, logits) : KC_BAD_ARGUMENT;
+}
+
+const float *kc_step_hidden(kc_session *session) {
+    return lay_out(session->weights->model->decoder, session->step_memory).hidden;
 }

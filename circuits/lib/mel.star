@@ -1,9 +1,13 @@
 """Log-mel features, as three products with computed matrices."""
 
 load("lib/ops.star", "add", "linear", "log10", "mul")
+load("lib/requirement.star", "needs")
 
 _TURN = 6.283185307179586
 _MAX_FRAME = 1024
+
+# Whatever the profile: a spectrum spans more than BF16 can hold in one sum.
+_EXACT = needs("linear.float_chain.v1")
 
 # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic from there.
 _KNEE, _KNEE_MELS = 1000, 15
@@ -40,9 +44,8 @@ def log_mel(frames, rate, bins, highest):
     squares = []
     for name, phase in [("cosines", 0), ("sines", 0.25)]:
         wave = [cos(_TURN * (at / size - phase)) for at in range(size)]
-        part = linear(
-            frames, _matrix(name, [[window[at] * wave[at * step % size] for at in range(size)] for step in steps])
-        )
+        waves = _matrix(name, [[window[at] * wave[at * step % size] for at in range(size)] for step in steps])
+        part = linear(frames, waves, requires=_EXACT)
         squares.append(mul(part, part))
     filters = _filters([step * rate / size for step in steps], bins, highest)
-    return log10(linear(named("power", add(*squares)), _matrix("mel", filters)), 1e-10)
+    return log10(linear(named("power", add(*squares)), _matrix("mel", filters), requires=_EXACT), 1e-10)

@@ -189,6 +189,10 @@ def recurrent_state(name, shape):
     return state(name, shape, dtype="f32", layout="rows.v1")
 
 
+def causal_conv(x, taps, bias, state, requires=None):
+    return _op("causal_conv", [x, taps, bias, state], requires)
+
+
 def causal_conv_silu(x, taps, bias, state, requires=None):
     return _op("causal_conv_silu", [x, taps, bias, state], requires)
 

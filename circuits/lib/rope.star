@@ -140,13 +140,13 @@ def rope_angles(checkpoint, cfg, parameters=None, head_size=None, sliding=False,
     elif kind == "proportional":
         divisors = [1.0 if pair < int(share * size) // 2 else _STILL for pair in range(size // 2)]
     elif _DIVISORS in checkpoint.tensors and not sliding:
-        divisors = read(tensor(_DIVISORS, [size // 2]))
+        divisors = read(tensor(getattr(checkpoint, "prefix", "") + _DIVISORS, [size // 2]))
 
     write(cfg, "rope.dimension_count" + suffix, size)
     write(cfg, "rope.freq_base" + suffix, base)
     if sliding and (divisors or factor != 1):
         gguf_obstacle("it scales RoPE in its sliding layers")
-    elif divisors:
+    elif divisors and not hasattr(checkpoint, "prefix"):
         gguf_tensor(constant(_DIVISORS, divisors))
     if factor != 1:
         write(cfg, "rope.scaling.type", "yarn" if kind == "yarn" else "linear")

@@ -19,11 +19,13 @@ def held(
     gguf_shape=None,
     gguf_rows=None,
     gguf_columns=None,
+    at_top=False,
 ):
     """How a weight is held, where a pair of its name in safetensors and its shape is not enough.
 
     names: one, or alternatives. One with %d stands for a tensor at each index of the first dimension.
     once: it belongs to the model, not to a layer.
+    at_top: safetensors has it beside the head, outside the root of the layers.
     exact: it is FP32 whatever the recipe, as vectors are.
     plus, transpose, negated_exp: what safetensors' values still need, and GGUF's have had.
     adaptable: an adapter may add to it, if it is a layer's matrix.
@@ -35,6 +37,7 @@ def held(
         names=names if type(names) == "list" else [names],
         shape=shape,
         once=once,
+        at_top=at_top,
         exact=exact or len(shape) == 1,
         plus=plus,
         transpose=transpose,
@@ -143,7 +146,7 @@ _LOADED_AS = {
     "model.text_model.": "model.text_model.",
 }
 
-# Parts of a checkpoint for other inputs than text, or for guessing further tokens.
+# Parts of a checkpoint for other inputs than text, or for drafting. A circuit may use the latter.
 _FOR_IMAGES = [
     "vision_tower",
     "vision_model",
@@ -183,6 +186,8 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
     checkpoint hold one to no effect. Unless the model `sees`, an image encoder has no effect either. `root`
     is where transformers keeps the layers of a model that reads text alone.
     """
+    # A draft head's weights are neither adapted nor converted.
+    prefix, is_side = getattr(checkpoint, "prefix", ""), hasattr(checkpoint, "prefix")
     table_of, orders = tensors if type(tensors) == "function" else lambda _: tensors, {}
     orders_queries = "attn_q" in table_of(0) and entry_of(table_of(0), "attn_q").gguf_rows != None
     if not cfg.gguf and cfg.gguf_qk == None and not orders_queries:
@@ -199,7 +204,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
             return [gguf_name(name, entry, layer)]
         places = (
             ["", "language_model."]
-            if name == "output"
+            if name == "output" or entry.at_top
             else [root if entry.once else "%s%s.%d." % (root, layers, layer)]
         )
         suffixes = [""] if name.endswith(".bias") else [".weight", ""]
@@ -211,6 +216,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
         )[0]
 
     def load_tensor(stored, entry):
+        stored = prefix + stored
         if cfg.gguf:
             return reshaped(tensor(stored, entry.gguf_shape), entry.shape)
         if "%d" in stored:
@@ -229,7 +235,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
                 shapes = [shape + [1] if suffix else shape for shape in shapes]
                 total, first = [_sum([shape[-2] for shape in some]) for some in [shapes, shapes[: names.index(stem)]]]
                 shape = shapes[names.index(stem)]
-                whole = tensor(stored, shape[:-2] + [total, shape[-1]])
+                whole = tensor(prefix + stored, shape[:-2] + [total, shape[-1]])
                 starts = [index * total + first for index in range(product(shape[:-2]))]
                 return rows_of(whole, [(start, start + shape[-2]) for start in starts], entry_of(table, name).shape)
         return None
@@ -248,7 +254,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
         entry = entry_of(table, name)
         stored = present(name, entry, layer)
         if unused:
-            return ignore(stored or "")
+            return ignore(prefix + (stored or ""))
         if checkpoint.blank:
             stored = candidates(name, entry, layer)[0 if entry.gguf_suffix else 1]
             _add_fresh(cfg, stored, name, entry)
@@ -262,7 +268,9 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
                 recipe(checkpoint.quant), role, entry.shape[-1], None if entry.once else layer, cfg.layers
             )
         changes = {} if cfg.gguf else {"plus": entry.plus, "negated_exp": entry.negated_exp}
-        view = weight(gguf_name(name, entry, layer), view, store=store, **changes)
+        view = weight(prefix + gguf_name(name, entry, layer), view, store=store, **changes)
+        if is_side:
+            return view
         rows, columns = order(name + " rows", entry.gguf_rows), order(name + " columns", entry.gguf_columns)
         gguf_tensor(
             reshaped(view, entry.gguf_shape), **({} if cfg.gguf else {"gguf_rows": rows, "gguf_columns": columns})
@@ -276,5 +284,5 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
     for name in checkpoint.tensors:
         # Older checkpoints saved frequencies that the settings already give.
         if name.endswith(".rotary_emb.inv_freq") or name.removeprefix("model.").split(".")[0] in others:
-            ignore(name)
+            ignore(prefix + name)
     return w

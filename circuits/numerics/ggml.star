@@ -20,4 +20,6 @@ LINEAR = {"linear": {32: needs("linear.ggml_32.v1"), 256: needs("linear.ggml_256
 
 DERIVED = {}
 
-KV_CACHE = {"dtype": "f16", "layout": "kv_chunks.v1"}
+_KV = "f16" if REQUESTED_KV in ["", "f16"] else fail("the ggml profile has only an f16 cache, not %s" % REQUESTED_KV)
+
+KV_CACHE = {"dtype": _KV, "layout": "kv_chunks.v1"}

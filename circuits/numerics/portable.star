@@ -1,22 +1,23 @@
 """The default arithmetic. It depends on model constants alone, never on rows, capacity, threads or target."""
 
+load("lib/caches.star", "cache_of_type")
 load("lib/requirement.star", "needs")
 
-REQUIRES = {
+_CACHE = cache_of_type(REQUESTED_KV or "i16")
+
+REQUIRES = _CACHE.requires | {
     "add": needs("add.f32.v1"),
     "add_bias": needs("add_bias.f32.v1"),
-    "attention": needs("attention.chunks_of_128.v1", "segmented_append"),
     "axial_rotations": needs("axial_rotations.f32_angle.v1"),
+    "causal_conv": needs("causal_conv.chain.v1", "segmented_append"),
     "causal_conv_silu": needs("causal_conv_silu.chain.v1", "segmented_append"),
     "clamp": needs("clamp.exact.v1"),
     "columns": needs("columns.exact.v1"),
     "cross_attention": needs("cross_attention.chunks_of_128.v1"),
     "embedding": needs("embedding.exact.v1"),
-    "full_attention": needs("full_attention.running_96.v1", "whole"),
     "gated_delta": needs("gated_delta.token_by_token.v1", "segmented_append"),
     "gelu": needs("gelu.f32.v1"),
     "gelu_tanh": needs("gelu_tanh.f32.v1"),
-    "kv_append": needs("kv_append.f16_nearest.v1", "segmented_append"),
     "kv_panels": needs("kv_panels.f16_nearest.v1", "whole"),
     "layer_norm": needs("layer_norm.lanes_16.v1"),
     "log10": needs("log10.f32.v1"),
@@ -35,7 +36,6 @@ REQUIRES = {
     "sigmoid": needs("sigmoid.f32.v1"),
     "silu": needs("silu.f32.v1"),
     "soft_cap": needs("soft_cap.f32.v1"),
-    "span_attention": needs("attention.chunks_of_128.v1", "segmented_append"),  # for a copy of an older ops.star
     "spread_rows": needs("spread_rows.exact.v1"),
     "stretched_embedding": needs("stretched_embedding.bilinear.v1", "whole"),
     "top_k": needs("top_k.lowest_index.v1"),
@@ -80,4 +80,4 @@ DERIVED = REQUIRES | {
     "square_sums": needs("square_sums.lanes_16.v1", "whole"),
 }
 
-KV_CACHE = {"dtype": "f16", "layout": "kv_chunks.v1"}
+KV_CACHE = _CACHE.declaration

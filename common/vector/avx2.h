@@ -40,6 +40,10 @@ KC_INLINE void f_transpose(vf square[KC_LANES]) {
         square[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
     }
 }
+KC_INLINE vf f_swap_lanes(vf a, int distance) {
+    if (distance == 4) return _mm256_permute2f128_ps(a, a, 1);
+    return distance == 2 ? _mm256_permute_ps(a, 0x4e) : _mm256_permute_ps(a, 0xb1);
+}
 KC_INLINE vf f_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 KC_INLINE vf f_max(vf a, vf b) { return _mm256_max_ps(a, b); }
 KC_INLINE float f_largest(vf a) { return KC_FOLD(f_max, a); }
@@ -60,10 +64,9 @@ KC_INLINE void f_store_f16(uint16_t *to, vf a) {
 
 KC_INLINE vi i_load(const void *from) { return _mm256_loadu_si256(from); }
 KC_INLINE void i_store(void *to, vi a) { _mm256_storeu_si256(to, a); }
-KC_INLINE void i_store_bytes(int8_t *to, vi a) {
-    __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
-    _mm_storel_epi64((void *)to, _mm_packs_epi16(halves, halves));
-}
+KC_INLINE __m128i narrowed(vi a) { return _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1)); }
+KC_INLINE void i_store_halves(void *to, vi a) { _mm_storeu_si128(to, narrowed(a)); }
+KC_INLINE void i_store_bytes(int8_t *to, vi a) { _mm_storel_epi64((void *)to, _mm_packs_epi16(narrowed(a), narrowed(a))); }
 KC_INLINE vi i_splat(int32_t a) { return _mm256_set1_epi32(a); }
 KC_INLINE vi i_add(vi a, vi b) { return _mm256_add_epi32(a, b); }
 KC_INLINE vi i_mul(vi a, vi b) { return _mm256_mullo_epi32(a, b); }

@@ -29,6 +29,11 @@ KC_INLINE void f_transpose(vf square[KC_LANES]) {
         KC_UNROLL for (int i = 0; i < 16; i++) square[i] = zipped[i];
     }
 }
+KC_INLINE vf f_swap_lanes(vf a, int distance) {
+    if (distance == 8) return _mm512_shuffle_f32x4(a, a, 0x4e);
+    if (distance == 4) return _mm512_shuffle_f32x4(a, a, 0xb1);
+    return distance == 2 ? _mm512_permute_ps(a, 0x4e) : _mm512_permute_ps(a, 0xb1);
+}
 KC_INLINE vf f_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 KC_INLINE vf f_max(vf a, vf b) { return _mm512_max_ps(a, b); }
 KC_INLINE float f_largest(vf a) { return _mm512_reduce_max_ps(a); }
@@ -55,6 +60,7 @@ KC_INLINE void f_store_f16(uint16_t *to, vf a) {
 KC_INLINE vi i_load(const void *from) { return _mm512_loadu_si512(from); }
 KC_INLINE void i_store(void *to, vi a) { _mm512_storeu_si512(to, a); }
 KC_INLINE void i_store_bytes(int8_t *to, vi a) { _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8(a)); }
+KC_INLINE void i_store_halves(void *to, vi a) { _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(a)); }
 KC_INLINE vi i_splat(int32_t a) { return _mm512_set1_epi32(a); }
 KC_INLINE vi i_add(vi a, vi b) { return _mm512_add_epi32(a, b); }
 KC_INLINE vi i_mul(vi a, vi b) { return _mm512_mullo_epi32(a, b); }

@@ -25,6 +25,7 @@ KC_INLINE void f_transpose(vf square[KC_LANES]) {
         square[2 * i + 1] = vzip2q_f32(even.val[i], odd.val[i]);
     }
 }
+KC_INLINE vf f_swap_lanes(vf a, int distance) { return distance == 2 ? vextq_f32(a, a, 2) : vrev64q_f32(a); }
 KC_INLINE vf f_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 KC_INLINE vf f_max(vf a, vf b) { return vmaxq_f32(a, b); }
 KC_INLINE float f_largest(vf a) { return vmaxvq_f32(a); }
@@ -43,6 +44,7 @@ KC_INLINE void i_store_bytes(int8_t *to, vi a) {
     int32_t word = vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(vmovn_s32(a), vmovn_s32(a)))), 0);
     memcpy(to, &word, sizeof word);
 }
+KC_INLINE void i_store_halves(void *to, vi a) { vst1_u8(to, vreinterpret_u8_s16(vmovn_s32(a))); }
 KC_INLINE vi i_splat(int32_t a) { return vdupq_n_s32(a); }
 KC_INLINE vi i_add(vi a, vi b) {
     return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(a), vreinterpretq_u32_s32(b)));
@@ -64,7 +66,11 @@ KC_INLINE vi i_dot_wide(vi sum, vi weights, vi activations) {
     return vdotq_s32(sum, vreinterpretq_s8_s32(weights), vreinterpretq_s8_s32(activations));
 }
 KC_INLINE vi i_dot(vi sum, vi weights, vi activations) { return i_dot_wide(sum, weights, activations); }
+/* For bytes that are unsigned on both sides. */
+KC_INLINE vi i_dot_unsigned(vi sum, vi a, vi b) {
+    return vreinterpretq_s32_u32(vdotq_u32(vreinterpretq_u32_s32(sum), vreinterpretq_u8_s32(a), vreinterpretq_u8_s32(b)));
+}
+/* A tile narrows each operand once for all of its products. */
 KC_INLINE vi i_dot_halves(vi sum, vi a, vi b) {
-    int16x8_t left = vreinterpretq_s16_s32(a), right = vreinterpretq_s16_s32(b);
-    return i_add(sum, vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right)));
+    return vmlal_s16(vmlal_s16(sum, vmovn_s32(a), vmovn_s32(b)), vshrn_n_s32(a, 16), vshrn_n_s32(b, 16));
 }

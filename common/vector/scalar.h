@@ -20,6 +20,8 @@ KC_INLINE vf f_div(vf a, vf b) { return a / b; }
 KC_INLINE vf f_sqrt(vf a) { return sqrtf(a); }
 /* Lane j of vector i changes places with lane i of vector j. */
 KC_INLINE void f_transpose(vf square[KC_LANES]) { (void)square; }
+/* Lane i changes places with lane i ^ distance, a power of two below KC_LANES. */
+KC_INLINE vf f_swap_lanes(vf a, int distance) { return (void)distance, a; }
 /* a * b + c, rounded once */
 KC_INLINE vf f_fma(vf a, vf b, vf c) { return fmaf(a, b, c); }
 /* Targets differ on NaN and on the sign of zero, so callers must depend on neither. */
@@ -56,9 +58,11 @@ KC_INLINE vi i_load(const void *from) { vi a; memcpy(&a, from, sizeof a); return
 KC_INLINE void i_store(void *to, vi a) { memcpy(to, &a, sizeof a); }
 /* Each lane, which must fit, as one byte. */
 KC_INLINE void i_store_bytes(int8_t *to, vi a) { *to = (int8_t)a; }
+/* Likewise as 16 bits. */
+KC_INLINE void i_store_halves(void *to, vi a) { memcpy(to, &(int16_t){(int16_t)a}, sizeof(int16_t)); }
 KC_INLINE vi i_splat(int32_t a) { return a; }
 KC_INLINE vi i_add(vi a, vi b) { return (vi)((uint32_t)a + (uint32_t)b); }
-KC_INLINE vi i_mul(vi a, vi b) { return a * b; }
+KC_INLINE vi i_mul(vi a, vi b) { return (vi)((uint32_t)a * (uint32_t)b); }
 KC_INLINE vi i_max(vi a, vi b) { return a > b ? a : b; }
 KC_INLINE int32_t i_largest(vi a) { return a; }
 KC_INLINE int32_t i_sum(vi a) { return a; }
@@ -86,4 +90,6 @@ KC_INLINE vi i_dot_wide(vi sum, vi weights, vi activations) {
 KC_INLINE vi i_dot(vi sum, vi weights, vi activations) { return i_dot_wide(sum, weights, activations); }
 
 /* Adds the two products of a lane's signed 16-bit halves. */
-KC_INLINE vi i_dot_halves(vi sum, vi a, vi b) { return sum + (int16_t)a * (int16_t)b + (a >> 16) * (b >> 16); }
+KC_INLINE vi i_dot_halves(vi sum, vi a, vi b) {
+    return i_add(i_add(sum, (int16_t)a * (int16_t)b), (a >> 16) * (b >> 16));
+}

@@ -1,121 +1,156 @@
-/* What the kernels that attend to a cache share: which keys a query sees, and a few queries against one chunk. */
+/* A few queries against one chunk of a cache, whose type the including file names as CACHE. */
 #ifndef KC_ATTENTION_CHUNK_H
 #define KC_ATTENTION_CHUNK_H
 
-#include "attention/softmax.h"
+#include "attention/integer.h"
 
-/* The queries of one segment that share a KV head are numbered row by row, `group` to a row. */
-typedef struct {
-    const kc_segment *segment;
-    kc_state cache;
-    size_t kv_head, kv_heads, group, head_size;
-    float scale;
-    const uint32_t *joined; /* for each row of the step, whether it shares a span with the next; or NULL */
-} query_set;
+#define KEYS kc_key_element(CACHE)
+#define VALUES kc_value_element(CACHE)
 
-/* Where a query, and its result, lie in a [rows][width] array. */
-KC_INLINE size_t query_offset(query_set set, size_t query) {
-    size_t row = set.segment->first_row + query / set.group;
-    return ((row * set.kv_heads + set.kv_head) * set.group + query % set.group) * set.head_size;
+static void gather_queries(query *to, const float *q, query_set set, size_t first, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const float *from = q + query_offset(set, first + i);
+        query *own = query_at(to, i, set.head_size);
+        if (CACHE == KC_KV_F16) memcpy(own->words, from, set.head_size * sizeof *q);
+        else quantize_query(CACHE, own, from, set.head_size, set.scale);
+    }
 }
 
-KC_INLINE size_t token_of(query_set set, size_t query) { return set.segment->start + query / set.group; }
-
-KC_INLINE bool joins_next(query_set set, size_t row) {
-    return set.joined && row + 1 < set.segment->rows && set.joined[set.segment->first_row + row];
+KC_INLINE kc_kv_head head_of(query_set set, size_t chunk) {
+    return kc_kv_head_at(CACHE, set.segment, set.cache, chunk, set.kv_head, set.kv_heads, set.head_size);
 }
 
-/* The last token that `token` sees. */
-KC_INLINE size_t reach_of(query_set set, size_t token) {
-    while (joins_next(set, token - set.segment->start)) token++;
-    return token;
+KC_INLINE size_t key_lines(size_t head_size) {
+    return CACHE == KC_KV_F16 ? head_size : kc_padded_head(head_size) / kc_codes_per_word(CACHE);
 }
 
-KC_INLINE size_t first_chunk_of(query_set set, size_t query) {
-    return kc_first_visible(set.cache, token_of(set, query)) / KC_KV_CHUNK;
-}
-
-typedef struct {
-    size_t first, end;
-} query_range;
-
-/* The queries among `within` whose view starts by the key `early` and reaches the key `late`. */
-KC_INLINE query_range queries_seeing(query_set set, size_t early, size_t late, query_range within) {
-    size_t start = set.segment->start, row = kc_excess(late, start);
-    while (row && joins_next(set, row - 1)) row--;
-    size_t first = kc_max(within.first, row * set.group);
-    size_t end =
-        set.cache.window ? kc_min(within.end, kc_excess(early + set.cache.window, start) * set.group) : within.end;
-    return (query_range){first, kc_max(first, end)};
-}
-
-KC_INLINE query_range queries_reaching(query_set set, size_t chunk, query_range within) {
-    return queries_seeing(set, (chunk + 1) * KC_KV_CHUNK - 1, chunk * KC_KV_CHUNK, within);
-}
-
-KC_INLINE void gather_queries(float *to, const float *q, query_set set, size_t first, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        memcpy(to + i * set.head_size, q + query_offset(set, first + i), set.head_size * sizeof *q);
-}
-
-KC_INLINE const uint16_t *keys_of(query_set set, size_t chunk) {
-    return kc_chunk_keys(set.segment, set.cache, chunk, set.kv_head, set.kv_heads, set.head_size);
+KC_INLINE size_t value_lines(size_t tokens) {
+    return CACHE == KC_KV_F16 ? tokens : kc_ceil_div(tokens, kc_codes_per_word(CACHE));
 }
 
 /* Fetches only the lines that hold a chunk's first `tokens`. */
-static void fetch_used(const uint16_t *keys, size_t tokens, size_t head_size) {
-    for (size_t line = 0; line < head_size * KC_KV_CHUNK; line += KC_KV_CHUNK)
-        for (size_t at = 0; at < tokens; at += KC_CACHE_LINE / sizeof *keys) kc_prefetch_near(keys + line + at, 0);
-    for (size_t at = 0; at < tokens * kc_padded_head(head_size) * sizeof *keys; at += KC_CACHE_LINE)
-        kc_prefetch_near(keys + kc_values_offset(head_size), at);
+static void fetch_used(kc_kv_head head, size_t tokens, size_t head_size) {
+    size_t element = kc_element_bytes(KEYS), scale_lines = CACHE == KC_KV_F16 ? 0 : 2;
+    for (size_t line = 0; line < key_lines(head_size) + scale_lines; line++)
+        for (size_t at = 0; at < tokens * element; at += KC_CACHE_LINE)
+            kc_prefetch_near(head.keys, line * KC_KV_CHUNK * element + at);
+    for (size_t at = 0; at < value_lines(tokens) * kc_padded_head(head_size) * element; at += KC_CACHE_LINE)
+        kc_prefetch_near(head.values, at);
 }
 
 /* For a chunk that few queries read. Gives whether the stream is to fetch it: that would fetch its empty part too. */
 KC_INLINE bool start_fetching(query_set set, size_t chunk, kc_stream *stream) {
     size_t used = set.segment->start + set.segment->rows - chunk * KC_KV_CHUNK;
     bool is_mostly_used = used > KC_KV_CHUNK * 3 / 4;
-    if (is_mostly_used) kc_stream_seek(stream, keys_of(set, chunk));
-    else fetch_used(keys_of(set, chunk), used, set.head_size);
+    if (is_mostly_used) kc_stream_seek(stream, head_of(set, chunk).keys);
+    else fetch_used(head_of(set, chunk), used, set.head_size);
     return is_mostly_used;
 }
 
-/* The including file defines this as kc_multiply on FP16. */
-static void multiply(const kc_product *product);
+KC_INLINE kc_product times_keys(float *scores, const query *queries, kc_kv_head head, size_t count, size_t end,
+                                size_t head_size) {
+    kc_product product = scoring(scores, queries->words, head.keys, count, end, key_lines(head_size));
+    product.a_stride = query_bytes(head_size) / sizeof(float);
+    return product;
+}
 
-/* Attends up to QUERIES gathered queries, from number `first` on, to a chunk that they all reach. */
-static void attend_chunk(void *results, const float *gathered, query_set set, size_t first, size_t count, size_t chunk,
-                         kc_stream *stream) {
-    size_t head_size = set.head_size, first_key = chunk * KC_KV_CHUNK;
-    size_t hidden[QUERIES] = {0}, visible[QUERIES] = {0}; /* each query sees the keys from the one up to the other */
-    const uint16_t *keys = keys_of(set, chunk), *values = keys + kc_values_offset(head_size);
-    for (size_t i = 0, token = token_of(set, first), head = first % set.group, reach = 0; i < count; i++) {
-        if (reach <= token) reach = reach_of(set, token);
-        hidden[i] = kc_excess(kc_first_visible(set.cache, token), first_key);
-        visible[i] = kc_min(KC_KV_CHUNK, reach + 1 - first_key);
-        if (++head == set.group) head = 0, token++;
-    }
+KC_INLINE kc_product times_values(partial *results, const float *weights, kc_kv_head head, size_t count, size_t end,
+                                  size_t head_size) {
+    return weighting(results, weights, (const uint16_t *)head.values, count, 0, value_lines(end), head_size);
+}
 
-    _Alignas(64) float scores[QUERIES][KC_KV_CHUNK];
-    kc_product product = scoring(scores[0], gathered, keys, count, visible[count - 1], head_size);
+static void multiply_keys(kc_product product, kc_stream *stream) {
     product.stream = stream;
-    multiply(&product);
-    for (size_t i = 0; i < count; i++) {
-        partial *result = partial_at(results, i, head_size);
-        if (!hidden[i] && visible[i] == KC_KV_CHUNK) weigh(scores[i], 0, KC_KV_CHUNK, set.scale, result);
-        else weigh(scores[i], hidden[i], visible[i], set.scale, result);
-        if (hidden[i]) memset(result->weighted, 0, kc_padded_head(head_size) * sizeof(float));
-    }
+    kc_multiply(KEYS, KC_FETCH_B, &product);
+}
 
-    /* A value that a query may not see is never multiplied: each pass has the queries that see all of its values. */
-    for (size_t at = hidden[0], from = 0, to = 0; at < visible[count - 1];) {
-        while (visible[from] <= at) from++;
-        while (to < count && hidden[to] <= at) to++;
-        size_t end = to < count ? kc_min(visible[from], hidden[to]) : visible[from];
-        product = weighting(partial_at(results, from, head_size), scores[from], values, to - from, at, end, head_size);
-        product.stream = stream;
-        multiply(&product);
+static void multiply_values(kc_product product, kc_stream *stream) {
+    product.stream = stream;
+    if (VALUES == KEYS) multiply_keys(product, stream);
+    else kc_multiply(VALUES, KC_FETCH_B, &product);
+}
+
+/* Turns dot products into weights, for queries that see all of the chunk. */
+static void weigh_whole(float scores[][KC_KV_CHUNK], const query *queries, query_set set, kc_kv_head head, size_t count,
+                        partial *results) {
+    size_t head_size = set.head_size;
+    for (size_t i = 0; CACHE == KC_KV_F16 && i < count; i++)
+        weigh(scores[i], 0, KC_KV_CHUNK, set.scale, partial_at(results, i, head_size));
+    for (size_t i = 0; CACHE != KC_KV_F16 && i < count; i += QUERIES)
+        weigh_and_quantize(CACHE, scores + i, query_at(queries, i, head_size), head, NULL, kc_min(QUERIES, count - i),
+                           KC_KV_CHUNK, partial_at(results, i, head_size), head_size);
+}
+
+KC_INLINE void unscale_all(partial *results, size_t count, size_t head_size) {
+    for (size_t i = 0; CACHE != KC_KV_F16 && i < count; i++) unscale(CACHE, partial_at(results, i, head_size), head_size);
+}
+
+/* An FP16 value that a query may not see is never multiplied: each pass has the queries that see all of its values. */
+KC_INLINE void add_in_passes(partial *results, float weights[][KC_KV_CHUNK], const uint16_t *values, const view *views,
+                             size_t count, size_t head_size, kc_stream *stream) {
+    for (size_t at = views[0].hidden, from = 0, to = 0; at < views[count - 1].visible;) {
+        while (views[from].visible <= at) from++;
+        while (to < count && views[to].hidden <= at) to++;
+        size_t end = to < count ? kc_min(views[from].visible, views[to].hidden) : views[from].visible;
+        partial *first = partial_at(results, from, head_size);
+        multiply_values(weighting(first, weights[from], values, to - from, at, end, head_size), stream);
         at = end;
     }
+}
+
+/* The same for one query in a tree. */
+KC_INLINE void add_along_path(partial *result, const float *weights, const uint16_t *values, view view, size_t head_size,
+                              kc_stream *stream) {
+    size_t in_place = view.path ? view.first_drafted : view.visible;
+    if (view.hidden < in_place)
+        multiply_values(weighting(result, weights, values, 1, view.hidden, in_place, head_size), stream);
+    for (size_t at = in_place; view.path; at++) {
+        size_t further = view.first_drafted + kc_pop_row(&view.path) - at;
+        const uint16_t *moved = values + further * kc_padded_head(head_size);
+        if (at >= view.hidden) multiply_values(weighting(result, weights, moved, 1, at, at + 1, head_size), stream);
+    }
+}
+
+KC_INLINE void attend_floats(partial *results, float scores[][KC_KV_CHUNK], query_set set, const uint16_t *values,
+                             const view *views, size_t count, kc_stream *stream) {
+    size_t head_size = set.head_size;
+    bool is_ragged = false;
+    for (size_t i = 0; i < count; i++) {
+        partial *result = partial_at(results, i, head_size);
+        to_view(scores[i], views[i]);
+        weigh(scores[i], views[i].hidden, views[i].visible, set.scale, result);
+        if (views[i].hidden) memset(result->weighted, 0, kc_padded_head(head_size) * sizeof(float));
+        is_ragged |= views[i].path || (i && views[i].hidden < views[i - 1].hidden);
+    }
+    if (!is_ragged) add_in_passes(results, scores, values, views, count, head_size, stream);
+    for (size_t i = 0; is_ragged && i < count; i++)
+        add_along_path(partial_at(results, i, head_size), scores[i], values, views[i], head_size, stream);
+}
+
+/* Attends up to QUERIES gathered queries, from number `first` on, to a chunk that they all reach. */
+static void attend_chunk(partial *results, const query *queries, query_set set, size_t first, size_t count, size_t chunk,
+                         kc_stream *stream) {
+    view views[QUERIES] = {0};
+    find_views(views, set, first, count, chunk);
+    size_t head_size = set.head_size, end = views[count - 1].end;
+    kc_kv_head head = head_of(set, chunk);
+    _Alignas(64) float scores[QUERIES][KC_KV_CHUNK];
+    multiply_keys(times_keys(scores[0], queries, head, count, end, head_size), stream);
+    if (CACHE == KC_KV_F16) {
+        attend_floats(results, scores, set, (const uint16_t *)head.values, views, count, stream);
+        return;
+    }
+    weigh_and_quantize(CACHE, scores, queries, head, views, count, kc_round_up(end, 16), results, head_size);
+    multiply_values(times_values(results, scores[0], head, count, end, head_size), stream);
+    unscale_all(results, count, head_size);
+}
+
+KC_INLINE void finish_query(float *y, partial *result, size_t head_size) {
+    if (CACHE == KC_KV_Q8) {
+        kc_rotate(result->weighted, kc_padded_head(head_size));
+        result->total *= (float)kc_rotation_size(kc_padded_head(head_size));
+    }
+    finish(y, result, head_size);
 }
 
 #endif

@@ -12,34 +12,42 @@ typedef struct {
 /* The chunks that a segment of one row sees whole, if its pieces can be read side by side; else none. */
 KC_INLINE chunk_range whole_chunks(query_set set) {
     size_t token = set.segment->start, first = kc_ceil_div(kc_first_visible(set.cache, token), KC_KV_CHUNK);
-    bool suits = set.segment->rows == 1 && kc_suits_streams(set.group, set.head_size);
+    bool suits = set.segment->rows == 1 && kc_suits_streams(set.group, key_lines(set.head_size));
     return (chunk_range){first, suits ? kc_max(first, (token + 1) / KC_KV_CHUNK) : first};
 }
 
-static void multiply_side_by_side(const kc_product *products) {
+KC_INLINE void multiply_side_by_side(kc_element element, const kc_product *products) {
     KC_UNROLL for (size_t rows = 1; rows <= QUERIES; rows++)
-        if (rows == products->rows) kc_multiply_side_by_side(KC_F16, rows, products);
+        if (rows == products->rows) kc_multiply_side_by_side(element, rows, products);
 }
 
-/* One row against KC_STREAMS pieces that it sees whole, `step` apart. A piece is one KV head of one chunk.
- * Their results lie `stride` partials apart. */
-static void attend_side_by_side(void *results, size_t stride, const float *q, query_set set, size_t piece,
-                                size_t step) {
+static void keys_side_by_side(const kc_product *products) { multiply_side_by_side(KEYS, products); }
+
+static void values_side_by_side(const kc_product *products) {
+    if (VALUES == KEYS) keys_side_by_side(products);
+    else multiply_side_by_side(VALUES, products);
+}
+
+/* One KV head of one chunk, with the queries of one row. */
+typedef struct {
+    kc_kv_head head;
+    const query *queries;
+    partial *results;
+} piece;
+
+static void attend_side_by_side(const piece pieces[KC_STREAMS], query_set set) {
     _Alignas(64) float scores[KC_STREAMS][QUERIES][KC_KV_CHUNK];
-    kc_product scorings[KC_STREAMS], weightings[KC_STREAMS];
-    size_t head_size = set.head_size, queries = set.group;
-    for (size_t i = 0, own = piece; i < KC_STREAMS; i++, own += step) {
-        set.kv_head = own % set.kv_heads;
-        const uint16_t *keys = keys_of(set, first_chunk_of(set, 0) + own / set.kv_heads);
-        scorings[i] = scoring(scores[i][0], q + query_offset(set, 0), keys, queries, KC_KV_CHUNK, head_size);
-        weightings[i] = weighting(partial_at(results, i * stride, head_size), scores[i][0],
-                                  keys + kc_values_offset(head_size), queries, 0, KC_KV_CHUNK, head_size);
-    }
-    multiply_side_by_side(scorings);
+    kc_product products[KC_STREAMS];
+    size_t head_size = set.head_size;
     for (size_t i = 0; i < KC_STREAMS; i++)
-        for (size_t query = 0; query < queries; query++)
-            weigh(scores[i][query], 0, KC_KV_CHUNK, set.scale, partial_at(results, i * stride + query, head_size));
-    multiply_side_by_side(weightings);
+        products[i] = times_keys(scores[i][0], pieces[i].queries, pieces[i].head, set.group, KC_KV_CHUNK, head_size);
+    keys_side_by_side(products);
+    for (size_t i = 0; i < KC_STREAMS; i++) {
+        weigh_whole(scores[i], pieces[i].queries, set, pieces[i].head, set.group, pieces[i].results);
+        products[i] = times_values(pieces[i].results, scores[i][0], pieces[i].head, set.group, KC_KV_CHUNK, head_size);
+    }
+    values_side_by_side(products);
+    for (size_t i = 0; i < KC_STREAMS; i++) unscale_all(pieces[i].results, set.group, head_size);
 }
 
 #endif

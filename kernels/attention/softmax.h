@@ -1,4 +1,4 @@
-/* The softmax of a few queries over one chunk of FP16 keys, and the merge of the results. */
+/* The softmax of a few queries over one chunk of keys, and the merge of the results. */
 #ifndef KC_ATTENTION_SOFTMAX_H
 #define KC_ATTENTION_SOFTMAX_H
 
@@ -8,9 +8,28 @@
 
 enum { QUERIES = KC_PRODUCT_ROWS };
 
+/* What turns an integer dot product into a float: `offset` is added, and then it is multiplied. */
+typedef struct {
+    float scale;
+    int32_t offset;
+} unscaling;
+
+/* A head of a query, as the left operand of a product. */
+typedef struct {
+    unscaling unscaling;
+    _Alignas(64) float words[];
+} query;
+
+KC_INLINE size_t query_bytes(size_t head_size) { return sizeof(query) + kc_padded_head(head_size) * sizeof(float); }
+
+KC_INLINE query *query_at(const void *queries, size_t index, size_t head_size) {
+    return (query *)((uint8_t *)queries + index * query_bytes(head_size));
+}
+
 /* The softmax of some keys, not yet divided: `weighted` is the values times exp(score - largest). */
 typedef struct {
     float largest, total;
+    unscaling unscaling; /* while `weighted` holds integers */
     _Alignas(64) float weighted[];
 } partial;
 
@@ -40,8 +59,8 @@ KC_INLINE void weigh(float *scores, size_t hidden, size_t count, float scale, pa
     result->total = kc_row_sum_finish(total);
 }
 
-/* The product of gathered queries and a chunk's first `visible` keys. A query's scores take a whole chunk's room. */
-KC_INLINE kc_product scoring(float *scores, const float *gathered, const uint16_t *keys, size_t queries, size_t visible,
+/* The product of queries and a chunk's first `visible` FP16 keys. A query's scores take a whole chunk's room. */
+KC_INLINE kc_product scoring(float *scores, const float *gathered, const void *keys, size_t queries, size_t visible,
                              size_t head_size) {
     return (kc_product){
         .sums = scores, .sums_stride = KC_KV_CHUNK, .a = gathered, .a_stride = head_size, .b = keys,
@@ -65,7 +84,7 @@ KC_INLINE void merge(partial *into, const partial *next, size_t head_size) {
     vf kept = f_splat(raises ? decay : 1), added = f_splat(raises ? 1 : decay);
     into->largest = raises ? next->largest : into->largest;
     into->total = f_first(f_fma(f_splat(next->total), added, f_mul(f_splat(into->total), kept)));
-    for (size_t at = 0; at < head_size; at += KC_LANES)
+    for (size_t at = 0; at < kc_padded_head(head_size); at += KC_LANES)
         f_store(into->weighted + at,
                 f_fma(f_load(next->weighted + at), added, f_mul(f_load(into->weighted + at), kept)));
 }

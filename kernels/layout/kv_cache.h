@@ -12,9 +12,13 @@ enum { KC_KV_CHUNK = 128 };
 KC_INLINE size_t kc_padded_head(size_t head_size) { return kc_round_up(head_size, 16); }
 
 /* `chunk` counts from the start of the sequence, also in a ring. */
+KC_INLINE size_t kc_chunk_slot(const kc_segment *segment, kc_state cache, size_t chunk) {
+    return cache.ring ? chunk % (cache.ring / KC_KV_CHUNK) : segment->pages[chunk];
+}
+
 KC_INLINE uint16_t *kc_chunk_keys(const kc_segment *segment, kc_state cache, size_t chunk, size_t head, size_t heads,
                                   size_t head_size) {
-    size_t slot = (cache.ring ? chunk % (cache.ring / KC_KV_CHUNK) : segment->pages[chunk]) * heads + head;
+    size_t slot = kc_chunk_slot(segment, cache, chunk) * heads + head;
     return (uint16_t *)kc_state_of(segment, cache) + slot * KC_KV_CHUNK * (head_size + kc_padded_head(head_size));
 }
 

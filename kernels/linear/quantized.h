@@ -206,3 +206,4 @@ KC_INLINE void gather_row(void *to, size_t index, size_t count, const void *x, s
 }
 
 #include "linear/gemm.h"
+#include "linear/experts.h"

@@ -17,51 +17,70 @@ typedef struct {
     size_t bytes;
 } kc_upcoming;
 
-/* One wide group has the time to fetch the next rows of `a` as it goes. Narrow ones do it beforehand, a part each. */
+/* Narrow groups fetch the next rows of `a` beforehand, a part each. */
 enum { GROUPS = KC_WIDE_COLUMNS / KC_GROUP, LINE_FLOATS = KC_CACHE_LINE / sizeof(float) };
 
-static void multiply_floats(const kc_product *product) {
-    kc_multiply(KC_F32, GROUPS == 1 ? KC_FETCH_A : KC_FETCH_NOTHING, product);
+/* How many lines of a widened block some lines of `b` become. That is also how many words of `a` meet them. */
+KC_INLINE size_t kc_wide_lines(kc_element type, size_t lines) {
+    return type & KC_PAIRED ? kc_ceil_div(lines, 2) : lines * (size_t)kc_parts(type);
 }
 
+/* How many lines of `b` fill a block. */
+KC_INLINE size_t kc_block_lines(kc_element type) { return 2 * KC_WIDE_DEPTH / kc_wide_lines(type, 2); }
+
 /* Up to six rows against a widened block. */
-KC_INLINE void multiply_groups(kc_product part, const kc_widened *wide) {
+KC_INLINE void multiply_groups(kc_element type, kc_product part, const kc_widened *wide) {
     for (size_t group = 0, columns = part.columns; group * KC_GROUP < columns; group++, part.sums += KC_GROUP) {
-        for (size_t at = group * LINE_FLOATS; GROUPS > 1 && at < part.depth; at += GROUPS * LINE_FLOATS)
+        for (size_t at = group * LINE_FLOATS; !KC_GROUP_FETCHES_A && at < part.depth; at += GROUPS * LINE_FLOATS)
             KC_UNROLL for (size_t later = KC_PRODUCT_ROWS; later < 2 * KC_PRODUCT_ROWS; later++)
                 kc_prefetch(part.a, (later * part.a_stride + at) * sizeof(float));
         part.b = wide->block[group];
         part.columns = kc_min(KC_GROUP, columns - group * KC_GROUP);
-        if (GROUPS > 1 && part.rows == KC_PRODUCT_ROWS) kc_multiply_group(&part);
-        else multiply_floats(&part);
+        kc_multiply_group(type, !KC_GROUP_FETCHES_A && part.rows == KC_PRODUCT_ROWS, &part);
     }
 }
 
-KC_INLINE void kc_multiply_widened(kc_float_type type, kc_product whole, kc_widened *wide, kc_upcoming upcoming) {
-    size_t element = kc_float_bytes(type), fetched = 0, due = 0;
-    size_t blocks = kc_ceil_div(whole.columns, KC_WIDE_COLUMNS) * kc_ceil_div(whole.depth, KC_WIDE_DEPTH);
+/* 16 columns of one line, or of two that are to be paired. `next` is NULL after the last. */
+KC_INLINE void widen_panel(kc_element type, float *to, const uint8_t *from, const uint8_t *next) {
+    KC_UNROLL for (size_t lane = 0; lane < KC_PANEL; lane += KC_LANES)
+        KC_UNROLL for (int part = 0; part < kc_parts(type); part++) {
+            size_t at = lane * kc_element_bytes(type);
+            vf words = kc_load_part(type, from + at, part);
+            if (type & KC_PAIRED) words = kc_bf16_pair(words, next ? kc_load_part(type, next + at, 0) : f_splat(0));
+            f_store(to + part * KC_GROUP + lane, words);
+        }
+}
+
+KC_INLINE void widen(kc_element type, kc_widened *wide, const uint8_t *b, size_t stride, size_t lines, size_t columns) {
+    size_t element = kc_element_bytes(type);
+    for (size_t line = 0; line < lines; line += type & KC_PAIRED ? 2 : 1)
+        for (size_t column = 0; column < columns; column += KC_PANEL) {
+            size_t at = (column / KC_GROUP * KC_WIDE_DEPTH + kc_wide_lines(type, line)) * KC_GROUP + column % KC_GROUP;
+            const uint8_t *from = b + (line * stride + column) * element;
+            widen_panel(type, (float *)wide->block + at, from, line + 1 < lines ? from + stride * element : NULL);
+        }
+}
+
+KC_INLINE void kc_multiply_widened(kc_element type, kc_product whole, kc_widened *wide, kc_upcoming upcoming) {
+    size_t fetched = 0, due = 0;
+    size_t blocks = kc_ceil_div(whole.columns, KC_WIDE_COLUMNS) * kc_ceil_div(whole.depth, kc_block_lines(type));
     size_t share = kc_ceil_div(upcoming.bytes, blocks * kc_ceil_div(whole.rows, KC_PRODUCT_ROWS));
     for (size_t column = 0; column < whole.columns; column += KC_WIDE_COLUMNS)
-        for (size_t at = 0; at < whole.depth; at += KC_WIDE_DEPTH) {
+        for (size_t at = 0; at < whole.depth; at += kc_block_lines(type)) {
+            size_t lines = kc_min(kc_block_lines(type), whole.depth - at);
             kc_product part = whole;
             part.b_stride = KC_GROUP;
             part.columns = kc_min(KC_WIDE_COLUMNS, whole.columns - column);
-            part.depth = kc_min(KC_WIDE_DEPTH, whole.depth - at);
+            part.depth = kc_wide_lines(type, lines);
             part.from_zero = whole.from_zero && !at;
-            for (size_t i = 0; i < part.depth; i++) {
-                const uint8_t *from = (const uint8_t *)whole.b + ((at + i) * whole.b_stride + column) * element;
-                for (size_t j = 0; j < part.columns; j += KC_PANEL) {
-                    float *to = &wide->block[j / KC_GROUP][i][j % KC_GROUP];
-                    KC_UNROLL for (size_t lane = 0; lane < KC_PANEL; lane += KC_LANES)
-                        f_store(to + lane, kc_load_floats(type, from + (j + lane) * element));
-                }
-            }
+            const uint8_t *from = (const uint8_t *)whole.b + (at * whole.b_stride + column) * kc_element_bytes(type);
+            widen(type, wide, from, whole.b_stride, lines, part.columns);
             for (size_t row = 0; row < whole.rows; row += KC_PRODUCT_ROWS) {
                 for (due += share; fetched < due; fetched += KC_CACHE_LINE) kc_prefetch(upcoming.start, fetched);
                 part.sums = whole.sums + row * whole.sums_stride + column;
-                part.a = whole.a + row * whole.a_stride + at;
+                part.a = whole.a + row * whole.a_stride + kc_wide_lines(type, at);
                 part.rows = kc_min(KC_PRODUCT_ROWS, whole.rows - row);
-                multiply_groups(part, wide);
+                multiply_groups(kc_widened_element(type), part, wide);
             }
         }
 }

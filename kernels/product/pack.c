@@ -115,6 +115,18 @@ void kc_pack_block(float *block, const kc_matrix *right, bool transposes, size_t
     (transposes ? pack_across : pack_along)(block, right, column, columns, at, depth);
 }
 
+void kc_round_block(float *block, size_t columns, size_t depth, bool pairs) {
+    float *to = block;
+    for (const float *group = block; group < block + kc_round_up(columns, KC_GROUP) * depth; group += KC_GROUP * depth)
+        for (size_t line = 0; line < depth; line += pairs ? 2 : 1, to += KC_GROUP)
+            KC_UNROLL for (size_t lane = 0; lane < KC_GROUP; lane += KC_LANES) {
+                const float *from = group + line * KC_GROUP + lane;
+                vf words = kc_bf16_rounded(f_load(from));
+                if (pairs) words = kc_bf16_pair(words, line + 1 < depth ? kc_bf16_rounded(f_load(from + KC_GROUP)) : f_splat(0));
+                f_store(to + lane, words);
+            }
+}
+
 kc_region kc_block_source(const kc_matrix *right, bool transposes, size_t column, size_t at, size_t depth) {
     size_t line = transposes ? column : at, lines = kc_min(transposes ? KC_STRIP : depth, right->lines - line);
     size_t first = transposes ? at : column, count = kc_min(transposes ? depth : KC_STRIP, right->length - first);

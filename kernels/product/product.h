@@ -1,4 +1,4 @@
-/* The FP32 matrix product of training, whichever way its right operand is stored and turned.
+/* The matrix product of training, whichever way its right operand is stored and turned.
  * Each output is one chain of fused multiply-adds in depth order. */
 #ifndef KC_PRODUCT_H
 #define KC_PRODUCT_H
@@ -24,10 +24,14 @@ typedef struct {
     size_t left_stride, rows;
     kc_matrix right;
     bool transposes, adds;
+    bool rounds; /* the right operand to BF16; the left is then as kc_bf16_row leaves it, in pairs if the CPU takes them */
 } kc_whole_product;
 
 /* Packs depths `at` to `at + depth` of the strip that starts at `column`, padded with zeros to whole groups. */
 void kc_pack_block(float *block, const kc_matrix *right, bool transposes, size_t column, size_t at, size_t depth);
+
+/* Rounds a packed block to BF16. With `pairs`, it is then half as deep. */
+void kc_round_block(float *block, size_t columns, size_t depth, bool pairs);
 
 /* Runs of memory, `stride` apart. */
 typedef struct {

@@ -8,12 +8,19 @@ KC_INLINE size_t columns_of(const kc_whole_product *product) {
     return product->transposes ? product->right.lines : product->right.length;
 }
 
-static __attribute__((noinline)) void multiply(const kc_product *product) {
-    kc_multiply(KC_F32, KC_FETCH_NOTHING, product);
+KC_INLINE void multiply(bool pairs, bool is_whole, const kc_product *product) {
+    if (pairs) kc_multiply_group(KC_BF16_PAIRS, is_whole, product);
+    else kc_multiply_group(KC_F32, is_whole, product);
+}
+
+/* BF16's dot instruction would take a subnormal sum for zero. */
+static void flush_sums(const kc_product *part) {
+    for (float *row = part->sums; row < part->sums + part->rows * part->sums_stride; row += part->sums_stride)
+        KC_FOR_VECTORS(part->columns) KC_STORE(row, kc_flushed(KC_LOAD(row)));
 }
 
 /* For what is less than six rows of a whole group. */
-static void multiply_edge(const kc_product *edge) {
+static void multiply_edge(bool pairs, const kc_product *edge) {
     _Alignas(KC_LINE) float sums[ROWS][KC_GROUP];
     kc_product part = *edge;
     size_t bytes = edge->columns * sizeof *edge->sums;
@@ -22,11 +29,11 @@ static void multiply_edge(const kc_product *edge) {
     part.columns = kc_round_up(edge->columns, KC_PANEL);
     for (size_t i = 0; !part.from_zero && i < part.rows; i++)
         memcpy(sums[i], edge->sums + i * edge->sums_stride, bytes);
-    multiply(&part);
+    multiply(pairs, false, &part);
     for (size_t i = 0; i < part.rows; i++) memcpy(edge->sums + i * edge->sums_stride, sums[i], bytes);
 }
 
-static void multiply_block(const kc_product *block, kc_region next) {
+static void multiply_block(bool pairs, bool flushes, const kc_product *block, kc_region next) {
     size_t share = kc_ceil_div(next.count * kc_ceil_div(next.bytes, KC_LINE) * ROWS * KC_GROUP,
                                kc_max(block->rows, 1) * block->columns);
     for (size_t row = 0, fetched = 0; row < block->rows; row += ROWS)
@@ -44,8 +51,9 @@ static void multiply_block(const kc_product *block, kc_region next) {
             KC_UNROLL for (size_t later = ROWS; later < 2 * ROWS; later++)
                 KC_UNROLL for (size_t at = 0; at < KC_GROUP; at += KC_PANEL)
                     kc_prefetch_near(part.sums, (later * block->sums_stride + at) * sizeof *part.sums);
-            if (part.rows < ROWS || part.columns < KC_GROUP) multiply_edge(&part);
-            else kc_multiply_group(&part);
+            if (flushes) flush_sums(&part);
+            if (part.rows < ROWS || part.columns < KC_GROUP) multiply_edge(pairs, &part);
+            else multiply(pairs, true, &part);
         }
 }
 
@@ -57,6 +65,8 @@ static void multiply_strips(const kc_whole_product *product, size_t first, size_
     size_t strips = kc_ceil_div(columns, KC_STRIP), rows = product->rows;
     size_t band_rows = kc_round_up(kc_ceil_div(rows, kc_max(kc_ceil_div(rows, BAND_ROWS), 1)), ROWS);
     size_t part_rows = kc_round_up(kc_ceil_div(band_rows, parts), ROWS);
+    bool pairs = product->rounds && kc_has_bf16_dot();
+    size_t per_word = pairs ? 2 : 1;
     size_t packed = SIZE_MAX; /* the strip that the scratch holds whole */
     KC_FOR_TILES(tile, work, count * parts) {
         size_t strip = first + tile / parts, band_end = kc_min(rows, (strip / strips + 1) * band_rows);
@@ -65,16 +75,18 @@ static void multiply_strips(const kc_whole_product *product, size_t first, size_
         for (size_t at = 0; at < depth; at += KC_BLOCK_DEPTH) {
             size_t some = kc_min(KC_BLOCK_DEPTH, depth - at), next_at = at + some < depth ? at + some : 0;
             if (packed != column) kc_pack_block(scratch, right, product->transposes, column, at, some);
+            if (packed != column && product->rounds) kc_round_block(scratch, kc_min(KC_STRIP, columns - column), some, pairs);
             if (some == depth) packed = column;
             kc_region next = {0};
             if (next_at || next_column != packed)
                 next = kc_block_source(right, product->transposes, next_at ? column : next_column, next_at,
                                        kc_min(KC_BLOCK_DEPTH, depth - next_at));
-            multiply_block(&(kc_product){
+            multiply_block(pairs, product->rounds && product->adds && !at, &(kc_product){
                 .sums = product->out + row * columns + column, .sums_stride = columns,
-                .a = product->left + row * product->left_stride + at, .a_stride = product->left_stride,
+                .a = product->left + row * product->left_stride + at / per_word, .a_stride = product->left_stride,
                 .b = scratch, .b_stride = KC_GROUP, .rows = kc_min(part_rows, band_end - row),
-                .columns = kc_min(KC_STRIP, columns - column), .depth = some, .from_zero = !at && !product->adds,
+                .columns = kc_min(KC_STRIP, columns - column), .depth = kc_ceil_div(some, per_word),
+                .from_zero = !at && !product->adds,
             }, next);
         }
     }

@@ -1,26 +1,71 @@
 /* A tile is a strip of columns, through all of a segment's rows. */
+#include "layout/journal.h"
 #include "vector/math.h"
 
 enum { STRIP = 256 };
 
-void kc_causal_conv_silu(float *y, const float *x, const float *taps, const float *bias, kc_state state,
-                         kc_segments segments, size_t length, size_t width, kc_work *work) {
+/* Each pointer is to the strip's first column. Rows lie `width` apart. */
+typedef struct {
+    float *out, *held;
+    const float *fresh, *taps, *bias;
+    size_t length, width, count;
+} strip;
+
+/* Of the held rows and then the fresh ones. */
+KC_INLINE const float *line_at(strip strip, size_t index) {
+    return index < strip.length ? strip.held + index * strip.width : strip.fresh + (index - strip.length) * strip.width;
+}
+
+/* Makes the fresh row `row` out of the lines up to the one numbered `last`, and then the drafted rows on `path`. */
+KC_INLINE void convolve(bool activates, strip strip, size_t row, size_t last, uint32_t path) {
+    size_t first = last + (size_t)__builtin_popcount(path) + 1 - strip.length;
+    for (; first > last + 1; first--) kc_pop_row(&path);
+    for (size_t at = 0; at < strip.count; at += KC_LANES) {
+        vf sum = f_load(strip.bias + at);
+        uint32_t rest = path;
+        for (size_t i = 0; i < strip.length; i++) {
+            const float *line = line_at(strip, first + i <= last ? first + i : last + 1 + kc_pop_row(&rest));
+            sum = f_fma(f_load(strip.taps + i * strip.width + at), f_load(line + at), sum);
+        }
+        f_store(strip.out + row * strip.width + at, activates ? kc_silu(sum) : sum);
+    }
+}
+
+KC_INLINE void hold(strip strip, size_t rows) {
+    for (size_t i = 0; rows && i < strip.length; i++)
+        memcpy(strip.held + i * strip.width, line_at(strip, rows + i), strip.count * sizeof *strip.held);
+}
+
+KC_INLINE void run(bool activates, float *y, const float *x, const float *taps, const float *bias, kc_state state,
+                   kc_segments segments, size_t length, size_t width, kc_work *work) {
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++)
         KC_FOR_TILES(tile, work, kc_ceil_div(width, STRIP)) {
-            size_t first = tile * STRIP, count = kc_min(STRIP, width - first), rows = segment->rows;
-            float *held = (float *)kc_state_of(segment, state) + first, *out = y + segment->first_row * width + first;
-            const float *fresh = x + segment->first_row * width + first;
-            for (size_t i = 0; !segment->start && i < length; i++) memset(held + i * width, 0, count * sizeof *held);
-/* The held rows, then the fresh ones. */
-#define LINE(index) ((index) < length ? held + (index) * width : fresh + ((index) - length) * width)
-            for (size_t row = 0; row < rows; row++)
-                for (size_t at = 0; at < count; at += KC_LANES) {
-                    vf sum = f_load(bias + first + at);
-                    for (size_t i = 0; i < length; i++)
-                        sum = f_fma(f_load(taps + i * width + first + at), f_load(LINE(row + 1 + i) + at), sum);
-                    f_store(out + row * width + at, kc_silu(sum));
-                }
-            for (size_t i = 0; i < length; i++) memcpy(held + i * width, LINE(rows + i), count * sizeof *held);
-#undef LINE
+            size_t first = tile * STRIP, offset = segment->first_row * width + first, sure = kc_sure_rows(segment);
+            float *held = kc_state_of(segment, state);
+            strip own = {y + offset, held + first, x + offset, taps + first, bias + first,
+                         length, width, kc_min(STRIP, width - first)};
+            for (size_t i = 0; !segment->start && i < length; i++) memset(own.held + i * width, 0, own.count * sizeof *held);
+            for (uint32_t accepted = segment->accepted; accepted;) {
+                strip noted = own;
+                noted.fresh = kc_journal_entry(held, 1, length, width, 0, kc_pop_row(&accepted)) + first;
+                hold(noted, 1);
+            }
+            for (size_t row = 0; row < sure; row++) convolve(activates, own, row, length + row, 0);
+            for (size_t i = 0; i < segment->drafted; i++) {
+                convolve(activates, own, sure + i, length + sure - 1, segment->paths[i]);
+                memcpy(kc_journal_entry(held, 1, length, width, 0, i) + first, own.fresh + (sure + i) * width,
+                       own.count * sizeof *held);
+            }
+            hold(own, sure);
         }
+}
+
+void kc_causal_conv(float *y, const float *x, const float *taps, const float *bias, kc_state state,
+                    kc_segments segments, size_t length, size_t width, kc_work *work) {
+    run(false, y, x, taps, bias, state, segments, length, width, work);
+}
+
+void kc_causal_conv_silu(float *y, const float *x, const float *taps, const float *bias, kc_state state,
+                         kc_segments segments, size_t length, size_t width, kc_work *work) {
+    run(true, y, x, taps, bias, state, segments, length, width, work);
 }

@@ -2,6 +2,7 @@
  * so a tile is a head, and strips of its columns go through the tokens one after another. */
 #include <math.h>
 
+#include "layout/journal.h"
 #include "vector/math.h"
 #include "vector/stream.h"
 
@@ -19,7 +20,7 @@ typedef struct {
 /* What some rows of one head share among their strips. The maps' scratch size counts on this. */
 typedef struct {
     _Alignas(64) float decays[BLOCK_ROWS], gains[BLOCK_ROWS];
-    float floats[]; /* each row's query and key, then a strip of the matrix */
+    float floats[]; /* each row's query and key, then a strip of the matrix for each row of the journal */
 } block;
 
 KC_INLINE void copy_scaled(float *to, const float *from, size_t count, float factor) {
@@ -49,25 +50,33 @@ KC_INLINE void prepare(bool delta, const scan *scan, block *block, size_t head, 
 
 #define EACH_VECTOR KC_UNROLL for (int v = 0; v < vectors; v++)
 
-/* One token on a strip whose lines lie `stride` apart. `offset` is that of its values and results. */
-KC_INLINE void advance(bool delta, int vectors, const scan *scan, const block *block, size_t row, size_t head,
-                       float *strip, size_t stride, size_t offset) {
+/* Some columns of a matrix, with lines that lie `stride` apart. */
+typedef struct {
+    float *lines;
+    size_t stride;
+} strip;
+
+/* One token takes a strip `from` one state `to` the next. `offset` is that of its values and results. Its update goes to
+ * `noted`, unless that is NULL. */
+KC_INLINE void advance(bool delta, int vectors, const scan *scan, const block *block, size_t row, size_t head, strip from,
+                       strip to, size_t offset, float *noted) {
     size_t size = scan->key_size;
     const float *query = block->floats + 2 * row * size, *key = query + size;
     vf decay = f_splat(block->decays[row]), updates[MOST_VECTORS], sums[MOST_VECTORS];
     EACH_VECTOR sums[v] = f_splat(0), updates[v] = f_load(scan->values + offset + v * KC_LANES);
     for (size_t i = 0; delta && i < size; i++)
-        EACH_VECTOR sums[v] = f_fma(f_splat(key[i]), f_load(strip + i * stride + v * KC_LANES), sums[v]);
+        EACH_VECTOR sums[v] = f_fma(f_splat(key[i]), f_load(from.lines + i * from.stride + v * KC_LANES), sums[v]);
     EACH_VECTOR {
         if (delta) updates[v] = f_fma(sums[v], f_splat(-block->decays[row]), updates[v]);
         updates[v] = f_mul(updates[v], f_splat(block->gains[row]));
+        if (noted) f_store(noted + v * KC_LANES, updates[v]);
         sums[v] = f_splat(0);
     }
     for (size_t i = 0; i < size; i++) {
         vf along = f_splat(key[i]), reading = f_splat(query[i]);
         EACH_VECTOR {
-            vf held = f_fma(along, updates[v], f_mul(f_load(strip + i * stride + v * KC_LANES), decay));
-            f_store(strip + i * stride + v * KC_LANES, held);
+            vf held = f_fma(along, updates[v], f_mul(f_load(from.lines + i * from.stride + v * KC_LANES), decay));
+            f_store(to.lines + i * to.stride + v * KC_LANES, held);
             sums[v] = f_fma(reading, held, sums[v]);
         }
     }
@@ -77,9 +86,22 @@ KC_INLINE void advance(bool delta, int vectors, const scan *scan, const block *b
     }
 }
 
-KC_INLINE void flush(float *strip, size_t lines, size_t stride, int vectors) {
-    for (float *line = strip; line < strip + lines * stride; line += stride)
-        EACH_VECTOR f_store(line + v * KC_LANES, kc_flushed(f_load(line + v * KC_LANES)));
+KC_INLINE void flush_after(size_t token, strip strip, size_t lines, size_t width) {
+    for (size_t i = 0; (token + 1) % FLUSH_PERIOD == 0 && i < lines; i++)
+        for (float *at = strip.lines + i * strip.stride; at < strip.lines + i * strip.stride + width; at += KC_LANES)
+            f_store(at, kc_flushed(f_load(at)));
+}
+
+KC_INLINE size_t offset_of(const scan *scan, const kc_segment *segment, size_t row, size_t head, size_t column) {
+    return ((segment->first_row + row) * scan->heads + head) * scan->value_size + column;
+}
+
+KC_INLINE strip spare_strip(const scan *scan, block *block, size_t index, size_t width) {
+    return (strip){block->floats + (2 * BLOCK_ROWS + index * width) * scan->key_size, width};
+}
+
+KC_INLINE void copy_strip(strip to, strip from, size_t lines, size_t width) {
+    for (size_t i = 0; i < lines; i++) memcpy(to.lines + i * to.stride, from.lines + i * from.stride, width * sizeof(float));
 }
 
 /* A strip that many tokens pass over is copied, as its own lines would share cache sets. */
@@ -87,34 +109,81 @@ KC_INLINE void run_strip(bool delta, int vectors, const scan *scan, block *block
                          size_t head, float *matrix, size_t column, size_t first, size_t count) {
     size_t size = scan->key_size, width = (size_t)vectors * KC_LANES, wide = scan->value_size;
     bool copies = count >= FEWEST_TO_COPY && width < wide;
-    float *strip = copies ? block->floats + 2 * BLOCK_ROWS * size : matrix + column;
-    for (size_t i = 0; copies && i < size; i++)
-        memcpy(strip + i * width, matrix + i * wide + column, width * sizeof *strip);
+    strip home = {matrix + column, wide}, own = copies ? spare_strip(scan, block, 0, width) : home;
+    if (copies) copy_strip(own, home, size, width);
     for (size_t row = 0; row < count; row++) {
-        size_t offset = ((segment->first_row + first + row) * scan->heads + head) * wide + column;
+        size_t offset = offset_of(scan, segment, first + row, head, column);
         EACH_VECTOR kc_prefetch_near(scan->values, (offset + 2 * scan->heads * wide + v * KC_LANES) * sizeof(float));
-        advance(delta, vectors, scan, block, row, head, strip, copies ? width : wide, offset);
-        if ((segment->start + first + row + 1) % FLUSH_PERIOD == 0) flush(strip, size, copies ? width : wide, vectors);
+        advance(delta, vectors, scan, block, row, head, own, own, offset, NULL);
+        flush_after(segment->start + first + row, own, size, width);
     }
-    for (size_t i = 0; copies && i < size; i++)
-        memcpy(matrix + i * wide + column, strip + i * width, width * sizeof *strip);
+    if (copies) copy_strip(home, own, size, width);
 }
 
-KC_INLINE void run(bool delta, const scan *scan, kc_state state, kc_segments segments, block *block, kc_work *work) {
-    size_t elements = scan->key_size * scan->value_size;
+/* A row's update, then its key and its decay. */
+KC_INLINE float *entry_of(const scan *scan, float *state, size_t head, size_t row) {
+    return kc_journal_entry(state, scan->heads, scan->key_size, scan->value_size, head, row);
+}
+
+/* Each drafted row goes on from its parent's copy of the strip, so the state stays as it is. */
+KC_INLINE void draft_strip(bool delta, int vectors, const scan *scan, block *block, const kc_segment *segment,
+                           float *state, size_t head, size_t column) {
+    size_t size = scan->key_size, width = (size_t)vectors * KC_LANES, sure = kc_sure_rows(segment);
+    for (size_t row = 0; row < segment->drafted; row++) {
+        uint32_t ancestors = segment->paths[row] ^ 1u << row;
+        strip from = {state + head * size * scan->value_size + column, scan->value_size};
+        if (ancestors) from = spare_strip(scan, block, (size_t)(31 - __builtin_clz(ancestors)), width);
+        strip to = spare_strip(scan, block, row, width);
+        size_t offset = offset_of(scan, segment, sure + row, head, column);
+        advance(delta, vectors, scan, block, row, head, from, to, offset, entry_of(scan, state, head, row) + column);
+        flush_after(kc_token_of(segment, sure + row), to, size, width);
+    }
+}
+
+static void replay(const scan *scan, const kc_segment *segment, float *state, size_t head) {
+    size_t size = scan->key_size, wide = scan->value_size;
+    float *matrix = state + head * size * wide;
+    for (uint32_t accepted = segment->accepted; accepted;) {
+        size_t token = segment->start - (size_t)__builtin_popcount(accepted);
+        const float *update = entry_of(scan, state, head, kc_pop_row(&accepted)), *key = update + wide;
+        vf decay = f_splat(key[size]);
+        for (size_t i = 0; i < size; i++) {
+            vf along = f_splat(key[i]);
+            for (size_t at = 0; at < wide; at += KC_LANES)
+                f_store(matrix + i * wide + at, f_fma(along, f_load(update + at), f_mul(f_load(matrix + i * wide + at), decay)));
+        }
+        flush_after(token, (strip){matrix, wide}, size, wide);
+    }
+}
+
+/* Declares `vectors` and `column` for each strip of a matrix, the widest first. */
+#define EACH_STRIP(scan)                                                  \
+    size_t column = 0;                                                    \
+    KC_UNROLL for (int vectors = MOST_VECTORS; vectors; vectors /= 2)     \
+        for (; column + (size_t)vectors * KC_LANES <= (scan)->value_size; column += (size_t)vectors * KC_LANES)
+
+KC_INLINE void run(bool delta, const scan *scan, kc_state declared, kc_segments segments, block *block, kc_work *work) {
+    size_t size = scan->key_size, elements = size * scan->value_size;
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++)
         KC_FOR_TILES(head, work, scan->heads) {
-            float *matrix = (float *)kc_state_of(segment, state) + head * elements;
+            size_t sure = kc_sure_rows(segment);
+            float *state = kc_state_of(segment, declared), *matrix = state + head * elements;
             if (!segment->start) memset(matrix, 0, elements * sizeof *matrix);
             else kc_fetch_all((const uint8_t *)matrix, elements * sizeof *matrix, work);
-            for (size_t first = 0; first < segment->rows; first += BLOCK_ROWS) {
-                size_t count = kc_min(BLOCK_ROWS, segment->rows - first), column = 0;
+            replay(scan, segment, state, head);
+            for (size_t first = 0; first < sure; first += BLOCK_ROWS) {
+                size_t count = kc_min(BLOCK_ROWS, sure - first);
                 prepare(delta, scan, block, head, segment->first_row + first, count);
-                KC_UNROLL for (int vectors = MOST_VECTORS; vectors; vectors /= 2) {
-                    for (size_t width = (size_t)vectors * KC_LANES; column + width <= scan->value_size; column += width)
-                        run_strip(delta, vectors, scan, block, segment, head, matrix, column, first, count);
-                }
+                EACH_STRIP(scan) run_strip(delta, vectors, scan, block, segment, head, matrix, column, first, count);
             }
+            if (!segment->drafted) continue;
+            prepare(delta, scan, block, head, segment->first_row + sure, segment->drafted);
+            for (size_t row = 0; row < segment->drafted; row++) {
+                float *key = entry_of(scan, state, head, row) + scan->value_size;
+                memcpy(key, block->floats + (2 * row + 1) * size, size * sizeof *key);
+                key[size] = block->decays[row];
+            }
+            EACH_STRIP(scan) draft_strip(delta, vectors, scan, block, segment, state, head, column);
         }
 }
 

@@ -1,12 +1,11 @@
-//! The sampler, the decoding loop, and guessing ahead.
+//! The sampler and the decoding loop.
 
 use std::{
     ops::ControlFlow,
     sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
 };
 
-use kerncast_engine::{DraftModel, Drafter, Finish, Generator, Lookup, Options, Outcome, Request};
+use kerncast_engine::{Finish, Generator, Options, Outcome, Request};
 use kerncast_text::Sampling;
 
 use crate::{
@@ -15,13 +14,13 @@ use crate::{
 };
 
 static NEVER: AtomicBool = AtomicBool::new(false);
-const WARM: Sampling = Sampling { temperature: 0.8, ..Sampling::GREEDY };
+pub const WARM: Sampling = Sampling { temperature: 0.8, ..Sampling::GREEDY };
 
-fn request(sampling: Sampling, seed: u64, max_tokens: usize) -> Request<'static> {
+pub fn request(sampling: Sampling, seed: u64, max_tokens: usize) -> Request<'static> {
     Request { sampling, seed, max_tokens, end_tokens: &[], cancelled: &NEVER }
 }
 
-fn generate(generator: &mut Generator, prompt: &[u32], request: &Request) -> (Vec<u32>, Outcome) {
+pub fn generate(generator: &mut Generator, prompt: &[u32], request: &Request) -> (Vec<u32>, Outcome) {
     let mut tokens = Vec::new();
     let outcome = generator.generate(&prompt.into(), request, |token| {
         tokens.push(token);
@@ -91,55 +90,6 @@ fn ties_go_to_the_lowest_id() {
     assert_eq!(generate(&mut generator, &[9], &request(Sampling::GREEDY, 0, 3)).0, [0, 0, 0]);
     let drawn = generate(&mut generator, &[9], &request(Sampling { top_k: 3, ..WARM }, 0, 60)).0;
     assert_eq!(drawn.into_iter().collect::<std::collections::BTreeSet<_>>(), [0, 1, 2].into());
-}
-
-/// Knows the answer, but spoils every fifth token.
-struct Unreliable(Vec<u32>);
-
-impl Drafter for Unreliable {
-    fn guess(&mut self, history: &[u32], room: usize, _: &Request) -> anyhow::Result<Vec<u32>> {
-        Ok(self
-            .0
-            .iter()
-            .enumerate()
-            .skip(history.len())
-            .take(room)
-            .map(|(at, token)| token ^ u32::from(at % 5 == 0))
-            .collect())
-    }
-
-    fn observe(&mut self, _: usize, _: usize, _: Duration) {}
-}
-
-#[test]
-fn guessing_ahead_never_changes_the_output() {
-    let (tiny, prompt) = (Tiny::new("llama_wide"), tiny::tokens(100));
-    let (model, small) = (load(&tiny.path(), &Options::default()), load(&tiny.gguf("q8_0"), &Options::default()));
-    let narrow = Sampling { top_k: 2, temperature: 0.05, ..WARM };
-    let mut right = [0; 3];
-    for (seed, sampling) in (0..).zip([
-        Sampling::GREEDY,
-        narrow,
-        WARM,
-        Sampling { top_p: 0.8, repetition_penalty: 1.3, temperature: 1.5, ..WARM },
-    ]) {
-        let request = request(sampling, seed, usize::MAX);
-        let (plain, outcome) = generate(&mut model.generator(2, 400).unwrap(), &prompt, &request);
-        assert_eq!((plain.len(), outcome.finish), (301, Finish::ContextFull));
-        let drafters: [Box<dyn Drafter>; 3] = [
-            Box::new(Unreliable([&prompt[..], &plain].concat())),
-            Box::new(DraftModel::new(small.generator(2, 350).unwrap())),
-            Box::<Lookup>::default(),
-        ];
-        for (drafter, right) in drafters.into_iter().zip(&mut right) {
-            let mut generator = model.generator(2, 400).unwrap();
-            generator.drafter = Some(drafter);
-            let (guessed, outcome) = generate(&mut generator, &prompt, &request);
-            assert_eq!(guessed, plain, "{sampling:?}");
-            *right += outcome.guessed_right;
-        }
-    }
-    assert!(right[0] > 800 && right[1] > 100 && right[2] > 0, "{right:?}");
 }
 
 #[test]

@@ -104,9 +104,9 @@ fn a_circuit_can_select_each_reduction() {
 }
 
 #[test]
-fn nothing_is_guessed_ahead_where_bits_depend_on_the_step() {
+fn nothing_is_drafted_where_bits_depend_on_the_step() {
     let tiny = Tiny::new("llama_wide");
     let run = || kerncast("run --numerics ggml --quant q8_0 --raw -n 200 --stats -p 121212121212").arg(tiny.path());
-    assert!(run().both().1.contains("0 of 0 guesses"));
+    assert!(run().both().1.contains("0 of 0 draft tokens"));
     run().arg("--draft").arg(tiny.path()).fails(&["would change the answer"]);
 }

@@ -36,6 +36,7 @@ mod server_sharing;
 mod serving;
 mod settings;
 mod short_maps;
+mod speculation;
 mod speech;
 mod support;
 mod tiny;

@@ -144,9 +144,8 @@ fn random_forks_edits_aborts_and_evictions_match_a_cold_run() {
                 let prompt = next_prompt(random, &conversations);
                 let mut job = job(&prompt, MOST_TOKENS, flag);
                 job.client.number = prompts.len();
-                if model.obstacle_to_guessing().is_none() {
-                    job.drafter = Some(Box::<Lookup>::default());
-                }
+                job.drafter = Some(Box::<Lookup>::default());
+                job.draft_tokens = Some(1 + prompts.len() % 5);
                 scheduler.submit(job);
                 conversations.push(prompt.clone());
                 prompts.push(prompt);

@@ -164,9 +164,9 @@ evidence = { prefill = ["gemma4_vision"] }
 symbol = "my_attention"
 sources = ["mine.c"]
 call = [{ type = "void *", from = "scratch" }]
-scratch = "80 * 1024 + 192 * 64 * (head_size / 16 + 1) + 96 * 4 * head_size"
+scratch = "80 * 1024 + 3 * 96 * 64 * (head_size / 16 + 1)"
 "#;
-    let code = "#define kc_attention_tiled my_attention\n#include \"attention/tiled.c\"\n";
+    let code = "#define CACHE KC_KV_F16\n#define ATTENTION_TILED my_attention\n#include \"attention/tiled.h\"\n";
     let kernels = Kernels::empty().file("mine.toml", map).file("mine.c", code);
     let checked = kernels.on("registry check --json --target scalar").json();
     assert_eq!(checked["providers"][0]["passed"][0]["trials"][0]["public_route"], "selected");

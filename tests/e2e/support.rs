@@ -13,8 +13,8 @@ use kerncast_registry::Target;
 
 /// Every test builds with warnings as errors, and with the same words, so that they share their objects.
 pub const CC: &str = "cc -Wall -Wextra -Werror";
-/// This one also reads memory in the way that has loops of its own, so that they run on any CPU.
-pub const CLANG: &str = "clang -Wall -Wextra -Werror -DKC_READING=KC_READ_STREAMS";
+/// This one also takes the loops for one way of reading memory and for pairs of BF16, so that they run on any CPU.
+pub const CLANG: &str = "clang -Wall -Wextra -Werror -DKC_READING=KC_READ_STREAMS -DKC_IMITATE_BF16_DOT";
 pub const NEON_CC: &str = "aarch64-linux-gnu-gcc -static -Wall -Wextra -Werror";
 pub const NEON_RUNNER: &str = "qemu-aarch64 -cpu neoverse-n1";
 

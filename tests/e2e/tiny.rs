@@ -63,8 +63,11 @@ pub struct Tiny {
 impl Tiny {
     /// Saved as a folder with BF16 safetensors and a ChatML tokenizer.
     pub fn new(name: &'static str) -> Self {
-        let shapes: BTreeMap<String, Vec<usize>> =
-            serde_json::from_value(read("tiny.recorded.json", name)["tensors"].take()).unwrap();
+        Self::of(name, read("tiny.json", name), read("tiny.recorded.json", name)["tensors"].take())
+    }
+
+    pub fn of(name: &'static str, config: Value, shapes: Value) -> Self {
+        let shapes: BTreeMap<String, Vec<usize>> = serde_json::from_value(shapes).unwrap();
         let tensors = shapes.into_iter().map(|(name, shape)| {
             let value =
                 |noise: i32| if shape.len() == 1 { 1.0 + (noise >> 1) as f32 / 128.0 } else { noise as f32 / 1024.0 };
@@ -72,12 +75,7 @@ impl Tiny {
             let values = noise(&name, shape.iter().product()).map(|noise| factor * value(noise)).collect();
             (name, (shape, values))
         });
-        let tiny = Self {
-            name,
-            config: read("tiny.json", name),
-            tensors: tensors.collect(),
-            folder: tempfile::tempdir().unwrap(),
-        };
+        let tiny = Self { name, config, tensors: tensors.collect(), folder: tempfile::tempdir().unwrap() };
         fs::create_dir(tiny.path()).unwrap();
         for file in ["tokenizer.json", "tokenizer_config.json"] {
             fs::copy(repository().join("crates/text/tests/data/chatml").join(file), tiny.path().join(file)).unwrap();

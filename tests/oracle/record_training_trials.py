@@ -56,7 +56,24 @@ def sketch(name: str, gradient: torch.Tensor) -> list:
     return [float(f"{np.linalg.norm(values):.4g}"), [float(f"{bucket:.7g}") for bucket in buckets]]
 
 
-def record(name: str, checkpoint: Checkpoint, model: torch.nn.Module, batches: list, lora: dict | None) -> None:
+def autocast_tolerance(model: torch.nn.Module, trained: dict, passes: list[list[int]]) -> float:
+    """Twice the largest share of its norm by which BF16 autocast moves a gradient."""
+    exact = torch.autograd.grad(mean_loss(model, 0, passes), list(trained.values()))
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = mean_loss(model, 0, passes)
+    pairs = zip(exact, torch.autograd.grad(loss, list(trained.values())), strict=True)
+    return float(f"{2 * max((theirs - ours).norm() / ours.norm() for ours, theirs in pairs):.2g}")
+
+
+def record(
+    name: str,
+    checkpoint: Checkpoint,
+    model: torch.nn.Module,
+    batches: list,
+    lora: dict | None,
+    numerics: str = "portable",
+    steps: int = STEPS,
+) -> None:
     if lora:
         config = peft.LoraConfig(r=lora["rank"], lora_alpha=lora["alpha"], target_modules="all-linear")
         model = peft.get_peft_model(model, config).eval()
@@ -74,7 +91,8 @@ def record(name: str, checkpoint: Checkpoint, model: torch.nn.Module, batches: l
         for decays, rate in [(True, RATES["weight_decay"]), (False, 0)]
     ]
     optimizer, losses = torch.optim.AdamW(groups, lr=RATES["learning_rate"]), []
-    for step in range(STEPS):
+    more = {} if numerics == "portable" else {"gradient_tolerance": autocast_tolerance(model, trained, batches[0])}
+    for step in range(steps):
         loss = mean_loss(model, step % len(batches), batches[step % len(batches)])
         loss.backward()
         if step == 0:
@@ -84,15 +102,15 @@ def record(name: str, checkpoint: Checkpoint, model: torch.nn.Module, batches: l
         optimizer.zero_grad()
         losses.append(float(f"{loss.item():.7g}"))
     oracle = f"transformers {transformers.__version__} on PyTorch {torch.__version__} in FP32"
-    training = {"lora": lora, **RATES, "batches": batches, "gradients": gradients, "losses": losses}
-    text = checkpoint.trial_head(oracle, "portable") + f'"training": {json.dumps(training)}\n}}\n'
-    (trials.ROOT / f"kernels/trials/train_{name}.trial.json").write_text(text)
+    training = {"lora": lora, **RATES, "batches": batches, "gradients": gradients, **more, "losses": losses}
+    text = checkpoint.trial_head(oracle, numerics) + f'"training": {json.dumps(training)}\n}}\n'
+    (trials.ROOT / f"kernels/trials/{name}.trial.json").write_text(text)
     print(f"{name}: the loss goes from {losses[0]} to {losses[-1]}")
 
 
 if __name__ == "__main__":
     for each, described in FAMILIES.items():
-        record(each, *family(*described), BATCHES, None)
-    record("lora", *family("gpt2", {}), BATCHES, LORA)
+        record(f"train_{each}", *family(*described), BATCHES, None)
+    record("train_lora", *family("gpt2", {}), BATCHES, LORA)
     mixed = Tiny("llama", lambda name: MIXED_FORMATS.get(name.split(".")[-1], "q4_k"))
-    record("lora_quantized", mixed, network(mixed), SMALL_BATCHES, LORA)
+    record("train_lora_quantized", mixed, network(mixed), SMALL_BATCHES, LORA)

@@ -83,17 +83,21 @@ class Checkpoint(ABC):
         patterns, tensors = self.patterns(), self.tensors().items()
         return {name: (form, blocks(name, form, patterns[pattern], shape)) for name, (form, pattern, shape) in tensors}
 
-    def trial_head(self, oracle: str, numerics: str, **more: float) -> str:
+    def trial_head(self, oracle: str, numerics: str, **more: float | str) -> str:
         """All of a trial's file but its last field."""
         fields = {"schema": 1, "oracle": oracle, "numerics": numerics, **more, "vocabulary": VOCABULARY}
         fields |= {"settings": self.settings(), "patterns": self.patterns(), "tensors": self.tensors()}
         fields |= self.more_fields()
         return "{\n" + "".join(f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in fields.items())
 
-    def write_trial(self, path: Path, oracle: str, numerics: str, tolerance: float, steps: list[dict]) -> None:
+    def write_trial(
+        self, path: Path, oracle: str, numerics: str, tolerance: float, steps: list[dict], **more: str
+    ) -> None:
         lines = ",\n".join(json.dumps(step) for step in steps)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(self.trial_head(oracle, numerics, tolerance=tolerance) + f'"steps": [\n{lines}\n]\n}}\n')
+        path.write_text(
+            self.trial_head(oracle, numerics, **more, tolerance=tolerance) + f'"steps": [\n{lines}\n]\n}}\n'
+        )
 
 
 @dataclass

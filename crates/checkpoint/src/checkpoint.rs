@@ -26,6 +26,8 @@ pub struct Checkpoint {
     pub tensors: BTreeMap<String, Tensor>,
     /// The kind of image encoder that [`Checkpoint::add_projector`] has added.
     pub projector: Option<String>,
+    /// The settings of what [`Checkpoint::add_assistant`] has added.
+    pub assistant: Option<Box<Checkpoint>>,
     /// The folder that [`Checkpoint::add_adapter_settings`] was given.
     pub adapter: Option<PathBuf>,
     files: Vec<WeightFile>,
@@ -53,6 +55,8 @@ fn read_processor(folders: &[&Path]) -> Result<Map<String, Value>> {
 }
 
 impl Checkpoint {
+    pub const ASSISTANT: &str = "assistant.";
+
     /// Reads and checks the headers of all the checkpoint's files. See [`resolve`] for what `path` may be.
     pub fn open(path: &Path) -> Result<Self> {
         let (container, resolved) = resolve(path)?;
@@ -111,7 +115,18 @@ impl Checkpoint {
             Container::Safetensors => (read_processor(&[&path])?, read_optional(&path.join("generation_config.json"))?),
             Container::Gguf => Default::default(),
         };
-        Ok(Self { path, container, settings, processor, generation, tensors, projector: None, adapter: None, files })
+        Ok(Self {
+            path,
+            container,
+            settings,
+            processor,
+            generation,
+            tensors,
+            projector: None,
+            assistant: None,
+            adapter: None,
+            files,
+        })
     }
 
     /// An adapter's own `generation_config.json` takes the place of its base's, and so do its processor's settings.
@@ -139,10 +154,24 @@ impl Checkpoint {
             "{name}: this is no mmproj file"
         );
         self.projector = Some(kind.unwrap_or("unnamed").to_owned());
-        self.settings.extend(other.settings.into_iter().filter(|(key, _)| key.starts_with("clip.")));
-        for (tensor, place) in other.tensors {
-            ensure!(!self.tensors.contains_key(&tensor), "{name}: the model has a tensor {tensor:?} too");
-            self.tensors.insert(tensor, Tensor { file: self.files.len() + place.file, ..place });
+        self.settings
+            .extend(std::mem::take(&mut other.settings).into_iter().filter(|(key, _)| key.starts_with("clip.")));
+        self.take_tensors(&mut other, "")
+    }
+
+    /// Adds the tensors of a draft head's own checkpoint, each with [`Checkpoint::ASSISTANT`] before its name.
+    pub fn add_assistant(&mut self, path: &Path) -> Result<()> {
+        let mut other = Self::open(path)?;
+        self.take_tensors(&mut other, Self::ASSISTANT)?;
+        self.assistant = Some(Box::new(other));
+        Ok(())
+    }
+
+    fn take_tensors(&mut self, other: &mut Self, prefix: &str) -> Result<()> {
+        for (name, place) in std::mem::take(&mut other.tensors) {
+            let name = format!("{prefix}{name}");
+            ensure!(!self.tensors.contains_key(&name), "{}: the model has a tensor {name:?} too", other.path.display());
+            self.tensors.insert(name, Tensor { file: self.files.len() + place.file, ..place });
         }
         self.files.append(&mut other.files);
         Ok(())

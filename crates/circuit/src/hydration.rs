@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::{Checkpoint, Tensor};
 use kerncast_ir::{
-    Application, DType, Dim, Export, Fresh, Gguf, Graph, Model, Module, Phase, Requirement, Span, Storage, Type, Value,
-    ValueId, Weight,
+    Application, DType, Dim, DraftHead, Export, Fresh, Gguf, Graph, Model, Module, Phase, Requirement, Span, Storage,
+    Type, Value, ValueId, Weight,
 };
 use kerncast_ops::current_name;
 use kerncast_quant::Format;
@@ -235,10 +235,12 @@ impl<'a> Hydration<'a> {
     pub fn finish(mut self) -> Result<Model> {
         for graph in &mut self.model.entries {
             graph.prune();
+            let only_reads =
+                graph.name == DraftHead::ENTRY && graph.nodes.iter().all(|node| !node.signature.writes_state);
             for node in graph.nodes.iter().filter(|node| !node.signature.writes_state && !node.signature.recurs) {
                 let appended = |state: usize| graph.nodes.iter().any(|writer| writer.output == node.inputs[state]);
                 ensure!(
-                    node.signature.state.is_none_or(appended),
+                    only_reads || node.signature.state.is_none_or(appended),
                     "{}: this step's rows must be appended to the state first",
                     node.span
                 );

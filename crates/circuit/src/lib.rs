@@ -25,21 +25,35 @@ use crate::{hydration::Hydration, known::Known, loader::Loader};
 /// The source of all that decides what is read for a weight, for cache keys.
 pub const READING_SOURCES: &[&str] = &[include_str!("reading.rs")];
 
+const ARCHITECTURES: &str = "ARCHITECTURES";
+const ASSISTANTS: &str = "ASSISTANTS";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
     /// A path in the library. Without one, the family that lists the checkpoint's architecture is used.
     pub circuit: Option<&'a str>,
     /// The profile that `load("@numerics", ...)` gives.
     pub numerics: &'a str,
+    /// The type of the KV cache, which profiles know as `REQUESTED_KV`.
+    pub kv: Option<&'a str>,
     /// A recipe for converting the weights.
     pub quant: Option<&'a str>,
     /// The most rows that an image may take. 0 leaves the image encoder out.
     pub image_tokens: Option<usize>,
+    /// Whether a draft head that the checkpoint has is wanted.
+    pub speculates: bool,
 }
 
 impl Library {
     pub fn hydrate(&self, checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-        let loader = Loader::new(self, request.numerics)?;
+        let model = self.evaluate(checkpoint, request)?;
+        // A circuit that was written when FP16 was the only cache may name its contracts, and then keeps that cache.
+        let keeps_f16 = request.circuit.is_some() && request.kv.is_none() && misreads_a_cache(&model);
+        if keeps_f16 { self.evaluate(checkpoint, Request { kv: Some("f16"), ..request }) } else { Ok(model) }
+    }
+
+    fn evaluate(&self, checkpoint: &Checkpoint, request: Request) -> Result<Model> {
+        let loader = Loader::new(self, request.numerics, request.kv)?;
         let path = match request.circuit {
             Some(path) => path,
             None => {
@@ -48,6 +62,11 @@ impl Library {
             }
         };
         let circuit = loader.module(path)?;
+        if let Some(assistant) = &checkpoint.assistant {
+            let name = assistant.architecture()?;
+            let is_listed = listed(&circuit, ASSISTANTS)?.iter().any(|listed| listed == name);
+            ensure!(is_listed, "{}: {path} has no assistant of the architecture {name:?}", assistant.path.display());
+        }
         let mut known = Known { listed: listed(&circuit, "NO_EFFECT")?, own_source: loader.own_source() };
         // Which settings are harmless is a fact about the architecture, whoever writes its circuit.
         if request.circuit.is_some()
@@ -63,32 +82,42 @@ impl Library {
     }
 
     /// Whether a family lists the checkpoint's architecture together with its projector.
-    pub fn knows_projector(&self, checkpoint: &Checkpoint, numerics: &str) -> Result<bool> {
-        let (architecture, claims) = (architecture(checkpoint)?, self.claims(&Loader::new(self, numerics)?)?);
+    pub fn knows_projector(&self, checkpoint: &Checkpoint) -> Result<bool> {
+        let (architecture, claims) =
+            (architecture(checkpoint)?, self.claims(&Loader::for_lists(self)?, ARCHITECTURES)?);
         Ok(claims.iter().any(|(name, _)| *name == architecture))
     }
 
-    /// Each architecture that a family lists, and that family.
-    fn claims(&self, loader: &Loader) -> Result<Vec<(String, &str)>> {
+    /// Whether a family lists the architecture as that of its draft head.
+    pub fn is_assistant(&self, architecture: &str) -> Result<bool> {
+        Ok(self.claims(&Loader::for_lists(self)?, ASSISTANTS)?.iter().any(|(name, _)| name == architecture))
+    }
+
+    /// Each architecture that a family has in such a list, and that family.
+    fn claims(&self, loader: &Loader, list: &str) -> Result<Vec<(String, &str)>> {
         let mut claims = Vec::new();
         for path in self.files.keys().filter(|path| !path.contains('/')) {
-            let names = listed(&loader.module(path)?, "ARCHITECTURES").with_context(|| path.clone())?;
+            let names = listed(&loader.module(path)?, list).with_context(|| path.clone())?;
             claims.extend(names.into_iter().map(|name| (name, path.as_str())));
         }
         Ok(claims)
     }
 
     /// Fails unless one family lists the architecture.
-    pub fn ensure_supported(&self, architecture: &str, numerics: &str) -> Result<()> {
-        self.family_of(architecture, &Loader::new(self, numerics)?).map(drop)
+    pub fn ensure_supported(&self, architecture: &str) -> Result<()> {
+        if self.is_assistant(architecture)? {
+            return Ok(());
+        }
+        self.family_of(architecture, &Loader::for_lists(self)?).map(drop)
     }
 
     fn family_of(&self, architecture: &str, loader: &Loader) -> Result<&str> {
-        let claims = self.claims(loader)?;
+        let claims = self.claims(loader, ARCHITECTURES)?;
         let mut matches =
             Vec::from_iter(claims.iter().filter(|(name, _)| *name == architecture).map(|(_, path)| *path));
         ensure!(matches.len() <= 1, "{} all claim the architecture {architecture:?}", matches.join(" and "));
         let Some(path) = matches.pop() else {
+            ensure!(!self.is_assistant(architecture)?, "this is only a draft head: give it to its model with --draft");
             bail!(
                 "the architecture {architecture:?} is not supported. Supported: {}. \
                  To add one, write a circuit (docs/circuits.md) and pass it with --circuit",
@@ -97,6 +126,18 @@ impl Library {
         };
         Ok(path)
     }
+}
+
+/// Whether a node on a cache asks for a contract that is not defined for its type.
+fn misreads_a_cache(model: &Model) -> bool {
+    model.entries.iter().any(|graph| {
+        graph.nodes.iter().filter(|node| node.signature.state.is_some()).any(|node| {
+            let types: Vec<_> = node.inputs.iter().map(|input| &graph.values[input.0].ty).collect();
+            let contracts = kerncast_ops::operation(node.signature.name).map_or(&[][..], |found| found.contracts);
+            let is_required = |name: &str| node.requires.iter().any(|required| required.contract == name);
+            contracts.iter().any(|contract| is_required(contract.name) && !(contract.admits)(&types))
+        })
+    })
 }
 
 /// The list of strings that a circuit defines under this name, which is empty if it defines none.
@@ -119,6 +160,9 @@ fn build(circuit: &FrozenModule, checkpoint: &Checkpoint, request: Request, cont
         .tensors
         .iter()
         .map(|(name, tensor)| (name.clone(), json!({"format": tensor.format, "shape": tensor.shape})));
+    let assistant = checkpoint.assistant.as_ref();
+    let assistant = assistant
+        .map(|own| json!({"container": own.container, "settings": own.settings, "prefix": Checkpoint::ASSISTANT}));
     let fields = [
         ("container", json!(checkpoint.container)),
         ("settings", checkpoint.settings.clone().into()),
@@ -129,6 +173,8 @@ fn build(circuit: &FrozenModule, checkpoint: &Checkpoint, request: Request, cont
         ("blank", json!(checkpoint.is_blank())),
         ("image_tokens", json!(request.image_tokens)),
         ("quant", json!(request.quant)),
+        ("speculates", json!(request.speculates)),
+        ("assistant", json!(assistant)),
     ];
     Module::with_temp_heap(|module| {
         let mut evaluator = loader::evaluator(&module)?;

@@ -26,7 +26,7 @@ pub struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(library: &'a Library, numerics: &str) -> Result<Self> {
+    pub fn new(library: &'a Library, numerics: &str, kv: Option<&str>) -> Result<Self> {
         let profiles = library.files.keys().filter_map(|path| path.strip_prefix("numerics/")?.strip_suffix(".star"));
         let profiles: Vec<&str> = profiles.collect();
         ensure!(
@@ -34,9 +34,16 @@ impl<'a> Loader<'a> {
             "unknown numerics profile {numerics:?}; there are: {}",
             profiles.join(", ")
         );
-        let globals = GlobalsBuilder::extended_by(&[LibraryExtension::StructType]).with(builtins::builtins).build();
+        let mut globals = GlobalsBuilder::extended_by(&[LibraryExtension::StructType]).with(builtins::builtins);
+        globals.set("REQUESTED_KV", kv.unwrap_or_default());
+        let globals = globals.build();
         let numerics = format!("numerics/{numerics}.star");
         Ok(Self { library, numerics, globals, modules: RefCell::default(), own_source: RefCell::default() })
+    }
+
+    /// For what the families list, which no profile changes.
+    pub fn for_lists(library: &'a Library) -> Result<Self> {
+        Self::new(library, "portable", None)
     }
 
     /// The text of the user's own files, of those loaded so far.

@@ -5,6 +5,7 @@ mod cache;
 mod chat_args;
 mod compile;
 mod convert;
+mod draft_args;
 mod explain;
 mod feeding;
 mod logits;

@@ -36,9 +36,12 @@ pub struct ModelArgs {
     /// The local folder of that adapter, or of the one that the model has turned out to be.
     #[arg(skip)]
     located_adapter: OnceLock<PathBuf>,
-    /// The profile of arithmetic contracts: portable or ggml
+    /// The profile of arithmetic contracts: portable, bf16 or ggml
     #[arg(long, value_name = "PROFILE", default_value = "portable", help_heading = SHARED)]
     numerics: String,
+    /// The type of the KV cache and of attention's products [default: i16; f16 with ggml]
+    #[arg(long, value_name = "TYPE", value_parser = ["i16", "q8", "f16"], help_heading = SHARED)]
+    kv: Option<String>,
     /// A circuit to use instead of the built-in ones
     #[arg(long, value_name = "FILE", help_heading = SHARED)]
     circuit: Option<PathBuf>,
@@ -69,12 +72,15 @@ impl ModelArgs {
         Options {
             target: self.target,
             numerics: self.numerics.clone(),
+            kv: self.kv.clone(),
             quant: self.quant.as_deref().map(str::to_lowercase),
             circuit: self.circuit.clone(),
             kernels: self.kernels.clone(),
             mmproj: self.mmproj.clone(),
             image_tokens: self.image_tokens,
             adapter: self.located_adapter.get().or(self.adapter.as_ref()).cloned(),
+            speculates: true,
+            assistant: None,
         }
     }
 

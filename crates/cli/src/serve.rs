@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
 use kerncast_server::{Settings, context_within, default_memory_bytes, serve};
 
+use crate::draft_args::DraftArgs;
 use crate::model_args::{ModelArgs, positive};
 
 #[derive(clap::Args)]
@@ -34,15 +35,14 @@ pub struct Args {
     /// How much of that is for finished requests, which later ones may continue; 0 keeps none
     #[arg(long, value_name = "MB", default_value_t = 1024)]
     prefix_cache: u32,
-    /// Does not guess ahead from earlier text
-    #[arg(long)]
-    no_lookup: bool,
     /// How long a client may take to send a request, or go without reading its answer
     #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = positive())]
     timeout: usize,
     /// What the API calls the model [default: the name of its file, folder or repository]
     #[arg(long)]
     name: Option<String>,
+    #[command(flatten)]
+    drafts: DraftArgs,
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -57,8 +57,11 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let listener = TcpListener::bind((self.host.as_str(), self.port));
         let listener = listener.with_context(|| format!("cannot listen on {} port {}", self.host, self.port))?;
-        let (address, loaded) =
-            (listener.local_addr()?, kerncast::load(self.model.locate_with_projector()?, &self.model.options())?);
+        let address = listener.local_addr()?;
+        let path = self.model.locate_with_projector()?;
+        let (options, draft) = self.drafts.settle(self.model.options())?;
+        anyhow::ensure!(draft.is_none(), "the server drafts with a model's assistant, but not with a second model");
+        let loaded = kerncast::load(path, &options)?;
         let file_name = || self.model.model.file_name().unwrap_or("model".as_ref()).to_string_lossy().into_owned();
         let memory_bytes = match self.memory {
             Some(megabytes) => megabytes * 1_000_000,
@@ -74,7 +77,7 @@ impl Args {
             queue: self.queue.into(),
             memory_bytes,
             prefix_cache_bytes: self.prefix_cache as usize * 1_000_000,
-            lookup: !self.no_lookup,
+            draft_tokens: self.drafts.draft_tokens,
             origins: self.allow_origin.iter().map(|origin| origin.trim_end_matches('/').to_owned()).collect(),
             api_key: self.api_key,
             timeout: Duration::from_secs(self.timeout as u64),

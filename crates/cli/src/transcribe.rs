@@ -44,7 +44,9 @@ impl Args {
     pub fn run(mut self) -> Result<()> {
         let by_ending = self.output.as_ref().and_then(|path| path.extension()?.to_str()?.parse().ok());
         let format = self.format.or(by_ending).unwrap_or(Format::Text);
-        let Loaded { model, text } = kerncast::load(self.model.locate()?, &self.model.options())?;
+        let path = self.model.locate()?;
+        let Loaded { model, text } =
+            kerncast::load(path, &kerncast::Options { speculates: false, ..self.model.options() })?;
         let mut transcriber = model.transcriber(self.model.threads())?;
         let (language, translates, timestamps) = (self.language, self.translate, format != Format::Text);
         let wanted = Transcription { language, translates, timestamps, prompt: self.prompt, ..Default::default() };

@@ -1,6 +1,6 @@
 //! Prints what the runtime's steps around the decoder and the encoders need to know.
 
-use kerncast_ir::{Decoder, InputRole, Speech, Vision};
+use kerncast_ir::{Decoder, DraftHead, InputRole, Speech, Vision};
 
 use crate::Lowered;
 
@@ -17,6 +17,7 @@ fn role_name(role: &InputRole) -> &'static str {
         InputRole::Joined => "KC_JOINED",
         InputRole::ImageRows => "KC_IMAGE_ROWS",
         InputRole::Memory => "KC_MEMORY",
+        InputRole::Hidden => "KC_HIDDEN",
     }
 }
 
@@ -27,18 +28,23 @@ fn plans_by_size(lowered: &Lowered, entry: &str) -> String {
     format!("{{(const size_t[]){{{}}}, {}}}", indices.join(", "), indices.len())
 }
 
+fn pass(lowered: &Lowered, entry: &str, inputs: &[InputRole]) -> String {
+    let roles: Vec<&str> = inputs.iter().map(role_name).collect();
+    format!("{{{}, (const kc_role[]){{{}}}, {}}}", plans_by_size(lowered, entry), roles.join(", "), roles.len())
+}
+
 /// Defines `DECODER`, for a language model.
 pub(crate) fn decoder(lowered: &Lowered) -> Option<String> {
     let decoder = Decoder::of(&lowered.model).ok()?;
-    let roles: Vec<&str> = decoder.inputs.iter().map(role_name).collect();
+    let draft_head = decoder.draft_head.map(|_| pass(lowered, DraftHead::ENTRY, &DraftHead::INPUTS));
     let fields = initialisers(&[
         ("hidden", &decoder.hidden),
         ("vocabulary", &decoder.vocabulary),
         ("max_rows", &decoder.max_rows),
         ("embed", &plans_by_size(lowered, Decoder::EMBED)),
-        ("forward", &plans_by_size(lowered, Decoder::FORWARD)),
-        ("inputs", &format!("(const kc_role[]){{{}}}", roles.join(", "))),
-        ("input_count", &roles.len()),
+        ("forward", &pass(lowered, Decoder::FORWARD, &decoder.inputs)),
+        ("draft_head", &draft_head.as_deref().unwrap_or("{{NULL, 0}, NULL, 0}")),
+        ("draft_head_appends", &decoder.draft_head.is_some_and(|head| head.appends)),
         ("image_outputs", &decoder.image_outputs),
         ("row_token", &lowered.model.vision.as_ref().map_or(0, |vision| vision.row_token)),
         ("has_grid", &decoder.has_grid()),

@@ -82,6 +82,7 @@ fn descriptor(out: &mut String, lowered: &Lowered) {
         ("thread_scratch_bytes", lowered.thread_scratch_bytes()),
         ("max_segments", lowered.model.largest_step()),
         ("max_length", lowered.model.max_length),
+        ("max_draft", lowered.max_draft()),
         ("fixed_state_bytes", states.iter().map(State::fixed_bytes).sum()),
         ("state_bytes_per_token", states.iter().map(State::bytes_per_token).sum()),
         ("rewind_reach", rewinding.reach),

@@ -197,6 +197,20 @@ impl Lowered {
         })
     }
 
+    /// The most rows of a draft that its kernels take: none, unless all that touch state take trees.
+    pub fn max_draft(&self) -> usize {
+        let limits = self.plans.iter().flat_map(|plan| {
+            plan.steps.iter().flat_map(move |step| {
+                step.choice.ports().values().filter_map(move |value| {
+                    let Storage::State(state) = self.graph(plan).values[value.0].storage else { return None };
+                    let takes_trees = step.choice.provider().map.provides.trees;
+                    Some(if takes_trees { self.model.states[state].max_draft() } else { 0 })
+                })
+            })
+        });
+        limits.min().unwrap_or(0)
+    }
+
     pub fn thread_scratch_bytes(&self) -> usize {
         self.plans.iter().flat_map(|plan| &plan.steps).map(|step| step.thread_scratch).max().unwrap_or(0)
     }

@@ -3,21 +3,20 @@
 use std::{collections::BTreeMap, io::BufWriter};
 
 use anyhow::{Context, Result, ensure};
-use half::f16;
-use kerncast_compiler::{bind, lower};
+use kerncast_compiler::{Lowered, bind, lower};
 use kerncast_engine::Sources;
 use kerncast_ir::{
     Application, DType, Dim, Graph, Model, Phase, Requirement, Role, Span, State, Storage, Type, ValueId, Variable,
     Weight, WeightSource,
 };
-use kerncast_ops::{Data, Interpreter, Sequence, operation};
+use kerncast_ops::{Data, Draft, Interpreter, Sequence, kv_cache, operation};
 use kerncast_registry::{
     Provider,
     schema::{Access, Case, StorageClass},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::{Bench, Recording, random};
+use crate::{Bench, Recording, encode::POISON, random};
 
 /// One way to use a provider: a dtype for each read port, and a contract for each operation.
 #[derive(Clone, Default)]
@@ -189,27 +188,38 @@ impl<'a> Cases<'a> {
 
 /// A sequence whose states hold `length` random tokens, and `rows` more in caches that the graph only reads.
 fn filled_sequence(random: &mut StdRng, model: &Model, graph: &Graph, [length, rows]: [usize; 2]) -> Sequence {
-    let mut sequence = Sequence::new(model, length + rows, u16::MAX);
+    let mut sequence = Sequence::new(model, length + rows, POISON);
     sequence.length = length;
     let appended = graph.nodes.iter().any(|node| node.signature.writes_state);
     for value in &graph.values {
         let Storage::State(index) = value.storage else { continue };
         let (declared, state) = (&model.states[index], &mut sequence.states[index]);
         if !declared.is_cache() {
-            let values = random::floats(random, usize::from(length > 0), declared.ty.bytes(&[]) / 4);
-            state[..2 * values.len()].copy_from_slice(bytemuck::cast_slice(&values));
+            let values = random::floats(random, usize::from(length > 0), state.len() / 4);
+            state[..4 * values.len()].copy_from_slice(bytemuck::cast_slice(&values));
             continue;
         }
         let layout = declared.kv_layout();
         for token in 0..length + if appended { 0 } else { rows } {
-            for (head, at) in (0..layout.heads).flat_map(|head| (0..layout.head_size).map(move |at| (head, at))) {
-                for element in [layout.key(token, head, at), layout.value(token, head, at)] {
-                    state[element] = f16::from_f32(random.random_range(-1.5..1.5)).to_bits();
-                }
-            }
+            let [keys, values]: [Vec<f32>; 2] = std::array::from_fn(|_| {
+                (0..layout.heads * layout.head_size).map(|_| random.random_range(-1.5..1.5)).collect()
+            });
+            kv_cache::write(layout, state, token, [&keys, &values]);
         }
     }
     sequence
+}
+
+/// Makes a tree of most of a segment's last rows, as far as the rules for one allow.
+fn random_draft(random: &mut StdRng, lowered: &Lowered, [length, rows]: [usize; 2]) -> Draft {
+    let drafted = (rows - random.random_range(0..2)).min(lowered.max_draft());
+    let branches = drafted <= lowered.model.branching_room(length + rows - drafted);
+    let mut paths: Vec<u32> = Vec::new();
+    for row in 0..drafted {
+        let parent = if branches { random.random_range(0..=row) } else { row };
+        paths.push(parent.checked_sub(1).map_or(0, |parent| paths[parent]) | 1 << row);
+    }
+    Draft { paths, accepted: random.random_range(0..1 << lowered.max_draft().min(length)) }
 }
 
 impl Bench {
@@ -279,9 +289,17 @@ impl Bench {
             }
             let mut sequences: Vec<_> =
                 case.segments.iter().map(|&segment| filled_sequence(&mut random, model, graph, segment)).collect();
-            let mut spans: Vec<_> =
-                sequences.iter_mut().zip(&case.segments).map(|(sequence, segment)| (sequence, segment[1])).collect();
-            recording.step((&lowered, &interpreter), index, dims, &inputs, &mut spans)?;
+            let mut runs = vec![sequences.clone()];
+            if lowered.max_draft() > 0 && graph.input_types().iter().all(|ty| ty.limit.is_none()) {
+                for (sequence, &segment) in sequences.iter_mut().zip(&case.segments) {
+                    sequence.draft = random_draft(&mut random, &lowered, segment);
+                }
+                runs.push(sequences);
+            }
+            for sequences in &mut runs {
+                let mut spans = Vec::from_iter(sequences.iter_mut().zip(case.segments.iter().map(|[_, rows]| *rows)));
+                recording.step((&lowered, &interpreter), index, dims, &inputs, &mut spans)?;
+            }
         }
         let file = tempfile::NamedTempFile::new()?;
         let rows = |weight: &Weight, rows: std::ops::Range<usize>| {

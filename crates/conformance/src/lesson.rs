@@ -14,8 +14,6 @@ use serde::Deserialize;
 
 use crate::{Recording, decode, hashed::hashed_bytes};
 
-/// Of the norm of each tensor's gradient.
-const GRADIENT_TOLERANCE: f64 = 1e-4;
 /// Of each step's loss.
 const LOSS_TOLERANCE: f64 = 1e-3;
 const BUCKETS: usize = 32;
@@ -32,7 +30,14 @@ pub struct Lesson {
     /// For each tensor, the norm of its first gradient, and a sketch: each element joins a hashed bucket with a hashed
     /// sign, so that two sketches are about as far apart as their gradients.
     gradients: BTreeMap<String, (f64, [f64; BUCKETS])>,
+    /// Of the norm of each tensor's gradient.
+    #[serde(default = "fp32_tolerance")]
+    gradient_tolerance: f64,
     pub losses: Vec<f64>,
+}
+
+fn fp32_tolerance() -> f64 {
+    1e-4
 }
 
 impl Lesson {
@@ -116,7 +121,10 @@ impl Lesson {
                 apart[usize::from(byte) % BUCKETS] -= f64::from(if byte < 128 { value } else { -value });
             }
             let error = apart.iter().map(|each| each * each).sum::<f64>().sqrt() / norm;
-            ensure!(error <= GRADIENT_TOLERANCE, "the gradient of {name} is {error:.1e} of its norm from the oracle's");
+            ensure!(
+                error <= self.gradient_tolerance,
+                "the gradient of {name} is {error:.1e} of its norm from the oracle's"
+            );
             largest = largest.max(error);
         }
         Ok(largest)

@@ -39,8 +39,7 @@ pub struct Recording {
 fn memory_of(sequence: &Sequence, model: &Model) -> [Vec<u8>; 2] {
     let mut fixed = Vec::new();
     let mut pool = Vec::new();
-    for (state, elements) in model.states.iter().zip(&sequence.states) {
-        let bytes: &[u8] = cast_slice(elements);
+    for (state, bytes) in model.states.iter().zip(&sequence.states) {
         if state.is_paged() {
             pool.extend(bytes.chunks(KvLayout::CHUNK * state.bytes_per_token()).rev().flatten());
         } else {
@@ -83,7 +82,9 @@ impl Recording {
         graph.outputs.iter().for_each(|(_, output)| self.put(&[graph.values[output.0].ty.bytes(dims)]));
         self.put(&[spans.len()]);
         for (sequence, rows) in spans.iter() {
-            self.put(&[*rows, sequence.length, sequence.capacity.div_ceil(KvLayout::CHUNK)]);
+            self.put(&[*rows, sequence.length, sequence.draft.accepted as usize]);
+            self.put_buffer(cast_slice(&sequence.draft.paths));
+            self.put(&[sequence.capacity.div_ceil(KvLayout::CHUNK)]);
             memory_of(sequence, &lowered.model).iter().for_each(|bytes| self.put_buffer(bytes));
         }
 

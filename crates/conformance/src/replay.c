@@ -61,6 +61,10 @@ static size_t pool_bytes(const kc_memory *memory) {
 static kc_span read_span(void) {
     kc_span span = {.rows = read_size()};
     span.start = read_size();
+    span.draft.accepted = (uint32_t)read_size();
+    size_t path_bytes;
+    span.draft.paths = read_buffer(&path_bytes);
+    span.draft.rows = path_bytes / sizeof *span.draft.paths;
     size_t count = read_size(), fixed_bytes, paged_bytes;
     uint32_t *pages = guarded(count * sizeof *pages);
     for (size_t page = 0; page < count; page++) pages[page] = (uint32_t)(count - 1 - page);
@@ -104,6 +108,7 @@ static void replay_step(const kc_weights *weights, size_t threads) {
         const kc_memory *memory = &spans[i].memory;
         write_and_free(memory->fixed, kc_compiled_model()->fixed_state_bytes);
         write_and_free(memory->pool, pool_bytes(memory));
+        unguard((void *)spans[i].draft.paths, spans[i].draft.rows * sizeof *spans[i].draft.paths);
         unguard((void *)memory->pages, memory->page_count * sizeof *memory->pages);
     }
     fflush(stdout);

@@ -67,6 +67,7 @@ pub(crate) fn step(lowered: &Lowered, history: &mut History, tokens: &[u32], run
             InputRole::Embeddings => with_views(embeddings.clone(), 0),
             InputRole::ImageRows => with_views(zeros.clone(), 1 + earlier),
             InputRole::Memory => cast_slice(&history.memories()[earlier]).to_vec(),
+            InputRole::Hidden => unreachable!("only a draft head takes hidden rows"),
             InputRole::Tokens => row_tokens.clone(),
             InputRole::Wanted => indices(&|index| index - start),
             InputRole::Positions => indices(&|index| place(on_grid, index)[0]),
@@ -78,7 +79,10 @@ pub(crate) fn step(lowered: &Lowered, history: &mut History, tokens: &[u32], run
     let inputs: Vec<Vec<u8>> = inputs.collect();
     let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
     let mut logits = vec![0.0; tokens.len() * decoder.vocabulary];
-    run(lowered.tightest_plan(Decoder::FORWARD, &dims)?, &dims, &inputs, &mut [cast_slice_mut(&mut logits)])?;
+    let mut hidden = zeros;
+    let mut outputs = vec![cast_slice_mut(&mut logits)];
+    outputs.extend(decoder.draft_head.map(|_| cast_slice_mut(&mut hidden)));
+    run(lowered.tightest_plan(Decoder::FORWARD, &dims)?, &dims, &inputs, &mut outputs)?;
     history.extend(tokens);
     Ok(logits)
 }

@@ -33,6 +33,9 @@ pub struct Trial {
     /// Who computed the expected logits.
     pub oracle: String,
     pub numerics: String,
+    /// The type of the cache.
+    #[serde(default = "f16")]
+    kv: String,
     /// How far a logit may be from the oracle's.
     #[serde(default)]
     tolerance: f32,
@@ -59,6 +62,10 @@ pub struct Trial {
     pub training: Option<Lesson>,
 }
 
+fn f16() -> String {
+    "f16".into()
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Step {
@@ -69,6 +76,9 @@ struct Step {
     #[serde(default)]
     last_only: bool,
     last_logits: Vec<f32>,
+    /// What the draft head makes of the tokens that follow, one after another.
+    #[serde(default)]
+    head_logits: Vec<Vec<f32>>,
     /// Of all the step's logits, where the oracle must be matched in every bit.
     blake3: Option<String>,
 }
@@ -90,14 +100,15 @@ impl Trial {
 
     /// `path` is where it was written.
     pub fn compile(&self, path: &Path, target: Target, sources: Sources) -> Result<Compilation> {
-        let options = Options { target, numerics: self.numerics.clone(), ..Options::default() };
+        let options =
+            Options { target, numerics: self.numerics.clone(), kv: Some(self.kv.clone()), ..Options::default() };
         let Some(lesson) = &self.training else { return Compilation::with_sources(path, &options, sources) };
         Trainee::new(Checkpoint::open(path)?, &options, lesson.lora.as_ref())?.compile(sources, lesson.rows(), None)
     }
 
     /// All that the steps read.
     pub fn prompt(&self, model: &Model) -> Result<Prompt> {
-        let length = self.steps.iter().map(|step| step.start + step.rows).max().unwrap_or(0);
+        let length = self.steps.iter().map(|step| step.start + step.rows + step.head_logits.len()).max().unwrap_or(0);
         let tokens =
             Vec::from_iter(hashed_bytes("tokens", length).into_iter().map(|byte| u32::from(byte % self.vocabulary)));
         let mut prompt = Prompt::default();
@@ -193,7 +204,13 @@ impl Trial {
             let wanted = if step.last_only { Logits::Last } else { Logits::All };
             let profile = session.profile(|session| {
                 sequence.truncate(*start)?;
-                self.compare(step, session.step(&mut [(&mut sequence, &tokens[*start..][..*rows], wanted)])?)
+                self.compare(step, session.step(&mut [(&mut sequence, &tokens[*start..][..*rows], wanted)])?)?;
+                if !step.head_logits.is_empty() {
+                    let ahead =
+                        session.predict_with_head(&mut sequence, &tokens[start + rows..][..step.head_logits.len()])?;
+                    self.compare_logits(&ahead.concat(), &step.head_logits.concat()).context("the draft head")?;
+                }
+                Ok(())
             });
             let profile = profile.with_context(|| format!("{rows} tokens after {start}"))?;
             let plan = &lowered.plans[lowered.tightest_plan("forward", &[*rows, *rows])?];
@@ -210,19 +227,25 @@ impl Trial {
             "the oracle has another number of logits"
         );
         let last = &logits[logits.len() - step.last_logits.len()..];
-        for (token, (ours, theirs)) in last.iter().zip(&step.last_logits).enumerate() {
-            let (oracle, tolerance) = (&self.oracle, self.tolerance);
-            ensure!(
-                (ours - theirs).abs() <= tolerance,
-                "logit {token} is {ours}; {oracle} has {theirs}, within {tolerance}"
-            );
-        }
+        self.compare_logits(last, &step.last_logits)?;
         let hash = blake3::hash(bytemuck::cast_slice(logits)).to_hex();
         ensure!(
             step.blake3.as_ref().is_none_or(|wanted| *wanted == *hash),
             "an earlier row differs from {}",
             self.oracle
         );
+        Ok(())
+    }
+
+    fn compare_logits(&self, ours: &[f32], theirs: &[f32]) -> Result<()> {
+        ensure!(ours.len() == theirs.len(), "the oracle has another number of logits");
+        for (token, (ours, theirs)) in ours.iter().zip(theirs).enumerate() {
+            let (oracle, tolerance) = (&self.oracle, self.tolerance);
+            ensure!(
+                (ours - theirs).abs() <= tolerance,
+                "logit {token} is {ours}; {oracle} has {theirs}, within {tolerance}"
+            );
+        }
         Ok(())
     }
 }

@@ -5,7 +5,11 @@ use kerncast_compiler::Lowered;
 use kerncast_engine::{Compilation, History, Prompt};
 use kerncast_ops::{Data, Interpreter, Sequence};
 
-use crate::{Recording, decode, encode::encode, step::step};
+use crate::{
+    Recording, decode,
+    encode::{POISON, encode},
+    step::step,
+};
 
 /// Reads a prompt as a session would.
 pub struct Reading<'a> {
@@ -15,8 +19,8 @@ pub struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    /// Every element of the state starts as `fill`.
-    pub fn new(lowered: &'a Lowered, prompt: &Prompt, fill: u16) -> Self {
+    /// Every byte of the state starts as `fill`.
+    pub fn new(lowered: &'a Lowered, prompt: &Prompt, fill: u8) -> Self {
         let sequence = Sequence::new(&lowered.model, prompt.tokens.len(), fill);
         Self { lowered, history: History::expecting(prompt), sequence }
     }
@@ -48,7 +52,7 @@ impl<'a> Reading<'a> {
 pub fn record_prompt(compilation: &Compilation, prompt: &Prompt, steps: &[usize]) -> Result<(Recording, Vec<f32>)> {
     let lowered = &compilation.lowered;
     let interpreter = Interpreter::new(&lowered.model, |weight| compilation.read_weight(weight))?;
-    let (mut reading, mut recording) = (Reading::new(lowered, prompt, u16::MAX), Recording::default());
+    let (mut reading, mut recording) = (Reading::new(lowered, prompt, POISON), Recording::default());
     let (mut logits, mut fed) = (Vec::new(), 0);
     for rows in steps {
         logits.extend(reading.step(&prompt.tokens[fed..fed + rows], |plan, dims, inputs, spans| {

@@ -16,10 +16,15 @@ pub fn ensure_supported(architecture: &str, options: &Options) -> Result<()> {
     if options.circuit.is_some() {
         return Ok(());
     }
-    sources::circuits(None)?.0.ensure_supported(architecture, &options.numerics)
+    sources::circuits(None)?.0.ensure_supported(architecture)
 }
 
-/// Adds any image encoder to the checkpoint, and runs its circuit.
+/// Whether a checkpoint is only a draft head, for [`Options::assistant`].
+pub fn is_assistant(path: &Path) -> Result<bool> {
+    sources::circuits(None)?.0.is_assistant(Checkpoint::open(path)?.architecture()?)
+}
+
+/// Adds any image encoder and assistant to the checkpoint, and runs its circuit.
 pub(crate) fn hydrate(mut checkpoint: Checkpoint, options: &Options) -> Result<(Checkpoint, Model)> {
     if let Some(named) = &options.mmproj {
         checkpoint.add_projector(named)?;
@@ -30,9 +35,12 @@ pub(crate) fn hydrate(mut checkpoint: Checkpoint, options: &Options) -> Result<(
     {
         checkpoint.add_projector(&found)?;
         // An encoder that no circuit has must not keep the model from reading text.
-        if !sources::circuits(None)?.0.knows_projector(&checkpoint, &options.numerics)? {
+        if !sources::circuits(None)?.0.knows_projector(&checkpoint)? {
             checkpoint = Checkpoint::open(&checkpoint.path)?;
         }
+    }
+    if let Some(path) = &options.assistant {
+        checkpoint.add_assistant(path)?;
     }
     if let Some(folder) = &options.adapter {
         checkpoint.add_adapter_settings(folder)?;

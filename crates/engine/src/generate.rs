@@ -12,7 +12,10 @@ pub struct Generator {
     pool: Pool,
     context: usize,
     sequence: Option<Sequence>,
+    /// In place of the model's own.
     pub drafter: Option<Box<dyn Drafter>>,
+    /// As in a [`Job`].
+    pub draft_tokens: Option<usize>,
     pub picking: Picking,
 }
 
@@ -24,6 +27,7 @@ impl Model {
             context,
             sequence: None,
             drafter: None,
+            draft_tokens: None,
             picking: Picking::default(),
         })
     }
@@ -51,6 +55,7 @@ impl Generator {
         scheduler.submit(Job {
             picking: self.picking.clone(),
             drafter: self.drafter.take(),
+            draft_tokens: self.draft_tokens,
             sequence: Some(sequence),
             ..Job::new(prompt.clone(), *request, receive)
         });

@@ -28,13 +28,21 @@ impl Logprobs {
 }
 
 /// In order, with ties to the lowest token.
-fn likeliest(logits: &[f32], count: usize) -> Vec<u32> {
+pub(crate) fn likeliest(logits: &[f32], count: usize) -> Vec<u32> {
+    const RUN: usize = 32;
     let mut top: Vec<u32> = Vec::new();
-    for (token, logit) in (0..).zip(logits) {
-        let stays_ahead = |earlier: &u32| logits[*earlier as usize].total_cmp(logit).is_ge();
-        if top.len() < count || !top.last().is_none_or(stays_ahead) {
-            top.insert(top.partition_point(stays_ahead), token);
-            top.truncate(count);
+    for (first, run) in (0..).step_by(RUN).zip(logits.chunks(RUN)) {
+        // With no early exit, so that it vectorises. Nearly every run is passed over.
+        let bar = top.last().filter(|_| top.len() == count).map(|&last| logits[last as usize]);
+        if bar.is_some_and(|bar| run.iter().fold(true, |is_below, logit| is_below & (*logit < bar))) {
+            continue;
+        }
+        for (token, logit) in (first..).zip(run) {
+            let stays_ahead = |earlier: &u32| logits[*earlier as usize].total_cmp(logit).is_ge();
+            if top.len() < count || !top.last().is_none_or(stays_ahead) {
+                top.insert(top.partition_point(stays_ahead), token);
+                top.truncate(count);
+            }
         }
     }
     top

@@ -6,10 +6,11 @@ use std::{
 };
 
 use kerncast_error::{Classify, ErrorKind, Result};
-use kerncast_ir::{Decoder, Speech, Vision};
+use kerncast_ir::{Decoder, Speech, State, Vision};
 
 use crate::{
-    Builder, Cache, Compilation, Options, PackedWeights, Sampler, Toolchain, compilation::progress_bar, native::Library,
+    Builder, Cache, Compilation, Drafter, Lookup, Ngrams, Options, PackedWeights, Sampler, Toolchain,
+    compilation::progress_bar, draft::HeadDrafter, native::Library,
 };
 
 /// Cheap to clone. What is made from it keeps it loaded.
@@ -21,6 +22,10 @@ pub struct Model {
     pub(crate) decoder: Arc<Decoder>,
     suppressed: Arc<[u32]>,
     is_step_invariant: bool,
+    /// The most rows of a draft that its kernels take as a tree.
+    max_tree: usize,
+    /// With these, a job that brings no drafter gets one.
+    ngrams: Option<Arc<Ngrams>>,
 }
 
 pub(crate) fn load(
@@ -69,6 +74,8 @@ impl Model {
         Ok(Self {
             library: load(&compilation, cache, &toolchain, weights).kind(ErrorKind::Build)?,
             is_step_invariant: compilation.lowered.is_step_invariant(),
+            max_tree: compilation.lowered.max_draft(),
+            ngrams: None,
             compilation: Arc::new(compilation),
             toolchain: Arc::new(toolchain),
             decoder: Arc::new(decoder),
@@ -109,13 +116,44 @@ impl Model {
         self.is_step_invariant
     }
 
+    /// Makes its jobs use speculative decoding, if nothing stands in the way.
+    pub fn speculating(self, ngrams: Ngrams) -> Self {
+        Self { ngrams: self.obstacle_to_drafting().is_none().then(|| Arc::new(ngrams)), ..self }
+    }
+
+    pub(crate) fn lookup(&self) -> Lookup {
+        Lookup::new(self.ngrams.clone().unwrap_or_default())
+    }
+
+    pub(crate) fn default_drafter(&self) -> Option<Box<dyn Drafter>> {
+        self.ngrams.as_ref()?;
+        Some(if self.decoder.draft_head.is_some() { HeadDrafter::with(self.lookup()) } else { Box::new(self.lookup()) })
+    }
+
     /// Why draft tokens cannot be checked and taken back without a trace, if they cannot.
-    pub fn obstacle_to_guessing(&self) -> Option<&'static str> {
+    pub fn obstacle_to_drafting(&self) -> Option<&'static str> {
         if !self.is_step_invariant {
             return Some("under these numerics it would change the answer, as logits depend on the rows in a step");
         }
-        let can_go_back = self.compilation.lowered.model.rewinding().reach > 0;
-        (!can_go_back).then_some("this model's recurrent state cannot take a wrong guess back")
+        (self.max_draft() == 0)
+            .then_some("a kernel for this model's state takes no trees, and that state cannot go back")
+    }
+
+    pub(crate) fn takes_trees(&self) -> bool {
+        self.max_tree > 0
+    }
+
+    /// The most tokens of a draft.
+    pub(crate) fn max_draft(&self) -> usize {
+        let can_go_back = self.compilation.lowered.model.rewinding().reach >= State::MAX_DRAFT;
+        let as_chain = if can_go_back && self.decoder.draft_head.is_none() { State::MAX_DRAFT } else { 0 };
+        let most = if self.takes_trees() { self.max_tree } else { as_chain };
+        most.min(self.max_step() - 1)
+    }
+
+    /// The most tokens of a draft that branches, after this many.
+    pub(crate) fn branching_room(&self, length: usize) -> usize {
+        if self.takes_trees() { self.compilation.lowered.model.branching_room(length) } else { 0 }
     }
 
     /// The memory of a sequence that holds this many tokens.

@@ -15,6 +15,8 @@ use crate::{native_target, sources};
 pub struct Options {
     pub target: Target,
     pub numerics: String,
+    /// The type of the KV cache, and with it attention's arithmetic: `i16`, `q8` or `f16`. By default the profile's own.
+    pub kv: Option<String>,
     /// A recipe such as `q4_k_m`. Without one, weights keep their formats.
     pub quant: Option<String>,
     pub circuit: Option<PathBuf>,
@@ -25,20 +27,39 @@ pub struct Options {
     pub image_tokens: Option<usize>,
     /// The folder of a LoRA adapter. `kerncast::load` takes a hub name too.
     pub adapter: Option<PathBuf>,
+    /// Whether to use speculative decoding, with any draft head that the checkpoint has.
+    pub speculates: bool,
+    /// A draft head that is published as a checkpoint of its own.
+    pub assistant: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (quant, circuit, kernels, mmproj, image_tokens, adapter) = Default::default();
-        let (target, numerics) = (native_target(), "portable".into());
-        Self { target, numerics, quant, circuit, kernels, mmproj, image_tokens, adapter }
+        Self {
+            target: native_target(),
+            numerics: "portable".into(),
+            kv: None,
+            quant: None,
+            circuit: None,
+            kernels: Vec::new(),
+            mmproj: None,
+            image_tokens: None,
+            adapter: None,
+            speculates: true,
+            assistant: None,
+        }
     }
 }
 
 pub(crate) fn run_circuit(checkpoint: &Checkpoint, options: &Options) -> Result<Model> {
     let (library, circuit) = sources::circuits(options.circuit.as_deref())?;
-    let Options { numerics, quant, image_tokens, .. } = options;
-    let request =
-        Request { circuit: circuit.as_deref(), numerics, quant: quant.as_deref(), image_tokens: *image_tokens };
+    let request = Request {
+        circuit: circuit.as_deref(),
+        numerics: &options.numerics,
+        kv: options.kv.as_deref(),
+        quant: options.quant.as_deref(),
+        image_tokens: options.image_tokens,
+        speculates: options.speculates,
+    };
     library.hydrate(checkpoint, request)
 }

@@ -48,7 +48,9 @@ pub struct Outcome {
     /// Tokens given to the caller.
     pub generated: usize,
     pub decode_time: Duration,
-    /// Draft tokens, and those of them that were accepted.
-    pub guessed: usize,
-    pub guessed_right: usize,
+    /// The steps after the one that ended the prompt.
+    pub steps: usize,
+    /// Draft tokens that were checked, and those of them that were accepted.
+    pub drafted: usize,
+    pub accepted: usize,
 }

@@ -6,6 +6,7 @@ use kerncast_error::{Result, require};
 
 use crate::{
     History, Model, Prompt,
+    draft::Layout,
     native::{self, Checkpoint, PAGE, Page, State},
 };
 
@@ -83,6 +84,7 @@ impl Pool {
             model: self.model.clone(),
             state: State::new(&self.memory)?,
             history: History::default(),
+            hidden: Vec::new(),
             capacity,
             mark: None,
             reading: Reading::default(),
@@ -114,6 +116,8 @@ pub struct Sequence {
     model: Model,
     pub(crate) state: State,
     pub(crate) history: History,
+    /// For a draft head: the hidden row of its last token if that is known, and until `accept` those of a draft.
+    pub(crate) hidden: Vec<f32>,
     capacity: usize,
     mark: Option<Mark>,
     reading: Reading,
@@ -144,6 +148,7 @@ impl Sequence {
             model: self.model.clone(),
             state: self.state.fork()?,
             history: self.history.clone(),
+            hidden: self.hidden.clone(),
             capacity: self.capacity,
             mark: self.mark.clone(),
             reading: self.reading,
@@ -166,6 +171,14 @@ impl Sequence {
         self.state.reserve(rows)
     }
 
+    /// Goes on with the rows on a path through the last step's draft.
+    pub(crate) fn accept(&mut self, draft: &Layout, path: u32) {
+        self.state.accept(path);
+        self.history.extend(&Vec::from_iter(draft.tokens_on(path)));
+        let last = (u32::BITS - path.leading_zeros()) as usize;
+        self.hidden = self.hidden.chunks(self.model.decoder.hidden).nth(last).unwrap_or_default().to_vec();
+    }
+
     /// Forgets every token from `length` on, and gives the length that is left. A recurrent state cannot go back, nor a
     /// sliding window far: such a sequence returns to its mark if that is early enough, and else to its start.
     pub fn rewind(&mut self, length: usize) -> usize {
@@ -178,6 +191,9 @@ impl Sequence {
             if checkpoint.is_none() {
                 length = 0;
             }
+        }
+        if length < self.tokens().len() {
+            self.hidden.clear();
         }
         self.state.cut(length, checkpoint);
         self.mark.take_if(|mark| length < mark.length);
@@ -223,6 +239,7 @@ impl Sequence {
         self.state.resume(pages, length, checkpoint);
         self.history = History::expecting(prompt);
         self.history.extend(&prompt.tokens[..length]);
+        self.hidden.clear();
         self.mark = None;
         self.reading = Reading { length: prompt.tokens.len(), mark_at: None };
     }

@@ -6,6 +6,7 @@ use kerncast_error::{Classify, ErrorKind, Result, require};
 
 use crate::{
     Limits, Model, Observer, Sampler, Sequence, all_finite,
+    draft::RowCosts,
     history::ONLY_TRANSCRIBES,
     native::{self, Feed},
 };
@@ -28,6 +29,31 @@ impl Logits {
     }
 }
 
+/// One sequence's share of a step.
+pub(crate) struct Rows<'a> {
+    pub sequence: &'a mut Sequence,
+    pub tokens: &'a [u32],
+    /// Those of the last tokens, which are a draft. The sequence takes in none of them before [`Sequence::accept`].
+    pub paths: &'a [u32],
+    /// How many of the last rows get logits.
+    pub wanted: usize,
+}
+
+impl Rows<'_> {
+    fn feed(&mut self) -> Feed<'_> {
+        let Sequence { state, history, .. } = self.sequence;
+        let Self { tokens, paths, wanted, .. } = *self;
+        Feed { state, tokens, paths, wanted, views: history.views(), memories: history.memories() }
+    }
+}
+
+fn grown(logits: &mut Vec<f32>, length: usize) -> &mut [f32] {
+    if logits.len() < length {
+        *logits = vec![0.0; length];
+    }
+    &mut logits[..length]
+}
+
 /// Threads and working memory. It can serve any number of the model's sequences.
 pub struct Session {
     pub(crate) model: Model,
@@ -36,13 +62,14 @@ pub struct Session {
     logits: Vec<f32>,
     /// One for each thread.
     samplers: Vec<Mutex<Sampler>>,
+    pub(crate) costs: RowCosts,
 }
 
 impl Model {
     pub fn session(&self, threads: usize) -> Result<Session> {
         let native = self.library.session(threads)?;
         let samplers = (0..threads).map(|_| self.sampler().map(Mutex::new)).collect::<Result<_>>()?;
-        Ok(Session { model: self.clone(), native, logits: Vec::new(), samplers })
+        Ok(Session { model: self.clone(), native, logits: Vec::new(), samplers, costs: RowCosts::default() })
     }
 }
 
@@ -60,45 +87,67 @@ impl Session {
     pub fn observed_step(
         &mut self,
         batch: &mut [(&mut Sequence, &[u32], Logits)],
-        mut observer: Option<&mut Observer>,
+        observer: Option<&mut Observer>,
     ) -> Result<&[f32]> {
+        let rows = batch.iter_mut().map(|(sequence, tokens, logits)| Rows {
+            sequence,
+            tokens,
+            paths: &[],
+            wanted: logits.rows(tokens.len()),
+        });
+        self.step_rows(&mut Vec::from_iter(rows), observer)
+    }
+
+    pub(crate) fn step_rows(&mut self, batch: &mut [Rows], mut observer: Option<&mut Observer>) -> Result<&[f32]> {
         self.check(batch)?;
         let Self { model, native, logits, .. } = self;
         let lowered = &model.compilation.lowered;
-        for (sequence, tokens, _) in batch.iter_mut() {
+        for Rows { sequence, tokens, .. } in batch.iter_mut() {
             sequence.reserve(tokens.len())?;
             let encoded = sequence.history.encode_ahead(lowered, tokens.len(), &mut |plan, dims, inputs, outputs| {
                 native.run(lowered, plan, dims, inputs, outputs, observer.as_deref_mut())
             });
             encoded.kind(ErrorKind::Input)?;
         }
-        let feeds = batch.iter_mut().map(|(sequence, tokens, wanted)| Feed {
-            state: &mut sequence.state,
-            tokens,
-            wanted: wanted.rows(tokens.len()),
-            views: sequence.history.views(),
-            memories: sequence.history.memories(),
-        });
-        let mut feeds: Vec<Feed> = feeds.collect();
-        let length = feeds.iter().map(|feed| feed.wanted).sum::<usize>() * model.vocabulary();
-        if logits.len() < length {
-            *logits = vec![0.0; length];
+        let logits = grown(logits, batch.iter().map(|rows| rows.wanted).sum::<usize>() * model.vocabulary());
+        let mut feeds: Vec<Feed> = batch.iter_mut().map(Rows::feed).collect();
+        native.step((lowered, &model.decoder), &mut feeds, model.takes_trees(), logits, observer)?;
+
+        let mut row = 0;
+        for Rows { sequence, tokens, paths, wanted } in batch {
+            sequence.history.extend(&tokens[..tokens.len() - paths.len()]);
+            sequence.hidden.clear();
+            let from_last_sure = row + wanted.saturating_sub(paths.len() + 1)..row + *wanted;
+            for row in from_last_sure.filter(|_| *wanted > paths.len() && model.decoder.draft_head.is_some()) {
+                sequence.hidden.extend(native.hidden_row(&model.decoder, row));
+            }
+            row += *wanted;
         }
-        native.step((lowered, &model.decoder), &mut feeds, &mut logits[..length], observer)?;
-        batch.iter_mut().for_each(|(sequence, tokens, _)| sequence.history.extend(tokens));
-        Ok(&logits[..length])
+        Ok(logits)
     }
 
-    fn check(&self, batch: &[(&mut Sequence, &[u32], Logits)]) -> Result<()> {
+    /// The rows are the sequence's next token and a draft after it, each with a `hidden` row.
+    pub(crate) fn step_draft_head(&mut self, mut rows: Rows, hidden: &[f32]) -> Result<&[f32]> {
+        let Self { model, native, logits, .. } = self;
+        let logits = grown(logits, rows.wanted * model.vocabulary());
+        native.step_draft_head((&model.compilation.lowered, &model.decoder), rows.feed(), hidden, logits)?;
+        Ok(logits)
+    }
+
+    pub(crate) fn hidden_row(&self, row: usize) -> &[f32] {
+        self.native.hidden_row(&self.model.decoder, row)
+    }
+
+    fn check(&self, batch: &[Rows]) -> Result<()> {
         let model = &self.model;
-        for (sequence, tokens, _) in batch {
+        for Rows { sequence, tokens, .. } in batch {
             model.check(sequence, tokens)?;
             let start = sequence.tokens().len();
             let divides = [start, start + tokens.len()].iter().any(|&end| sequence.history.divided_at(end).is_some());
             let is_whole = !(divides && model.decoder.joins());
             require!(is_whole, Input, "this model reads an image in one step, and this one would divide it");
         }
-        let rows: usize = batch.iter().map(|(_, tokens, _)| tokens.len()).sum();
+        let rows: usize = batch.iter().map(|rows| rows.tokens.len()).sum();
         require!(rows <= model.max_step(), Input, "a step takes at most {} tokens, not {rows}", model.max_step());
         require!(model.speech().is_none() || batch.len() == 1, Input, "{ONLY_TRANSCRIBES}");
         Ok(())

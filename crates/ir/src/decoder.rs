@@ -21,6 +21,22 @@ pub enum InputRole {
     ImageRows,
     /// The next output of a speech encoder.
     Memory,
+    /// For a draft head, the hidden row that each token was drawn from.
+    Hidden,
+}
+
+/// An entry that predicts the token after next, cheaply, from a token and the hidden row before it. It and `forward` give
+/// their hidden rows after their logits.
+#[derive(Clone, Copy, Debug)]
+pub struct DraftHead {
+    /// Whether it has a cache of its own. Otherwise it only reads those of `forward`.
+    pub appends: bool,
+}
+
+impl DraftHead {
+    pub const ENTRY: &str = "draft";
+    pub const INPUTS: [InputRole; 4] =
+        [InputRole::Embeddings, InputRole::Positions, InputRole::Wanted, InputRole::Hidden];
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +51,7 @@ pub struct Decoder {
     pub inputs: Vec<InputRole>,
     /// How many outputs an image's encoder has, if there is one.
     pub image_outputs: usize,
+    pub draft_head: Option<DraftHead>,
 }
 
 fn index(count: Dim, limit: Dim) -> Type {
@@ -68,6 +85,9 @@ impl Decoder {
             decode_rows: row_bounds(forward).min().unwrap_or(1),
             inputs: vec![InputRole::Embeddings, InputRole::Positions, InputRole::Wanted, InputRole::Tokens],
             image_outputs: 0,
+            draft_head: model
+                .entry(DraftHead::ENTRY)
+                .map(|graph| DraftHead { appends: graph.nodes.iter().any(|node| node.signature.writes_state) }),
         };
         let mut memories = Vec::new();
         if model.speech.is_some() {
@@ -108,8 +128,8 @@ impl Decoder {
         let rows = Type::floats(ROWS, self.hidden);
         let tokens = index(ROWS, Dim::Fixed(self.vocabulary));
         let mut memories = memories.into_iter().cloned();
-        let inputs = self.inputs.iter().filter_map(|role| match role {
-            InputRole::Embeddings | InputRole::ImageRows => Some(rows.clone()),
+        let mut type_of = |role: &InputRole| match role {
+            InputRole::Embeddings | InputRole::ImageRows | InputRole::Hidden => Some(rows.clone()),
             InputRole::Positions | InputRole::YPositions | InputRole::XPositions => {
                 Some(index(ROWS, Dim::Fixed(model.max_length)))
             }
@@ -117,11 +137,11 @@ impl Decoder {
             InputRole::Tokens => Some(tokens.clone()),
             InputRole::Joined => Some(index(ROWS, Dim::Fixed(2))),
             InputRole::Memory => memories.next(),
-        });
-        let check = |graph: &Graph, dims: usize, inputs: Vec<Type>, output: &Type, segmented: Option<Dim>| {
+        };
+        let check = |graph: &Graph, dims: usize, inputs: Vec<Type>, outputs: &[Type], segmented: Option<Dim>| {
             let fits = graph.dims.len() == dims
                 && graph.input_types().into_iter().eq(&inputs)
-                && graph.output_types() == [output]
+                && graph.output_types().into_iter().eq(outputs)
                 && graph.segmented_dim() == segmented;
             ensure!(
                 fits,
@@ -130,8 +150,14 @@ impl Decoder {
             );
             Ok(())
         };
-        check(embed, 1, vec![tokens.clone()], &rows, None)?;
-        check(forward, 2, inputs.collect(), &Type::floats(WANTED, self.vocabulary), Some(ROWS))
+        check(embed, 1, vec![tokens.clone()], std::slice::from_ref(&rows), None)?;
+        let mut outputs = vec![Type::floats(WANTED, self.vocabulary)];
+        if let Some(head) = model.entry(DraftHead::ENTRY) {
+            outputs.push(Type::floats(WANTED, self.hidden));
+            ensure!(head.nodes.iter().all(|node| !node.signature.recurs), "a draft head has no recurrent state");
+            check(head, 2, DraftHead::INPUTS.iter().filter_map(&mut type_of).collect(), &outputs, Some(ROWS))?;
+        }
+        check(forward, 2, self.inputs.iter().filter_map(type_of).collect(), &outputs, Some(ROWS))
     }
 
     /// Whether rows have a y and an x. An image then counts for as many positions as its longer side.

@@ -3,6 +3,7 @@
 mod builder;
 mod decoder;
 mod graph;
+mod kv_layout;
 mod model;
 mod print;
 mod signature;
@@ -17,12 +18,13 @@ mod vision;
 mod weight;
 
 pub use builder::Application;
-pub use decoder::{Decoder, InputRole};
+pub use decoder::{Decoder, DraftHead, InputRole};
 pub use graph::{Graph, Node, Phase, Requirement, Span, Storage, Threading, Value, ValueId};
+pub use kv_layout::KvLayout;
 pub use model::Model;
 pub use signature::{Attribute, AttributeKind, Attributes, Operands, Signature, Symbols};
 pub use speech::Speech;
-pub use state::{KvLayout, Rewinding, State};
+pub use state::{Rewinding, State};
 pub use training::{Fresh, Module, Role, Variable};
 pub use types::{DType, Dim, Layout, Type};
 pub use vision::{Filter, Vision};

@@ -81,6 +81,17 @@ impl Model {
         Rewinding { reach, intact_length }
     }
 
+    /// The most rows of a draft that branches, after this many tokens. They must lie in one chunk of each cache, and so
+    /// must the starts of their windows.
+    pub fn branching_room(&self, length: usize) -> usize {
+        let to_chunk_end = |token: usize| KvLayout::CHUNK - token % KvLayout::CHUNK;
+        let rooms = self.states.iter().filter_map(|state| state.window).map(|window| match window <= length {
+            true => to_chunk_end(length + 1 - window),
+            false => window - length - 1 + KvLayout::CHUNK,
+        });
+        rooms.fold(to_chunk_end(length), usize::min)
+    }
+
     /// Where each state starts: in a sequence's fixed memory; or, if it is paged, in a pool for each token that fits.
     pub fn state_offsets(&self) -> Vec<usize> {
         let mut fixed = 0;

@@ -1,14 +1,12 @@
 //! Storage that lasts between steps, once for each sequence.
 
-use std::ops::Range;
-
 use serde::Serialize;
 
-use crate::{Layout, Type};
+use crate::{KvLayout, Layout, Type};
 
 const ALIGNMENT: usize = 64;
 
-/// A KV cache, in [`Layout::KvChunks`], or else an FP32 array that each token updates in place.
+/// A KV cache, or else an FP32 array that each token updates in place.
 #[derive(Clone, Debug, Serialize)]
 pub struct State {
     pub name: String,
@@ -23,19 +21,50 @@ pub struct State {
 }
 
 impl State {
+    /// The most rows of a draft that a cache takes.
+    pub const MAX_DRAFT: usize = 15;
+    /// And that an array does. Its journal notes what each would do to each of its matrices.
+    pub const JOURNAL_ROWS: usize = 7;
+
     pub fn is_cache(&self) -> bool {
-        self.layout == Layout::KvChunks
+        matches!(self.layout, Layout::KvChunks | Layout::KvCodes)
+    }
+
+    pub fn max_draft(&self) -> usize {
+        if self.is_cache() { Self::MAX_DRAFT } else { Self::JOURNAL_ROWS }
+    }
+
+    /// An array as so many matrices, lines and columns.
+    fn matrices(&self) -> [usize; 3] {
+        let mut sizes = self.ty.shape.iter().rev().map(|dim| dim.at(&[]));
+        let columns = sizes.next().unwrap_or(1);
+        let lines = sizes.next().unwrap_or(1);
+        [sizes.product(), lines, columns]
+    }
+
+    /// Where an entry of the journal starts, in floats. It has room for a number for each column and line, and one more.
+    pub fn journal_entry(&self, matrix: usize, row: usize) -> usize {
+        const UNIT: usize = ALIGNMENT / 4;
+        let [matrices, lines, columns] = self.matrices();
+        let entry = (columns + lines + 1).next_multiple_of(UNIT);
+        (matrices * lines * columns).next_multiple_of(UNIT) + (matrix * Self::JOURNAL_ROWS + row) * entry
     }
 
     pub fn kv_layout(&self) -> KvLayout {
-        KvLayout { heads: self.ty.shape[0].at(&[]), head_size: self.ty.width(), window: self.window, ring: self.ring }
+        KvLayout {
+            dtype: self.ty.dtype,
+            heads: self.ty.shape[0].at(&[]),
+            head_size: self.ty.width(),
+            window: self.window,
+            ring: self.ring,
+        }
     }
 
     /// What it takes whatever the sequence's length.
     pub fn fixed_bytes(&self) -> usize {
         match self.is_cache() {
             true => self.ring.unwrap_or(0) * self.kv_layout().bytes_per_token(),
-            false => self.ty.bytes(&[]).next_multiple_of(ALIGNMENT),
+            false => 4 * self.journal_entry(self.matrices()[0], 0),
         }
     }
 
@@ -66,44 +95,5 @@ impl Rewinding {
     /// Whether state that was written up to `longest` still holds all that the tokens after `length` need.
     pub fn reaches(self, longest: usize, length: usize) -> bool {
         longest <= self.intact_length || longest - length <= self.reach
-    }
-}
-
-/// The index arithmetic of [`Layout::KvChunks`], in FP16 elements.
-#[derive(Clone, Copy, Debug)]
-pub struct KvLayout {
-    pub heads: usize,
-    pub head_size: usize,
-    pub window: Option<usize>,
-    pub ring: Option<usize>,
-}
-
-impl KvLayout {
-    pub const CHUNK: usize = 128;
-
-    fn padded_head(self) -> usize {
-        self.head_size.next_multiple_of(16)
-    }
-
-    pub fn bytes_per_token(self) -> usize {
-        2 * self.heads * (self.head_size + self.padded_head())
-    }
-
-    /// The tokens that the query of `token` sees.
-    pub fn visible_to(self, token: usize) -> Range<usize> {
-        (token + 1).saturating_sub(self.window.unwrap_or(usize::MAX))..token + 1
-    }
-
-    fn start(self, token: usize, head: usize) -> usize {
-        let chunk = token % self.ring.unwrap_or(usize::MAX) / Self::CHUNK;
-        (chunk * self.heads + head) * Self::CHUNK * (self.head_size + self.padded_head())
-    }
-
-    pub fn key(self, token: usize, head: usize, dimension: usize) -> usize {
-        self.start(token, head) + dimension * Self::CHUNK + token % Self::CHUNK
-    }
-
-    pub fn value(self, token: usize, head: usize, dimension: usize) -> usize {
-        self.start(token, head) + self.head_size * Self::CHUNK + token % Self::CHUNK * self.padded_head() + dimension
     }
 }

@@ -15,6 +15,9 @@ pub enum DType {
     Q8x32,
     /// 8-bit activations with an FP32 step for each 256.
     Q8x256,
+    /// The codes of a cache, with an FP32 scale for each head of a token.
+    I16,
+    Q8,
     Stored(Format),
 }
 
@@ -27,7 +30,7 @@ impl DType {
     /// Elements that share a step.
     pub fn block_len(self) -> usize {
         match self {
-            Self::Index => 1,
+            Self::Index | Self::I16 | Self::Q8 => 1,
             Self::Q8x32 => 32,
             Self::Q8x256 => 256,
             Self::Stored(format) => format.block_len(),
@@ -38,9 +41,20 @@ impl DType {
     pub fn row_bytes(self, width: usize) -> usize {
         match self {
             Self::Index => 4 * width,
+            Self::I16 => 2 * width,
+            Self::Q8 => width,
             Self::Q8x32 => 320 * width.div_ceil(Self::RECORD_LEN),
             Self::Q8x256 => 324 * width.div_ceil(Self::RECORD_LEN),
             Self::Stored(format) => format.bytes(width),
+        }
+    }
+
+    /// The layout of a cache of this type, if there can be one.
+    pub fn cache_layout(self) -> Option<Layout> {
+        match self {
+            Self::F16 => Some(Layout::KvChunks),
+            Self::I16 | Self::Q8 => Some(Layout::KvCodes),
+            _ => None,
         }
     }
 
@@ -56,6 +70,8 @@ impl fmt::Display for DType {
             Self::Index => "index",
             Self::Q8x32 => "q8x32",
             Self::Q8x256 => "q8x256",
+            Self::I16 => "i16",
+            Self::Q8 => "q8",
             Self::Stored(format) => format.name(),
         })
     }
@@ -65,7 +81,9 @@ impl FromStr for DType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let mut all = [Self::Index, Self::Q8x32, Self::Q8x256].into_iter().chain(Format::ALL.map(Self::Stored));
+        let mut all = [Self::Index, Self::Q8x32, Self::Q8x256, Self::I16, Self::Q8]
+            .into_iter()
+            .chain(Format::ALL.map(Self::Stored));
         all.find(|dtype| dtype.to_string() == name).ok_or_else(|| anyhow!("unknown dtype {name:?}"))
     }
 }
@@ -79,10 +97,12 @@ pub enum Layout {
     QuantizedPanels,
     FloatPanels,
     KvChunks,
+    KvCodes,
 }
 
 impl Layout {
-    pub const ALL: [Self; 5] = [Self::Rows, Self::Q8Records, Self::QuantizedPanels, Self::FloatPanels, Self::KvChunks];
+    pub const ALL: [Self; 6] =
+        [Self::Rows, Self::Q8Records, Self::QuantizedPanels, Self::FloatPanels, Self::KvChunks, Self::KvCodes];
 }
 
 impl fmt::Display for Layout {
@@ -93,6 +113,7 @@ impl fmt::Display for Layout {
             Self::QuantizedPanels => "quantized_panels.v1",
             Self::FloatPanels => "float_panels.v1",
             Self::KvChunks => "kv_chunks.v1",
+            Self::KvCodes => "kv_codes.v1",
         })
     }
 }

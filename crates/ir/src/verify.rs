@@ -26,12 +26,13 @@ impl Model {
         }
         for state in &self.states {
             let State { name, ty, layout, window, ring } = state;
-            let is_cache = state.is_cache() && ty.dtype == DType::F16 && ty.shape.len() == 2;
+            let is_cache = ty.dtype.cache_layout() == Some(*layout) && ty.shape.len() == 2;
             let is_array = *layout == Layout::Rows && ty.dtype == DType::F32 && window.is_none();
             ensure!(
                 is_cache || is_array,
-                "state {name:?} must be f16 [heads, head size] in {}, or f32 in {} with no window",
+                "state {name:?} must be [heads, head size] of f16 in {} or of i16 or q8 in {}, or f32 in {} with no window",
                 Layout::KvChunks,
+                Layout::KvCodes,
                 Layout::Rows
             );
             ensure!(

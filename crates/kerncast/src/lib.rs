@@ -9,14 +9,18 @@
 #![doc = include_str!("../examples/answer.rs")]
 //! ```
 
-use std::path::Path;
+use std::{
+    panic::resume_unwind,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use kerncast_conformance::Bench;
-use kerncast_engine::{Cache, Compilation, ensure_supported, ensure_trained_on};
+use kerncast_engine::{Cache, Compilation, Ngrams, ensure_supported, ensure_trained_on};
 pub use kerncast_engine::{
-    Capacity, Client, Constraint, Counts, DraftModel, Drafter, Finish, Finished, Generator, Image, Job, Logits,
-    Logprobs, Lookup, Mask, Model, Options, Outcome, Picking, Pool, Prompt, Request, Sampler, Scheduler, Scope,
-    Sequence, Session, Transcriber, Transcription,
+    Capacity, Client, Constraint, Counts, Draft, DraftModel, Drafter, Drafting, Finish, Finished, Generator, Image,
+    Job, Logits, Logprobs, Lookup, Mask, Model, Options, Outcome, Picking, Pool, Prompt, Request, Sampler, Scheduler,
+    Scope, Sequence, Session, Transcriber, Transcription,
 };
 use kerncast_error::Classify;
 pub use kerncast_error::{Error, ErrorKind, Result};
@@ -32,18 +36,43 @@ pub struct Loaded {
 }
 
 /// Loads a GGUF file, a folder with safetensors or an adapter, or a hub name. What is not cached is downloaded and compiled.
+/// A kernel from [`Options::kernels`] that does not match its contract is refused.
 pub fn load(model: impl AsRef<Path>, options: &Options) -> Result<Loaded> {
-    let model = load_model(model, options)?;
-    Ok(Loaded { text: Text::of(&model.compilation.checkpoint)?, model })
+    let (path, options) = &settle(model.as_ref(), options)?;
+    let read_text = || -> Result<_> {
+        let text = Text::load_with_adapter(path, options.adapter.as_deref())?;
+        // A vocabulary that cannot spell the table's text has no use for it.
+        let ngrams = options.speculates.then(|| Ngrams::new(&text).unwrap_or_default());
+        Ok((text, ngrams))
+    };
+    let (model, read) = thread::scope(|scope| {
+        let reading = scope.spawn(read_text);
+        (compile(path, options), reading.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    });
+    let model = model?;
+    let (text, ngrams) = read?;
+    let model = if let Some(ngrams) = ngrams { model.speculating(ngrams) } else { model };
+    Ok(Loaded { model, text })
 }
 
-/// Like [`load`], for work on token ids: the checkpoint needs no tokenizer. A kernel from [`Options::kernels`] that does
-/// not match its contract is refused.
+/// Like [`load`], for work on token ids: the checkpoint needs no tokenizer, and drafts come from no table of n-grams.
 pub fn load_model(model: impl AsRef<Path>, options: &Options) -> Result<Model> {
-    let Located { model: path, adapter, .. } = locate(model.as_ref(), options, Need::Weights)?;
-    let options = &Options { adapter, ..options.clone() };
+    let (path, options) = &settle(model.as_ref(), options)?;
+    let model = compile(path, options)?;
+    Ok(if options.speculates { model.speculating(Ngrams::default()) } else { model })
+}
+
+/// The local model, and the options with local paths.
+fn settle(model: &Path, options: &Options) -> Result<(PathBuf, Options)> {
+    let Located { model: path, adapter, .. } = locate(model, options, Need::Weights)?;
+    let assistant = options.assistant.as_ref().map(|name| locate(name, &Options::default(), Need::Weights));
+    let assistant = assistant.transpose()?.map(|located| located.model);
+    Ok((path, Options { adapter, assistant, ..options.clone() }))
+}
+
+fn compile(path: &Path, options: &Options) -> Result<Model> {
     let bench = Bench::on_this_cpu(options.target).kind(ErrorKind::Build)?;
-    let compilation = Compilation::new(&path, options).kind(ErrorKind::Model)?;
+    let compilation = Compilation::new(path, options).kind(ErrorKind::Model)?;
     bench.vet(&compilation).kind(ErrorKind::Build)?;
     Model::build(compilation, &bench.cache, bench.toolchain)
 }

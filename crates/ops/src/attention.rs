@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use half::f16;
 use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Operands, Signature};
 
 use crate::{
-    Call, Contract, Data, Gradient, Operation, ggml, math,
+    Call, Contract, Data, Gradient, Operation, ggml, integer_attention, kv_cache, math,
     query::{Partial, each_query},
     tape::number,
 };
@@ -24,24 +23,24 @@ pub static KV_APPEND: Operation = Operation {
         check: |operands| {
             let (width, held) = (operands.size("width")?, operands.size("kv_heads")? * operands.size("head_size")?);
             ensure!(width == held, "rows of {width} do not fit a cache of {held} a token");
-            operands.floats(&[1, 2]).map(|_| DType::F16)
+            operands.floats(&[1, 2]).map(|_| operands.types[0].dtype)
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract::new("kv_append.f16_nearest.v1", f16_nearest)],
+    contracts: &[
+        Contract::new("kv_append.f16_nearest.v1", append).only_for(|types| types[0].dtype == DType::F16),
+        Contract::new("kv_append.i16.v1", append).only_for(|types| types[0].dtype == DType::I16),
+        Contract::new("kv_append.q8.v1", append).only_for(|types| types[0].dtype == DType::Q8),
+    ],
     gradient: Gradient::Becomes(|_, node| Ok(node.inputs.clone())),
 };
 
-fn f16_nearest(call: &mut Call) -> Data {
+fn append(call: &mut Call) -> Data {
     let (keys, values) = (call.inputs[1], call.inputs[2]);
     for segment in &mut call.segments {
         let layout = segment.declared.kv_layout();
         for (token, row) in (segment.start..).zip(segment.rows.clone()) {
-            for (at, (key, value)) in keys.row(row).into_iter().zip(values.row(row)).enumerate() {
-                let (head, dimension) = (at / layout.head_size, at % layout.head_size);
-                segment.state[layout.key(token, head, dimension)] = f16::from_f32(key).to_bits();
-                segment.state[layout.value(token, head, dimension)] = f16::from_f32(value).to_bits();
-            }
+            kv_cache::write(layout, segment.state, token, [&keys.row(row), &values.row(row)]);
         }
     }
     Data::State
@@ -51,7 +50,7 @@ fn f16_nearest(call: &mut Call) -> Data {
 /// heads share a KV head.
 ///
 /// With `joined`, a row also sees the rest of its span. A row whose `joined` is 1 shares a span with the next one of
-/// its sequence in this step.
+/// its sequence in this step. A draft has no such rows.
 pub static ATTENTION: Operation = Operation {
     signature: Signature {
         name: "attention",
@@ -65,7 +64,9 @@ pub static ATTENTION: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[
-        Contract::new("attention.chunks_of_128.v1", chunks_of_128),
+        Contract::new("attention.chunks_of_128.v1", chunks_of_128).only_for(|types| types[1].dtype == DType::F16),
+        Contract::new("attention.i16.v1", integer_attention::cached).only_for(|types| types[1].dtype == DType::I16),
+        Contract::new("attention.q8.v1", integer_attention::cached).only_for(|types| types[1].dtype == DType::Q8),
         ggml::attention::ONLINE,
         ggml::attention::TILED,
         ggml::attention::SPLIT,
@@ -112,26 +113,37 @@ fn chunks_of_128(call: &mut Call) -> Data {
 }
 
 /// Each 128 keys, counted from the start of the sequence, get a softmax of their own; these merge in order.
-/// Queries, scores and weights stay in FP32.
-pub(crate) fn in_chunks(
+/// `weighted` sums the values of some tokens, given their weights.
+pub(crate) fn over_chunks(
     visible: Range<usize>,
-    head_size: usize,
     score: impl Fn(usize) -> f32,
-    value: impl Fn(usize, usize) -> f32,
-) -> Vec<f32> {
+    weighted: impl Fn(Range<usize>, &[f32]) -> Vec<f32>,
+) -> Partial {
     const CHUNK: usize = KvLayout::CHUNK;
     let partial = |first: usize| {
         let tokens = first.max(visible.start)..visible.end.min(first + CHUNK);
         let scores: Vec<f32> = tokens.clone().map(&score).collect();
         let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         let weights: Vec<f32> = scores.iter().map(|score| math::exp(score - largest)).collect();
-        let chain =
-            |at| tokens.clone().zip(&weights).fold(0.0, |sum, (token, weight)| weight.mul_add(value(token, at), sum));
-        let weighted = (0..head_size).map(chain).collect();
+        let weighted = weighted(tokens, &weights);
         let in_place = [vec![0.0; visible.start.saturating_sub(first)], weights].concat();
         Partial { largest, total: math::row_sum(&in_place, |sum, weight| sum + weight), weighted }
     };
     let chunks = (visible.start / CHUNK * CHUNK..visible.end).step_by(CHUNK);
-    let whole = chunks.map(partial).reduce(merge).expect("a query sees a key");
+    chunks.map(partial).reduce(merge).expect("a query sees a key")
+}
+
+/// With queries, scores and weights in FP32, and a chain in order for each element of the values.
+pub(crate) fn in_chunks(
+    visible: Range<usize>,
+    head_size: usize,
+    score: impl Fn(usize) -> f32,
+    value: impl Fn(usize, usize) -> f32,
+) -> Vec<f32> {
+    let whole = over_chunks(visible, score, |tokens, weights| {
+        let chain =
+            |at| math::chain(0.0, tokens.clone().zip(weights).map(|(token, weight)| (*weight, value(token, at))));
+        (0..head_size).map(chain).collect()
+    });
     whole.weighted.iter().map(|value| value / whole.total).collect()
 }

@@ -20,6 +20,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &linear::ADD_WEIGHTS_GRADIENT,
     &attention::ATTENTION,
     &rope::AXIAL_ROTATIONS,
+    &recurrent::CAUSAL_CONV,
     &recurrent::CAUSAL_CONV_SILU,
     &elementwise::CLAMP,
     &gather::COLUMNS,

@@ -61,8 +61,31 @@ pub struct Segment<'a> {
     /// The index in the sequence of the first row.
     pub start: usize,
     pub declared: &'a State,
-    /// In the state's layout: FP16 bits, or the halves of FP32 values.
-    pub state: &'a mut [u16],
+    /// In the state's layout.
+    pub state: &'a mut [u8],
+    pub draft: &'a Draft,
+}
+
+/// A segment's last rows may be a tree that grows from the sure rows before them. Each gets what it would after its
+/// ancestors alone. A cache holds them in their order, and a recurrent state only notes them in its journal.
+#[derive(Clone, Debug, Default)]
+pub struct Draft {
+    /// For each, a bit for itself and for each drafted row on the way to it.
+    pub paths: Vec<u32>,
+    /// The rows in the journal that a recurrent state takes in before this step.
+    pub accepted: u32,
+}
+
+impl Draft {
+    pub fn rows_on(path: u32) -> impl DoubleEndedIterator<Item = usize> {
+        (0..u32::BITS as usize).filter(move |row| path >> row & 1 == 1)
+    }
+}
+
+impl Segment<'_> {
+    pub(crate) fn sure_rows(&self) -> usize {
+        self.rows.len() - self.draft.paths.len()
+    }
 }
 
 impl Call<'_> {

@@ -82,6 +82,8 @@ pub static EXPERT_LINEAR: Operation = Operation {
     contracts: &[
         Contract::new("expert_linear.float_chain.v1", |call| each_slot(call, linear::float_chain))
             .only_for(|types| types[0].dtype == DType::F32),
+        Contract::new("expert_linear.bf16_chain.v1", |call| each_slot(call, linear::bf16_chain))
+            .only_for(|types| types[0].dtype == DType::F32),
         Contract::new("expert_linear.blocks_of_32.v1", |call| each_slot(call, quantized_linear::blocks_of_32))
             .only_for(|types| types[0].dtype == DType::Q8x32),
         Contract::new("expert_linear.blocks_of_256.v1", |call| each_slot(call, quantized_linear::blocks_of_256))

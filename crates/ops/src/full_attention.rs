@@ -8,7 +8,7 @@ use kerncast_quant::{Format, dequantize};
 use crate::{
     Call, Contract, Data, Gradient, Operation,
     attention::{in_chunks, positive_scale},
-    math,
+    integer_attention, math,
 };
 
 const HEADS: &[(&str, AttributeKind)] = &[("head_size", AttributeKind::Size), ("scale", AttributeKind::Float)];
@@ -27,7 +27,11 @@ pub static FULL_ATTENTION: Operation = Operation {
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract::new("full_attention.running_96.v1", running_96)],
+    contracts: &[
+        Contract::new("full_attention.running_96.v1", running_96),
+        Contract::new("full_attention.i16.v1", |call| integer_attention::full(call, DType::I16)),
+        Contract::new("full_attention.q8.v1", |call| integer_attention::full(call, DType::Q8)),
+    ],
     gradient: Gradient::Missing,
 };
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use kerncast_ir::{Graph, Model, State, Storage, Weight};
 
-use crate::{Call, Data, Segment, Tensor, operation};
+use crate::{Call, Data, Draft, Segment, Tensor, operation};
 
 pub struct Interpreter {
     weights: Vec<Tensor>,
@@ -19,14 +19,16 @@ pub struct Sequence {
     pub length: usize,
     pub capacity: usize,
     /// Each of the model's states, as the compiled model lays it out.
-    pub states: Vec<Vec<u16>>,
+    pub states: Vec<Vec<u8>>,
+    /// Of its next step.
+    pub draft: Draft,
 }
 
 impl Sequence {
-    /// Every element starts as `fill`.
-    pub fn new(model: &Model, capacity: usize, fill: u16) -> Self {
-        let states = model.states.iter().map(|state| vec![fill; state.bytes(capacity) / 2]);
-        Self { length: 0, capacity, states: states.collect() }
+    /// Every byte starts as `fill`.
+    pub fn new(model: &Model, capacity: usize, fill: u8) -> Self {
+        let states = model.states.iter().map(|state| vec![fill; state.bytes(capacity)]);
+        Self { length: 0, capacity, states: states.collect(), draft: Draft::default() }
     }
 }
 
@@ -96,7 +98,13 @@ fn segments<'a>(spans: &'a mut [(&mut Sequence, usize)], state: usize, declared:
     let mut end = 0;
     let segments = spans.iter_mut().map(|(sequence, rows)| {
         end += *rows;
-        Segment { rows: end - *rows..end, start: sequence.length, declared, state: &mut sequence.states[state] }
+        Segment {
+            rows: end - *rows..end,
+            start: sequence.length,
+            declared,
+            state: &mut sequence.states[state],
+            draft: &sequence.draft,
+        }
     });
     segments.collect()
 }

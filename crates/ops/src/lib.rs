@@ -10,7 +10,9 @@ mod full_attention;
 mod gather;
 mod ggml;
 mod grid;
+mod integer_attention;
 mod interpreter;
+pub mod kv_cache;
 mod layer_norm;
 mod linear;
 mod loss;
@@ -30,7 +32,7 @@ mod tensor;
 mod vectors;
 
 pub use catalog::{OPERATIONS, current_name, derived, operation};
-pub use definition::{Call, Contract, Operation, Segment};
+pub use definition::{Call, Contract, Draft, Operation, Segment};
 pub use interpreter::{Interpreter, Sequence};
 pub use tape::{Gradient, Tape};
 pub use tensor::{Data, Tensor};

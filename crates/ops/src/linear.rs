@@ -25,6 +25,7 @@ pub static LINEAR: Operation = Operation {
     },
     contracts: &[
         Contract::new("linear.float_chain.v1", float_chain).only_for(|types| types[0].dtype == DType::F32),
+        Contract::new("linear.bf16_chain.v1", bf16_chain).only_for(|types| types[0].dtype == DType::F32),
         Contract::new("linear.blocks_of_32.v1", blocks_of_32).only_for(|types| types[0].dtype == DType::Q8x32),
         Contract::new("linear.blocks_of_256.v1", blocks_of_256).only_for(|types| types[0].dtype == DType::Q8x256),
         ggml::linear::BLOCKS_OF_32,
@@ -49,11 +50,12 @@ pub static LINEAR_GRADIENT: Operation = Operation {
         },
         ..Signature::PLAIN
     },
-    contracts: &[Contract::new("linear_gradient.float_chain.v1", |call| {
-        let (dy, weights) = (call.inputs[0], call.inputs[1]);
-        let factor = |row: usize, column: usize| dy.floats()[row * dy.width() + column];
-        add_products(vec![0.0; call.shape[0] * call.shape[1]], factor, weights)
-    })],
+    contracts: &[
+        Contract::new("linear_gradient.float_chain.v1", input_gradient),
+        Contract::new("linear_gradient.bf16_chain.v1", |call| {
+            on_operands(call, &[math::to_bf16, math::to_bf16], input_gradient)
+        }),
+    ],
     gradient: Gradient::Missing,
 };
 
@@ -66,12 +68,41 @@ pub static ADD_WEIGHTS_GRADIENT: Operation = Operation {
         updates: 1,
         ..Signature::PLAIN
     },
-    contracts: &[Contract::new("add_weights_gradient.float_chain.v1", |call| {
-        let factor = |column: usize, row: usize| call.inputs[1].floats()[row * call.shape[0] + column];
-        add_products(call.inputs[0].floats().to_vec(), factor, call.inputs[2])
-    })],
+    contracts: &[
+        Contract::new("add_weights_gradient.float_chain.v1", weights_gradient),
+        Contract::new("add_weights_gradient.bf16_chain.v1", |call| match call.inputs[1].shape[0] {
+            0 => weights_gradient(call),
+            _ => on_operands(call, &[math::flushed, math::to_bf16, math::to_bf16], weights_gradient),
+        }),
+    ],
     gradient: Gradient::Missing,
 };
+
+fn input_gradient(call: &mut Call) -> Data {
+    let (dy, weights) = (call.inputs[0], call.inputs[1]);
+    let factor = |row: usize, column: usize| dy.floats()[row * dy.width() + column];
+    add_products(vec![0.0; call.shape[0] * call.shape[1]], factor, weights)
+}
+
+fn weights_gradient(call: &mut Call) -> Data {
+    let factor = |column: usize, row: usize| call.inputs[1].floats()[row * call.shape[0] + column];
+    add_products(call.inputs[0].floats().to_vec(), factor, call.inputs[2])
+}
+
+/// Computes on the operands as floats, each with its own rounding.
+fn on_operands(call: &Call, roundings: &[fn(f32) -> f32], compute: fn(&mut Call) -> Data) -> Data {
+    let rounded = call.inputs.iter().zip(roundings).map(|(tensor, rounding)| {
+        let floats = (0..tensor.shape[0]).flat_map(|row| tensor.row(row)).map(rounding);
+        Tensor { shape: tensor.shape.clone(), data: Data::Floats(floats.collect()) }
+    });
+    let rounded: Vec<Tensor> = rounded.collect();
+    compute(&mut Call { inputs: rounded.iter().collect(), segments: Vec::new(), ..*call })
+}
+
+/// The chain of [`float_chain`], on operands rounded to BF16.
+pub(crate) fn bf16_chain(call: &mut Call) -> Data {
+    on_operands(call, &[math::to_bf16, math::to_bf16], float_chain)
+}
 
 /// Line `i` of the sums gains `factor(i, j)` times line `j`, for each `j` in order.
 fn add_products(mut sums: Vec<f32>, factor: impl Fn(usize, usize) -> f32, lines: &Tensor) -> Data {

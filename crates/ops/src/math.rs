@@ -41,6 +41,13 @@ pub fn flushed(x: f32) -> f32 {
     if x.abs() < f32::from_bits(27 << 23) { 0.0 } else { x }
 }
 
+/// To BF16, ties to even. Zero below 2^-56, so that no sum of products is subnormal. NaN unless it is finite.
+pub fn to_bf16(x: f32) -> f32 {
+    const LEAST: f32 = f32::from_bits(71 << 23);
+    let rounded = x.mul_add(0.0, half::bf16::from_f32(x).to_f32());
+    if rounded.abs() < LEAST { 0.0 } else { rounded }
+}
+
 /// e^x for x <= 0, and exactly zero below -60.
 pub fn exp(x: f32) -> f32 {
     const ROUNDER: f32 = 12_582_912.0;

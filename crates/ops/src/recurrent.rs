@@ -3,58 +3,98 @@
 use anyhow::{Result, ensure};
 use kerncast_ir::{AttributeKind, DType, Node, Operands, Signature, ValueId};
 
-use crate::{Call, Contract, Data, Gradient, Operation, Tape, math, tape::number};
+use crate::{Call, Contract, Data, Draft, Gradient, Operation, Tape, kv_cache::float_at, math, tape::number};
 
-/// Calls `advance` with the state, the row, and the token's index in its sequence.
-fn each_token(call: &mut Call, mut advance: impl FnMut(&mut [f32], usize, usize) -> Vec<f32>) -> Data {
+/// What a token gives: its result, and for each matrix of the state an entry for the journal.
+type Advanced = (Vec<f32>, Vec<Vec<f32>>);
+
+/// Calls `advance` with the state, the row, and the token's index in its sequence. `replay` does to one matrix what its
+/// entry says that such a token did.
+fn each_token(
+    call: &mut Call,
+    replay: impl Fn(&mut [f32], &[f32], usize),
+    mut advance: impl FnMut(&mut [f32], usize, usize) -> Advanced,
+) -> Data {
     let mut y = Vec::new();
     for segment in &mut call.segments {
-        let halves = &mut segment.state.as_chunks_mut::<2>().0[..segment.declared.ty.bytes(&[]) / 4];
-        let stored = |[low, high]: &[u16; 2]| f32::from_bits(u32::from(*high) << 16 | u32::from(*low));
-        let mut state: Vec<f32> =
-            halves.iter().map(|pair| if segment.start == 0 { 0.0 } else { stored(pair) }).collect();
-        for (token, row) in (segment.start..).zip(segment.rows.clone()) {
-            y.extend(advance(&mut state, row, token));
+        let declared = segment.declared;
+        let mut memory: Vec<f32> = (0..segment.state.len()).step_by(4).map(|at| float_at(segment.state, at)).collect();
+        let elements = declared.ty.bytes(&[]) / 4;
+        let mut state = if segment.start == 0 { vec![0.0; elements] } else { memory[..elements].to_vec() };
+        let matrix_size = declared.ty.shape.iter().rev().take(2).map(|dim| dim.at(&[])).product();
+        let first_accepted = segment.start - segment.draft.accepted.count_ones() as usize;
+        for (token, row) in (first_accepted..).zip(Draft::rows_on(segment.draft.accepted)) {
+            for (index, matrix) in state.chunks_mut(matrix_size).enumerate() {
+                replay(matrix, &memory[declared.journal_entry(index, row)..], token);
+            }
         }
-        halves
-            .iter_mut()
-            .zip(state)
-            .for_each(|(pair, value)| *pair = [value.to_bits() as u16, (value.to_bits() >> 16) as u16]);
+        let sure = segment.sure_rows();
+        for index in 0..sure {
+            y.extend(advance(&mut state, segment.rows.start + index, segment.start + index).0);
+        }
+        let mut branches: Vec<Vec<f32>> = Vec::new();
+        for (row, &path) in segment.draft.paths.iter().enumerate() {
+            let mut branch = Draft::rows_on(path).nth_back(1).map_or(&state, |parent| &branches[parent]).clone();
+            let token = segment.start + sure + path.count_ones() as usize - 1;
+            let (result, entries) = advance(&mut branch, segment.rows.start + sure + row, token);
+            for (index, entry) in entries.iter().enumerate() {
+                memory[declared.journal_entry(index, row)..][..entry.len()].copy_from_slice(entry);
+            }
+            y.extend(result);
+            branches.push(branch);
+        }
+        memory[..elements].copy_from_slice(&state);
+        segment.state.as_chunks_mut().0.iter_mut().zip(memory).for_each(|(bytes, float)| *bytes = float.to_le_bytes());
     }
     Data::Floats(y)
 }
 
-/// SiLU of a convolution of each column with its own taps. The state holds the latest rows, oldest first.
+const CONVOLUTION: Signature = Signature {
+    inputs: &[("x", ROWS), ("taps", &["length", "width"]), ("bias", &["width"]), ("state", &["length", "width"])],
+    output: ROWS,
+    state: Some(3),
+    recurs: true,
+    ..Signature::PLAIN
+};
+
+/// A convolution of each column with its own taps. The state holds the latest rows, oldest first.
+pub static CAUSAL_CONV: Operation = Operation {
+    signature: Signature { name: "causal_conv", ..CONVOLUTION },
+    contracts: &[Contract::new("causal_conv.chain.v1", |call| convolve(call, |sum| sum))],
+    gradient: Gradient::Becomes(|tape, node| Ok(vec![packed_convolution(tape, node)?])),
+};
+
+/// SiLU of that.
 pub static CAUSAL_CONV_SILU: Operation = Operation {
-    signature: Signature {
-        name: "causal_conv_silu",
-        inputs: &[("x", ROWS), ("taps", &["length", "width"]), ("bias", &["width"]), ("state", &["length", "width"])],
-        output: ROWS,
-        state: Some(3),
-        recurs: true,
-        ..Signature::PLAIN
-    },
-    contracts: &[Contract::new("causal_conv_silu.chain.v1", convolve)],
+    signature: Signature { name: "causal_conv_silu", ..CONVOLUTION },
+    contracts: &[Contract::new("causal_conv_silu.chain.v1", |call| convolve(call, math::silu))],
     gradient: Gradient::Becomes(|tape, node| {
-        let inputs = [node.inputs[0], node.inputs[1], tape.positions];
-        let convolved = tape.with("packed_conv", &inputs, &[("reversed", 0.0)])?;
-        let biased = tape.op("add_bias", &[convolved, node.inputs[2]])?;
-        Ok(vec![tape.op("silu", &[biased])?])
+        let convolved = packed_convolution(tape, node)?;
+        Ok(vec![tape.op("silu", &[convolved])?])
     }),
 };
 
+fn packed_convolution(tape: &mut Tape, node: &Node) -> Result<ValueId> {
+    let inputs = [node.inputs[0], node.inputs[1], tape.positions];
+    let convolved = tape.with("packed_conv", &inputs, &[("reversed", 0.0)])?;
+    tape.op("add_bias", &[convolved, node.inputs[2]])
+}
+
 const ROWS: &[&str] = &["rows", "width"];
 
-/// One chain of fused multiply-adds from the bias, oldest row first.
-fn convolve(call: &mut Call) -> Data {
+/// One chain of fused multiply-adds from the bias, oldest row first. The journal notes the row itself.
+fn convolve(call: &mut Call, activation: fn(f32) -> f32) -> Data {
     let (x, taps, bias) = (call.inputs[0], call.inputs[1].floats(), call.inputs[2].floats());
-    each_token(call, |latest, row, _| {
-        latest[..bias.len()].copy_from_slice(&x.row(row));
+    let hold = |latest: &mut [f32], row: &[f32], _: usize| {
+        latest[..bias.len()].copy_from_slice(&row[..bias.len()]);
         latest.rotate_left(bias.len());
+    };
+    each_token(call, hold, |latest, row, token| {
+        hold(latest, &x.row(row), token);
         let column = |(at, &bias): (usize, &f32)| {
-            math::silu((at..taps.len()).step_by(x.width()).fold(bias, |sum, at| taps[at].mul_add(latest[at], sum)))
+            activation((at..taps.len()).step_by(x.width()).fold(bias, |sum, at| taps[at].mul_add(latest[at], sum)))
         };
-        bias.iter().enumerate().map(column).collect()
+        (bias.iter().enumerate().map(column).collect(), vec![x.row(row)])
     })
 }
 
@@ -137,6 +177,8 @@ struct Head<'a> {
     step: f32,
     decay: f32,
     matrix: &'a mut [f32],
+    /// For the journal: the update, the key and the decay.
+    entry: Vec<f32>,
 }
 
 impl Head<'_> {
@@ -150,22 +192,38 @@ impl Head<'_> {
     }
 
     fn update_and_read(&mut self, update: &[f32]) -> Vec<f32> {
-        for (line, key) in self.matrix.chunks_mut(update.len()).zip(&self.key) {
-            line.iter_mut().zip(update).for_each(|(held, update)| *held = key.mul_add(*update, *held * self.decay));
-        }
+        self.entry = [update, &self.key, &[self.decay]].concat();
+        apply(self.matrix, &self.entry, update.len());
         self.recall(&self.query)
     }
 }
 
+fn apply(matrix: &mut [f32], entry: &[f32], value_size: usize) {
+    let (update, rest) = entry.split_at(value_size);
+    let decay = rest[matrix.len() / value_size];
+    for (line, key) in matrix.chunks_mut(value_size).zip(rest) {
+        line.iter_mut().zip(update).for_each(|(held, update)| *held = key.mul_add(*update, *held * decay));
+    }
+}
+
 /// After every 16th token, what has decayed below 2^-100 becomes zero, since subnormals are slow.
+fn flush_after(token: usize, state: &mut [f32]) {
+    state.iter_mut().filter(|_| token % 16 == 15).for_each(|held| *held = math::flushed(*held));
+}
+
 fn scan(call: &mut Call, tiled: bool, advance: impl Fn(&mut Head) -> Vec<f32>) -> Data {
     let [queries, keys, values, steps, step_bias, rates, _, state] = call.inputs[..] else {
         panic!("a scan has 8 operands")
     };
     let [heads, key_size, value_size] = state.shape[..] else { panic!("its state has 3 dimensions") };
     let key_heads = keys.width() / key_size;
-    each_token(call, |state, row, token| {
+    let replay = |matrix: &mut [f32], entry: &[f32], token: usize| {
+        apply(matrix, entry, value_size);
+        flush_after(token, matrix);
+    };
+    each_token(call, replay, |state, row, token| {
         let mut y = Vec::new();
+        let mut entries = Vec::new();
         for (index, matrix) in state.chunks_mut(key_size * value_size).enumerate() {
             let key_head = if tiled { index % key_heads } else { index / (heads / key_heads) };
             let [query, key] =
@@ -173,10 +231,12 @@ fn scan(call: &mut Call, tiled: bool, advance: impl Fn(&mut Head) -> Vec<f32>) -
             let value = &values.floats()[(row * heads + index) * value_size..][..value_size];
             let step = math::softplus(steps.floats()[row * heads + index] + step_bias.floats()[index]);
             let decay = math::exp(-(rates.floats()[index] * step).abs());
-            y.extend(advance(&mut Head { row, index, query, key, value, step, decay, matrix }));
+            let mut head = Head { row, index, query, key, value, step, decay, matrix, entry: Vec::new() };
+            y.extend(advance(&mut head));
+            entries.push(head.entry);
         }
-        state.iter_mut().filter(|_| token % 16 == 15).for_each(|held| *held = math::flushed(*held));
-        y
+        flush_after(token, state);
+        (y, entries)
     })
 }
 

@@ -179,6 +179,9 @@ pub struct Provides {
     /// Whether it honours the window and the ring of a cache.
     #[serde(default)]
     pub windows: bool,
+    /// Whether it takes a draft of rows in a tree. Only schema 2 can say so.
+    #[serde(skip)]
+    pub trees: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, sync::atomic::AtomicBool};
 
-use kerncast_engine::{Client, Job, Logprobs, Lookup, Outcome, Picking, Prompt, Request, Scope};
+use kerncast_engine::{Client, Job, Logprobs, Outcome, Picking, Prompt, Request, Scope};
 use kerncast_error::{ErrorKind, Result};
 use kerncast_text::Sampling;
 use tokio::sync::mpsc::UnboundedSender;
@@ -47,18 +47,15 @@ pub struct Submission {
 }
 
 impl Submission {
-    pub fn into_job(self, end_tokens: &[u32], drafts: bool) -> Job<'_, Listener> {
+    pub fn into_job(self, end_tokens: &[u32], draft_tokens: Option<usize>) -> Job<'_, Listener> {
         // A request is cancelled by its client's hanging up instead.
         static NEVER: AtomicBool = AtomicBool::new(false);
         let Drawing { sampling, seed, picking } = self.drawing;
         let request = Request { sampling, seed, max_tokens: self.max_tokens, end_tokens, cancelled: &NEVER };
         let listener = Listener { prompt_length: self.prompt.tokens.len(), answer: self.answer, events: self.events };
-        let mut job = Job { picking, scope: self.scope, ..Job::new(self.prompt, request, listener) };
+        let mut job = Job { picking, draft_tokens, scope: self.scope, ..Job::new(self.prompt, request, listener) };
         if let Some(matcher) = self.matcher {
             job.constraint = Some(Box::new(matcher));
-        }
-        if drafts {
-            job.drafter = Some(Box::<Lookup>::default());
         }
         job
     }

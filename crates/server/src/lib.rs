@@ -54,10 +54,6 @@ const SPARE_CONNECTIONS: usize = 512;
 /// Serves until SIGTERM or SIGINT, and then until the answers in progress are done. Calls `ready` once it can be
 /// stopped that way.
 pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings, ready: impl FnOnce()) -> Result<()> {
-    ensure!(
-        model.is_step_invariant(),
-        "under these numerics an answer would depend on the other requests, so they cannot be served"
-    );
     model.sequence(settings.context)?;
     let needed = model.state_bytes(settings.context);
     ensure!(
@@ -97,7 +93,7 @@ pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings
         let capacity = Capacity { context, parallel, prefix_cache_bytes };
         session = model.session(settings.threads)?;
         let scheduler = Scheduler::new(&mut session, model.pool(settings.memory_bytes)?, capacity)?;
-        Box::new(|| scheduler::work(scheduler, (&model, &text), settings.lookup, &queue, &metrics))
+        Box::new(|| scheduler::work(scheduler, &text, settings.draft_tokens, &queue, &metrics))
     };
     let http = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let signals =

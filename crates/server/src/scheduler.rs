@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::Receiver;
 
-use kerncast_engine::{Finish, Model, Scheduler};
+use kerncast_engine::{Finish, Scheduler};
 use kerncast_text::Text;
 
 use crate::{
@@ -13,12 +13,11 @@ use crate::{
 /// Returns once nothing runs and no more requests can come.
 pub fn work<'a>(
     mut scheduler: Scheduler<'a, Listener>,
-    (model, text): (&Model, &'a Text),
-    drafts: bool,
+    text: &'a Text,
+    draft_tokens: Option<usize>,
     queue: &Receiver<Submission>,
     metrics: &Metrics,
 ) {
-    let drafts = drafts && model.obstacle_to_guessing().is_none();
     loop {
         let first = if scheduler.is_idle() {
             let Ok(submission) = queue.recv() else { return };
@@ -27,7 +26,7 @@ pub fn work<'a>(
             None
         };
         for submission in first.into_iter().chain(queue.try_iter()) {
-            scheduler.submit(submission.into_job(text.end_tokens(), drafts));
+            scheduler.submit(submission.into_job(text.end_tokens(), draft_tokens));
         }
         let finished = scheduler.step();
         // First, so that a client who has an answer finds it counted.
@@ -47,6 +46,8 @@ fn report(scheduler: &Scheduler<Listener>, metrics: &Metrics) {
     metrics.prompt_tokens.set(counts.prompt_tokens);
     metrics.cached_tokens.set(counts.cached_tokens);
     metrics.generated_tokens.set(counts.generated_tokens);
+    metrics.drafted_tokens.set(counts.drafted_tokens);
+    metrics.accepted_tokens.set(counts.accepted_tokens);
     metrics.preempted.set(counts.preemptions);
     metrics.running.set(scheduler.running());
     metrics.running_bytes.set(scheduler.running_bytes());

@@ -17,8 +17,8 @@ pub struct Settings {
     pub memory_bytes: usize,
     /// The part of that for finished requests, which later ones may continue.
     pub prefix_cache_bytes: usize,
-    /// Whether answers are drafted from their earlier text.
-    pub lookup: bool,
+    /// A fixed number of draft tokens for each answer in a step.
+    pub draft_tokens: Option<usize>,
     pub api_key: Option<String>,
     /// Web origins that may call the API, besides the server's own.
     pub origins: Vec<String>,

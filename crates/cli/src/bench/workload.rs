@@ -38,7 +38,7 @@ pub fn of(model: &Model, depth: usize, feeds: usize, rows: usize) -> Result<Work
                         weight.width() as f64 * width * rows;
                 }
                 Storage::State(index) if node.signature.recurs => {
-                    let bytes = circuit.states[index].fixed_bytes() as f64;
+                    let bytes = circuit.states[index].ty.bytes(&[]) as f64;
                     work.bytes += bytes * steps;
                     work.fp32_multiply_adds += 3.0 * bytes / 4.0 * rows;
                 }

@@ -6,15 +6,15 @@ mod speaker;
 
 use std::{
     hash::{BuildHasher, RandomState},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use kerncast_engine::{DraftModel, Lookup, Model, Options};
+use kerncast_engine::{DraftModel, Model, Options};
 use kerncast_text::{Message, Sampling, Text};
 
 use self::speaker::Speaker;
-use crate::{chat_args::ChatArgs, media_args::read_image, model_args::ModelArgs};
+use crate::{chat_args::ChatArgs, draft_args::DraftArgs, media_args::read_image, model_args::ModelArgs};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").multiple(true))]
@@ -39,15 +39,11 @@ pub struct Args {
     /// Ends the answer before this text; can be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     stop: Vec<String>,
-    /// Guesses ahead with this smaller model of the same vocabulary; the answer stays the same
-    #[arg(long, value_name = "MODEL")]
-    draft: Option<PathBuf>,
-    /// Does not guess ahead from earlier text
-    #[arg(long)]
-    no_lookup: bool,
     /// Prints speeds and the seed after each answer, to stderr
     #[arg(long)]
     stats: bool,
+    #[command(flatten)]
+    drafts: DraftArgs,
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
@@ -105,8 +101,7 @@ impl SamplingArgs {
 }
 
 impl Args {
-    fn load_draft(&self, text: &Text) -> Result<Option<Model>> {
-        let Some(draft) = &self.draft else { return Ok(None) };
+    fn load_draft(&self, draft: &Path, text: &Text) -> Result<Model> {
         let options =
             Options { circuit: None, mmproj: None, image_tokens: Some(0), adapter: None, ..self.model.options() };
         let kerncast::Loaded { model, text: own_text } = kerncast::load(draft, &options)?;
@@ -115,24 +110,25 @@ impl Args {
             "{} has another vocabulary, so it cannot draft for this model",
             draft.display()
         );
-        Ok(Some(model))
+        Ok(model)
     }
 
     pub fn run(self) -> Result<()> {
         let prompt = prompt::gather(self.file.as_deref(), self.prompt.as_deref())?;
         let path = if self.images.is_empty() { self.model.locate()? } else { self.model.locate_with_projector()? };
-        let kerncast::Loaded { model, text } = kerncast::load(path, &self.model.options())?;
+        let (options, draft) = self.drafts.settle(self.model.options())?;
+        let kerncast::Loaded { model, text } = kerncast::load(path, &options)?;
         ensure!(model.speech().is_none(), "this model transcribes speech: use `kerncast transcribe`");
         let images = self.images.iter().map(|path| read_image(&model, path)).collect::<Result<Vec<_>>>()?;
-        let (threads, context, draft) = (self.model.threads(), self.model.context(&model), self.load_draft(&text)?);
+        let threads = self.model.threads();
+        let context = self.model.context(&model);
         let mut generator = model.generator(threads, context)?;
         generator.picking.presence_penalty = self.sampling.presence_penalty;
         generator.picking.frequency_penalty = self.sampling.frequency_penalty;
+        generator.draft_tokens = self.drafts.draft_tokens;
         if let Some(draft) = &draft {
-            generator.drafter =
-                Some(Box::new(DraftModel::new(draft.generator(threads, context.min(draft.max_context()))?)));
-        } else if !self.no_lookup && model.obstacle_to_guessing().is_none() {
-            generator.drafter = Some(Box::<Lookup>::default());
+            let draft = self.load_draft(draft, &text)?;
+            generator.drafter = Some(Box::new(DraftModel::new(&draft, threads, context.min(draft.max_context()))?));
         }
         let mut speaker = Speaker {
             model: &model,

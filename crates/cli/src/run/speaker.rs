@@ -70,17 +70,18 @@ impl Speaker<'_> {
     }
 
     fn report(&self, outcome: &Outcome, prompt: usize) {
-        let Outcome { finish, prefilled, prefill_time, generated, decode_time, guessed, guessed_right } = *outcome;
+        let Outcome { finish, prefilled, prefill_time, generated, decode_time, steps, drafted, accepted } = *outcome;
         if finish == Finish::ContextFull {
             eprintln!("The answer was cut: the context is full at {} tokens.", prompt + generated - 1);
         }
         if self.stats {
-            let steps = (generated + usize::from(finish == Finish::EndToken)).saturating_sub(1);
+            let decoded = (generated + usize::from(finish == Finish::EndToken)).saturating_sub(1);
             eprintln!(
                 "prompt: {prompt} tokens, {prefilled} new, {:.1} a second; answer: {generated} tokens, {:.1} a second, \
-                 {guessed_right} of {guessed} guesses right; seed {}",
+                 {:.2} a step, {accepted} of {drafted} draft tokens accepted; seed {}",
                 prefilled as f64 / prefill_time.as_secs_f64(),
-                steps as f64 / decode_time.as_secs_f64(),
+                decoded as f64 / decode_time.as_secs_f64(),
+                decoded as f64 / steps.max(1) as f64,
                 self.seed
             );
         }

@@ -27,6 +27,7 @@ struct Source {
 
 impl Source {
     fn open(path: &Path, options: &Options) -> Result<Self> {
+        let options = &Options { speculates: false, ..options.clone() };
         let (mut checkpoint, mut model) = hydrate(Checkpoint::open(path)?, options)?;
         let adapter = options.adapter.as_ref().map(|folder| fit(folder, &mut checkpoint, &mut model, options));
         let adapter = adapter.transpose()?;

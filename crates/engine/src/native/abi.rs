@@ -7,6 +7,7 @@ pub type RawObserver = unsafe extern "C" fn(Handle, usize, &RawStep, usize, *con
 pub type RawTask = unsafe extern "C" fn(Handle, usize, usize);
 
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct RawSpan {
     pub fixed: *mut u8,
     pub pool: *mut u8,
@@ -15,6 +16,9 @@ pub struct RawSpan {
     pub page_count: usize,
     pub start: usize,
     pub rows: usize,
+    pub drafted: usize,
+    pub paths: *const u32,
+    pub accepted: u32,
 }
 
 /// `KC_FINISHED`
@@ -38,6 +42,7 @@ pub struct RawView {
 }
 
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct RawFeed {
     pub span: RawSpan,
     pub tokens: *const u32,

@@ -42,10 +42,13 @@ api! {
     fn kc_measure_limits(Handle, *mut Limits);
     fn kc_run(Handle, usize, *const RawStep) -> c_int;
     fn kc_step_tokens(Handle, *const RawFeed, usize, *mut f32) -> c_int;
+    fn kc_step_draft_head(Handle, *const RawFeed, usize, *const f32, *mut f32) -> c_int;
+    fn kc_step_hidden(Handle) -> *const f32;
     fn kc_for_each(Handle, usize, RawTask, Handle);
     fn kc_sampler_open(usize, *const u32, usize, *mut Handle) -> c_int;
     fn kc_sampler_close(Handle);
     fn kc_sample(Handle, *const RawSampling, *const f32, *const u32, usize, *mut u32) -> c_int;
+    fn kc_sampling_noise(u64, usize, u32) -> f32;
 }
 
 impl Api {
@@ -109,7 +112,7 @@ impl Library {
         let file = c_string(&weights.file)?;
         let adapter = weights.adapter.as_deref().map(c_string).transpose()?;
         let adapter = adapter.as_deref().map_or(ptr::null(), CStr::as_ptr);
-        // SAFETY: the library was built from the runtime that ships in this binary, and has no initialisers.
+        // SAFETY: the library was built from the runtime that ships in this binary.
         unsafe {
             let code = Unix::open(Some(library), RTLD_NOW | RTLD_LOCAL).with_context(|| cannot(library))?.into();
             let api = Api::load(&code)?;

@@ -33,6 +33,14 @@ impl Mapping {
         unsafe { self.start().add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
+    /// # Safety
+    /// Nothing else may use these bytes meanwhile.
+    pub unsafe fn change(&self, range: Range<usize>, change: impl FnOnce(&mut [u8])) {
+        assert!(range.end <= self.0.len());
+        // SAFETY: they are mapped; the rest is the caller's.
+        change(unsafe { std::slice::from_raw_parts_mut(self.start().add(range.start), range.len()) });
+    }
+
     /// Gives the system back those of its pages that lie wholly in the range.
     ///
     /// # Safety

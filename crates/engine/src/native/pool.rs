@@ -124,6 +124,15 @@ impl Page {
         unsafe { self.pool.memory.bytes(self.range(state)) }
     }
 
+    /// Copies one of its tokens over another, in every cache.
+    pub fn copy_token(&mut self, from: usize, to: usize) {
+        for state in self.pool.paged_states() {
+            let layout = self.pool.state(state).kv_layout();
+            // SAFETY: this is the one reference to the page.
+            unsafe { self.pool.memory.change(self.range(state), |chunk| layout.copy_token(chunk, from, to)) };
+        }
+    }
+
     pub fn copy(&self) -> Result<Self> {
         let copy = self.pool.page()?;
         for state in self.pool.paged_states() {
@@ -163,14 +172,27 @@ impl Block {
         unsafe { self.memory.bytes(*offset..offset + state.fixed_bytes()) }
     }
 
-    /// Copies as much of `other` as a sequence of `longest` tokens has written.
-    pub fn copy_from(&mut self, other: &Self, longest: usize) {
+    /// Copies one token over another of its chunk, in every ring.
+    pub fn copy_token(&mut self, from: usize, to: usize) {
+        for (state, offset) in self.pool.states.iter().filter(|(state, _)| state.ring.is_some()) {
+            let layout = state.kv_layout();
+            let chunk = layout.chunk(to);
+            let range = offset + chunk.start..offset + chunk.end;
+            // SAFETY: it is held mutably.
+            unsafe { self.memory.change(range, |chunk| layout.copy_token(chunk, from, to)) };
+        }
+    }
+
+    /// Copies as much of `other` as a sequence of `longest` tokens has written, and the journals if they count.
+    pub fn copy_from(&mut self, other: &Self, longest: usize, with_journals: bool) {
         for (index, (state, offset)) in self.pool.states.iter().enumerate().filter(|(_, (state, _))| !state.is_paged())
         {
             let mut written = other.bytes(index);
             if state.is_cache() {
                 let bytes = longest.next_multiple_of(PAGE) * state.kv_layout().bytes_per_token();
                 written = &written[..bytes.min(written.len())];
+            } else if !with_journals {
+                written = &written[..state.ty.bytes(&[])];
             }
             // SAFETY: `self` is held mutably, so it is not `other`.
             unsafe { self.memory.write(*offset, written) };

@@ -22,6 +22,12 @@ impl Library {
         let open = |out| unsafe { (self.api.kc_sampler_open)(vocabulary, suppressed.as_ptr(), suppressed.len(), out) };
         Ok(Sampler { raw: self.api.open(open, self.api.kc_sampler_close)?, vocabulary, library: self.clone() })
     }
+
+    /// A draw picks the token with the largest probability over this number.
+    pub fn sampling_noise(&self, seed: u64, position: usize, token: u32) -> f32 {
+        // SAFETY: it takes only numbers.
+        unsafe { (self.api.kc_sampling_noise)(seed, position, token) }
+    }
 }
 
 impl Sampler {

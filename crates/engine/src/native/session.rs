@@ -12,7 +12,7 @@ use kerncast_compiler::Lowered;
 use kerncast_ir::{Decoder, Speech, ValueId};
 
 use super::{
-    abi::{FINISHED, Handle, Limits, RawFeed, RawStep, RawView},
+    abi::{FINISHED, Handle, Limits, RawFeed, RawSpan, RawStep, RawView},
     library::{Api, Library, Owned},
     state::State,
 };
@@ -32,6 +32,8 @@ pub struct View<'a> {
 pub struct Feed<'a> {
     pub state: &'a mut State,
     pub tokens: &'a [u32],
+    /// Those of the last tokens, which are a draft.
+    pub paths: &'a [u32],
     /// How many of the last rows get logits.
     pub wanted: usize,
     pub views: Vec<View<'a>>,
@@ -51,6 +53,18 @@ fn or_null<T>(list: &[T]) -> *const T {
 }
 
 impl Feed<'_> {
+    /// Kernels that take no trees are given a chain as they would be any rows.
+    fn raw(&mut self, pointers: &Pointers, takes_trees: bool) -> Result<RawFeed> {
+        Ok(RawFeed {
+            span: self.state.span(self.tokens.len(), if takes_trees { self.paths } else { &[] })?,
+            tokens: self.tokens.as_ptr(),
+            wanted: self.wanted,
+            views: or_null(&pointers.views),
+            view_count: pointers.views.len(),
+            memories: or_null(&pointers.memories),
+        })
+    }
+
     fn pointers(&self, lowered: &Lowered, decoder: &Decoder) -> Result<Pointers> {
         let starts = |buffers: &[Vec<f32>]| buffers.iter().map(Vec::as_ptr).collect::<Vec<_>>();
         let has_sizes = |buffers: &[Vec<f32>], sizes: &[usize]| buffers.iter().map(Vec::len).eq(sizes.iter().copied());
@@ -180,6 +194,7 @@ impl Session {
         &mut self,
         (lowered, decoder): (&Lowered, &Decoder),
         feeds: &mut [Feed],
+        takes_trees: bool,
         logits: &mut [f32],
         observer: Option<&mut Observer>,
     ) -> Result<()> {
@@ -187,23 +202,54 @@ impl Session {
         ensure!(logits.len() == wanted * decoder.vocabulary, "the logits do not fit their buffer");
         let pointers: Vec<Pointers> =
             feeds.iter().map(|feed| feed.pointers(lowered, decoder)).collect::<Result<_>>()?;
-        let raw = feeds.iter_mut().zip(&pointers).map(|(feed, pointers)| {
-            Ok(RawFeed {
-                span: feed.state.span(feed.tokens.len())?,
-                tokens: feed.tokens.as_ptr(),
-                wanted: feed.wanted,
-                views: or_null(&pointers.views),
-                view_count: pointers.views.len(),
-                memories: or_null(&pointers.memories),
-            })
-        });
+        let raw = feeds.iter_mut().zip(&pointers).map(|(feed, pointers)| feed.raw(pointers, takes_trees));
         let raw: Vec<RawFeed> = raw.collect::<Result<_>>()?;
         // SAFETY: the sizes are checked above, and each span owns what it writes; the runtime checks the rest.
         self.observing(lowered, observer, |api, session| unsafe {
             (api.kc_step_tokens)(session, raw.as_ptr(), raw.len(), logits.as_mut_ptr())
         })?;
-        feeds.iter_mut().for_each(|feed| feed.state.advance(feed.tokens.len()));
+        feeds.iter_mut().for_each(|feed| feed.state.advance(feed.tokens.len() - feed.paths.len(), feed.paths.len()));
         Ok(())
+    }
+
+    /// One step of the draft head, with a `hidden` row for each token. The state does not advance.
+    pub fn step_draft_head(
+        &mut self,
+        (lowered, decoder): (&Lowered, &Decoder),
+        mut feed: Feed,
+        mut hidden: &[f32],
+        logits: &mut [f32],
+    ) -> Result<()> {
+        let head = decoder.draft_head.context("this model has no draft head")?;
+        let fit =
+            logits.len() == feed.wanted * decoder.vocabulary && hidden.len() == feed.tokens.len() * decoder.hidden;
+        ensure!(fit && feed.wanted <= feed.tokens.len(), "the draft head's rows do not fit their buffers");
+        let pointers = feed.pointers(lowered, decoder)?;
+        let mut raw = vec![feed.raw(&pointers, true)?];
+        if !head.appends {
+            // No row sees another, so only the wanted ones are computed.
+            let unwanted = feed.tokens.len() - feed.wanted;
+            let span = RawSpan { rows: 1, drafted: 0, ..raw[0].span };
+            raw = feed.tokens[unwanted..]
+                .iter()
+                .map(|token| RawFeed { span, tokens: token, wanted: 1, ..raw[0] })
+                .collect();
+            hidden = &hidden[unwanted * decoder.hidden..];
+        }
+        // SAFETY: as in `step`; spans that share their memory only read it.
+        self.observing(lowered, None, |api, session| unsafe {
+            (api.kc_step_draft_head)(session, raw.as_ptr(), raw.len(), hidden.as_ptr(), logits.as_mut_ptr())
+        })
+    }
+
+    /// In a model with a draft head, the hidden row behind a row of the last step's logits.
+    pub fn hidden_row(&self, decoder: &Decoder, row: usize) -> &[f32] {
+        assert!(row < decoder.max_rows);
+        // SAFETY: the session has that many rows, which start as zeros, and only a step writes them.
+        unsafe {
+            let rows = (self.library.api.kc_step_hidden)(self.raw.handle);
+            slice::from_raw_parts(rows.add(row * decoder.hidden), decoder.hidden)
+        }
     }
 
     /// Shares the items out among the threads. `work` is also told which thread it is on.

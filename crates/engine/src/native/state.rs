@@ -15,6 +15,7 @@ pub struct Checkpoint {
     block: Block,
     length: usize,
     longest: usize,
+    accepted: u32,
 }
 
 impl Checkpoint {
@@ -34,6 +35,8 @@ pub struct State {
     length: usize,
     /// How far the block has been written.
     longest: usize,
+    /// The rows of the last draft that the recurrent states have yet to take in from their journals.
+    accepted: u32,
 }
 
 impl State {
@@ -45,6 +48,7 @@ impl State {
             block: pool.block()?,
             length: 0,
             longest: 0,
+            accepted: 0,
         })
     }
 
@@ -80,8 +84,8 @@ impl State {
         Ok(())
     }
 
-    /// For a step that writes the next `rows` tokens. It is valid until `self` is next used.
-    pub(super) fn span(&mut self, rows: usize) -> Result<RawSpan> {
+    /// For a step that writes the next `rows` tokens, the last of which have `paths`. It is valid until `self` is next used.
+    pub(super) fn span(&mut self, rows: usize, paths: &[u32]) -> Result<RawSpan> {
         self.reserve(rows)?;
         self.table.clear();
         self.table.extend(self.pages.iter().map(|page| page.index));
@@ -93,12 +97,34 @@ impl State {
             page_count: self.table.len(),
             start: self.length,
             rows,
+            drafted: paths.len(),
+            paths: paths.as_ptr(),
+            accepted: self.accepted,
         })
     }
 
-    pub(super) fn advance(&mut self, rows: usize) {
+    fn is_recurrent(&self) -> bool {
+        self.pool.rewinding.reach == 0
+    }
+
+    /// After a step that has written a draft too.
+    pub(super) fn advance(&mut self, rows: usize, drafted: usize) {
         self.length += rows;
-        self.longest = self.longest.max(self.length);
+        self.longest = self.longest.max(self.length + if self.is_recurrent() { 0 } else { drafted });
+        self.accepted = 0;
+    }
+
+    /// Goes on with the rows on a path through the last step's draft.
+    pub fn accept(&mut self, path: u32) {
+        let rows = (0..u32::BITS as usize).filter(|row| path >> row & 1 == 1);
+        for (from, to) in rows.map(|row| self.length + row).zip(self.length..).filter(|(from, to)| from != to) {
+            self.block.copy_token(from, to);
+            if let Some(page) = self.pages.get_mut(to / PAGE) {
+                Arc::get_mut(page).expect("a step has just written it").copy_token(from, to);
+            }
+        }
+        self.advance(path.count_ones() as usize, 0);
+        self.accepted = if self.is_recurrent() { path } else { 0 };
     }
 
     /// Whether it could go back to `length` once it has grown by `rows`.
@@ -109,11 +135,13 @@ impl State {
     /// Goes back to 0, or to a length that it or the `checkpoint` reaches.
     pub fn cut(&mut self, length: usize, checkpoint: Option<&Checkpoint>) {
         if let Some(checkpoint) = checkpoint {
-            self.block.copy_from(&checkpoint.block, checkpoint.longest);
+            self.block.copy_from(&checkpoint.block, checkpoint.longest, checkpoint.accepted != 0);
             self.longest = checkpoint.longest;
+            self.accepted = checkpoint.accepted;
         }
         if length == 0 {
             self.longest = 0;
+            self.accepted = 0;
         }
         self.length = length;
         let needed = self.pages_for(length);
@@ -130,7 +158,7 @@ impl State {
 
     fn copy_of_block(&self) -> Result<Block> {
         let mut block = self.pool.block()?;
-        block.copy_from(&self.block, self.longest);
+        block.copy_from(&self.block, self.longest, self.accepted != 0);
         Ok(block)
     }
 
@@ -140,11 +168,18 @@ impl State {
             block: self.copy_of_block()?,
             length: self.length,
             longest: self.longest,
+            accepted: self.accepted,
         })
     }
 
     pub fn into_checkpoint(self) -> Checkpoint {
-        Checkpoint { pool: self.pool, block: self.block, length: self.length, longest: self.longest }
+        Checkpoint {
+            pool: self.pool,
+            block: self.block,
+            length: self.length,
+            longest: self.longest,
+            accepted: self.accepted,
+        }
     }
 
     pub fn fork(&self) -> Result<Self> {
@@ -155,6 +190,7 @@ impl State {
             block: self.copy_of_block()?,
             length: self.length,
             longest: self.longest,
+            accepted: self.accepted,
         })
     }
 }

@@ -42,6 +42,16 @@ pub trait Constraint: Send {
     /// `None` once nothing may follow.
     fn mask(&mut self) -> Result<Option<&Mask>>;
     fn consume(&mut self, token: u32);
+
+    /// Tokens that spell what must come next. They are drafted, and so cost no step of their own.
+    fn forced(&mut self) -> Result<Vec<u32>> {
+        let Some(mask) = self.mask()?.filter(|mask| !mask.allows_end) else { return Ok(Vec::new()) };
+        let mut bytes = mask.bits.iter().zip(0..).filter(|(bits, _)| **bits != 0);
+        Ok(match (bytes.next(), bytes.next()) {
+            (Some((bits, at)), None) if bits.is_power_of_two() => vec![8 * at + bits.trailing_zeros()],
+            _ => Vec::new(),
+        })
+    }
 }
 
 /// Only jobs of one scope share the state of their prefixes.
@@ -55,7 +65,10 @@ pub struct Job<'a, C> {
     pub client: C,
     pub picking: Picking,
     pub constraint: Option<Box<dyn Constraint + 'a>>,
+    /// In place of the model's own.
     pub drafter: Option<Box<dyn Drafter>>,
+    /// Checks this many draft tokens in each step, as far as there is room, in place of as many as repay their rows.
+    pub draft_tokens: Option<usize>,
     /// Without one it neither uses the prefix tree nor adds to it.
     pub scope: Option<Scope>,
     /// A sequence to go on from, in place of the prefix tree. It is given back with the job.
@@ -65,7 +78,17 @@ pub struct Job<'a, C> {
 impl<'a, C> Job<'a, C> {
     pub fn new(prompt: Prompt, request: Request<'a>, client: C) -> Self {
         let picking = Picking::default();
-        Self { prompt, request, client, picking, constraint: None, drafter: None, scope: None, sequence: None }
+        Self {
+            prompt,
+            request,
+            client,
+            picking,
+            constraint: None,
+            drafter: None,
+            draft_tokens: None,
+            scope: None,
+            sequence: None,
+        }
     }
 }
 

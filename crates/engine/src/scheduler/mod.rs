@@ -1,5 +1,6 @@
 //! The decoding loop, with continuous batching.
 
+mod drafting;
 mod job;
 mod memory;
 mod picker;

@@ -8,17 +8,20 @@ use std::{borrow::Cow, collections::BTreeMap, ops::Range};
 use kerncast_error::{Classify, ErrorKind, Result};
 
 use super::Constraint;
-use crate::{Finish, Logprobs, Model, Picking, Request, Sampler};
+use crate::{Drafter, Finish, Logprobs, Model, Picking, Request, Sampler, draft::Layout};
 
 /// Finite, as the sampler demands, even under the largest repetition penalty.
 const FORBIDDEN: f32 = -1e30;
+
+/// How many of the answer's last tokens a drafter is shown with each row.
+const SHOWN_CONTEXT: usize = 8;
 
 /// What a step gave one job.
 #[derive(Default)]
 pub(super) struct Picked {
     pub tokens: Vec<(u32, Option<Logprobs>)>,
-    /// How many of them were drafted.
-    pub accepted: usize,
+    /// For as many of them as were drafted, the path through the draft.
+    pub paths: Vec<u32>,
     /// Why no more will follow.
     pub ending: Option<Result<Finish>>,
 }
@@ -32,7 +35,8 @@ pub(super) struct Picker<'j, 'a> {
     pub request: &'j Request<'a>,
     pub picking: &'j Picking,
     pub constraint: Option<&'j mut (dyn Constraint + 'a)>,
-    pub draft: &'j [u32],
+    pub drafter: Option<&'j mut (dyn Drafter + 'static)>,
+    pub draft: &'j Layout,
     /// Among the step's logits.
     pub rows: Range<usize>,
     pub picked: &'j mut Picked,
@@ -40,12 +44,24 @@ pub(super) struct Picker<'j, 'a> {
 
 impl Picker<'_, '_> {
     pub fn run(&mut self, model: &Model, logits: &[f32], sampler: &mut Sampler) {
-        self.picked.ending = self.pick_rows(model, logits, sampler).transpose();
+        let rows: Vec<&[f32]> = logits.chunks(model.vocabulary()).skip(self.rows.start).take(self.rows.len()).collect();
+        self.show_drafter(&rows);
+        self.picked.ending = self.pick_rows(model, &rows, sampler).transpose();
     }
 
-    fn pick_rows(&mut self, model: &Model, logits: &[f32], sampler: &mut Sampler) -> Result<Option<Finish>> {
-        let rows = logits.chunks(model.vocabulary()).skip(self.rows.start).take(self.rows.len());
-        for (row, logits) in rows.enumerate() {
+    fn show_drafter(&mut self, rows: &[&[f32]]) {
+        let Some(drafter) = &mut self.drafter else { return };
+        let known = &self.tokens[self.tokens.len().saturating_sub(SHOWN_CONTEXT)..];
+        for (logits, &path) in rows.iter().zip([0].iter().chain(&self.draft.paths)) {
+            let context: Vec<u32> = known.iter().copied().chain(self.draft.tokens_on(path)).collect();
+            drafter.observe(&context, logits);
+        }
+    }
+
+    /// The first row is that of the last sure token, and the draft's follow.
+    fn pick_rows(&mut self, model: &Model, rows: &[&[f32]], sampler: &mut Sampler) -> Result<Option<Finish>> {
+        let mut logits = rows[0];
+        loop {
             model.check_finite(logits)?;
             let Some(token) = self.pick(logits, sampler)? else { return Ok(Some(Finish::EndToken)) };
             if let Some(constraint) = &mut self.constraint {
@@ -57,12 +73,11 @@ impl Picker<'_, '_> {
             if let Some(limit) = self.limit_reached() {
                 return Ok(Some(if self.is_complete()? { Finish::EndToken } else { limit }));
             }
-            if self.draft.get(row) != Some(&token) {
-                break;
-            }
-            self.picked.accepted += 1;
+            let path = self.picked.paths.last().copied().unwrap_or(0);
+            let Some(row) = self.draft.child(path, token) else { return Ok(None) };
+            self.picked.paths.push(self.draft.paths[row]);
+            logits = rows[1 + row];
         }
-        Ok(None)
     }
 
     fn limit_reached(&self) -> Option<Finish> {

@@ -21,6 +21,9 @@ pub struct Counts {
     /// Those that a job took from the prefix tree.
     pub cached_tokens: usize,
     pub generated_tokens: usize,
+    /// Draft tokens that were checked, and those of them that were accepted.
+    pub drafted_tokens: usize,
+    pub accepted_tokens: usize,
     pub preemptions: usize,
 }
 
@@ -76,7 +79,8 @@ impl<'a, C: Client> Scheduler<'a, C> {
     }
 
     /// A job that cannot be run comes back from the next step, with the reason.
-    pub fn submit(&mut self, job: Job<'a, C>) {
+    pub fn submit(&mut self, mut job: Job<'a, C>) {
+        job.drafter = job.drafter.or_else(|| self.pool.model.default_drafter());
         let task = Task::new(job, self.capacity);
         match task.check(&self.pool.model) {
             Err(error) => self.finished.push(task.end(Err(error))),

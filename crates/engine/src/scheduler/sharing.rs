@@ -13,7 +13,7 @@ const OPENING: usize = 16;
 const WORTH_WAITING: usize = 32;
 
 impl<C: Client> Running<'_, C> {
-    /// The tokens that its sequence has, without a draft that was rejected.
+    /// The tokens that its sequence has.
     fn held(&self) -> usize {
         self.sequence.shared_with(&self.task.job.prompt)
     }

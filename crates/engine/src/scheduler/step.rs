@@ -1,13 +1,13 @@
 //! One step: a token of every answer in progress, and either a chunk of the waiting prompts or the answers' drafts.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::{
     job::Client,
     queues::{Finished, Scheduler},
     task::{Running, Task},
 };
-use crate::{Finish, Logits};
+use crate::{Finish, draft::Layout, session::Rows};
 
 /// The prompt tokens in a step that others are waiting on: enough to use the matrix kernels well.
 const CHUNK: usize = 128;
@@ -23,7 +23,9 @@ impl<'a, C: Client> Scheduler<'a, C> {
         }
         self.share_prefixes();
         let reads_long = self.plan();
-        self.draft();
+        if !self.reads_a_prompt() {
+            self.draft();
+        }
         self.reserve();
         let started = Instant::now();
         self.run();
@@ -84,7 +86,7 @@ impl<'a, C: Client> Scheduler<'a, C> {
         let mut free = max_step;
         for running in &mut self.running {
             running.input.clear();
-            running.drafted = 0;
+            running.draft = Layout::default();
             running.is_long = running.last_turn.is_some()
                 || running.to_read.saturating_sub(running.fed()) > max_step
                 || running.rows_through_next_view().is_some();
@@ -117,52 +119,37 @@ impl<'a, C: Client> Scheduler<'a, C> {
         self.running.iter().any(|running| running.is_reading() && !running.input.is_empty())
     }
 
-    /// Divides the rows that the decode plan has left among the answers' drafts.
-    fn draft(&mut self) {
-        let model = self.pool.model.clone();
-        let answering = self.running.iter().filter(|running| !running.is_reading()).count();
-        if answering == 0 || self.reads_a_prompt() {
-            return;
-        }
-        let room = (model.decoder.decode_rows / answering).saturating_sub(1);
-        for index in (0..self.running.len()).rev() {
-            if !self.running[index].is_reading()
-                && let Err(error) = self.running[index].take_draft(room, model.vocabulary())
-            {
-                self.finish(index, Err(error));
-            }
-        }
-    }
-
     fn run(&mut self) {
         let is_decode = !self.reads_a_prompt();
         let wanted: Vec<usize> = self.running.iter().map(Running::wanted_rows).collect();
         let stepping = self.running.iter_mut().zip(&wanted).filter(|(running, _)| !running.input.is_empty());
-        let mut batch = Vec::from_iter(stepping.map(|(running, wanted)| {
-            let logits = match wanted {
-                0 => Logits::None,
-                1 => Logits::Last,
-                _ => Logits::All,
-            };
-            (&mut running.sequence, &running.input[..], logits)
+        let mut batch = Vec::from_iter(stepping.map(|(running, &wanted)| Rows {
+            sequence: &mut running.sequence,
+            tokens: &running.input,
+            paths: &running.draft.paths,
+            wanted,
         }));
         if batch.is_empty() {
             return;
         }
         self.counts.steps += 1;
-        self.counts.rows += batch.iter().map(|(_, tokens, _)| tokens.len()).sum::<usize>();
+        let rows: usize = batch.iter().map(|rows| rows.tokens.len()).sum();
+        self.counts.rows += rows;
+        let jobs = batch.len();
         let started = Instant::now();
         // Each job checks its own rows, so that one with logits that are not finite fails alone.
-        if let Err(error) = self.session.observed_step(&mut batch, None) {
+        if let Err(error) = self.session.step_rows(&mut batch, None) {
             while let Some(index) = self.running.iter().position(|running| !running.input.is_empty()) {
                 self.finish(index, Err(error.kind().error(format_args!("{error:#}"))));
             }
             return;
         }
-        let step_time = is_decode.then(|| started.elapsed());
         self.take_checkpoints();
         self.pick(&wanted);
-        self.deliver(step_time);
+        if is_decode {
+            self.session.costs.observe(jobs, rows, started.elapsed().as_secs_f64());
+        }
+        self.deliver();
     }
 
     /// Samples on the session's threads. `wanted` has each task's number of rows.
@@ -177,12 +164,15 @@ impl<'a, C: Client> Scheduler<'a, C> {
         self.session.for_each(&mut pickers, |picker, logits, sampler| picker.run(model, logits, sampler));
     }
 
-    fn deliver(&mut self, step_time: Option<Duration>) {
+    fn deliver(&mut self) {
         let mut index = 0;
         while let Some(running) = self.running.get_mut(index) {
-            let before = running.task.outcome.generated;
-            let ending = running.deliver(step_time).transpose();
-            self.counts.generated_tokens += running.task.outcome.generated - before;
+            let before = running.task.outcome.clone();
+            let ending = running.deliver().transpose();
+            let outcome = &running.task.outcome;
+            self.counts.generated_tokens += outcome.generated - before.generated;
+            self.counts.drafted_tokens += outcome.drafted - before.drafted;
+            self.counts.accepted_tokens += outcome.accepted - before.accepted;
             match ending {
                 Some(ending) => self.finish(index, ending),
                 None => index += 1,

@@ -15,7 +15,7 @@ use super::{
     picker::{Picked, Picker},
     prefix_tree::{self, Edge},
 };
-use crate::{Finish, Model, Outcome, Picking, Sequence};
+use crate::{Finish, Model, Outcome, Picking, Sequence, draft::Layout};
 
 /// A job, whether it waits or runs.
 pub(super) struct Task<'a, C> {
@@ -44,8 +44,9 @@ impl<'a, C: Client> Task<'a, C> {
             prefill_time: Duration::ZERO,
             generated: 0,
             decode_time: Duration::ZERO,
-            guessed: 0,
-            guessed_right: 0,
+            steps: 0,
+            drafted: 0,
+            accepted: 0,
         };
         let context = job.sequence.as_ref().map_or(capacity.context, Sequence::capacity);
         Self { job, prompt_length, has_own_sequence, was_preempted: false, context, outcome, submitted: Instant::now() }
@@ -55,15 +56,15 @@ impl<'a, C: Client> Task<'a, C> {
         let Job { prompt, request, picking, drafter, sequence, .. } = &self.job;
         let Sampling { temperature, top_p, min_p, repetition_penalty, .. } = request.sampling;
         let are_shares = [top_p, min_p].iter().all(|share| (0.0..=1.0).contains(share));
-        let is_sane = temperature >= 0.0 && are_shares && repetition_penalty > 0.0;
+        let is_sane = (0.0..f32::INFINITY).contains(&temperature) && are_shares && repetition_penalty > 0.0;
         require!(is_sane, Input, "these sampling settings are out of range: {:?}", request.sampling);
         let Picking { bias, presence_penalty, frequency_penalty, .. } = picking;
         let mut amounts = bias.iter().map(|(_, amount)| amount).chain([presence_penalty, frequency_penalty]);
         require!(amounts.all(|amount| amount.is_finite()), Input, "a bias or a penalty is not finite");
         let are_known = bias.iter().all(|&(token, _)| (token as usize) < model.vocabulary());
         require!(are_known, Input, "a bias is for a token outside the vocabulary of {}", model.vocabulary());
-        if let (Some(_), Some(obstacle)) = (drafter, model.obstacle_to_guessing()) {
-            return Err(ErrorKind::Input.error(format_args!("cannot guess ahead: {obstacle}")));
+        if let (Some(_), Some(obstacle)) = (drafter, model.obstacle_to_drafting()) {
+            return Err(ErrorKind::Input.error(format_args!("cannot use speculative decoding: {obstacle}")));
         }
         require!(sequence.as_ref().is_none_or(|own| own.is_of(model)), Input, "the sequence belongs to another model");
         model.check_tokens(0, &prompt.tokens, self.context)
@@ -116,7 +117,7 @@ pub(super) struct Running<'a, C> {
     pub is_long: bool,
     /// Its tokens in this step, of which the last may be a draft.
     pub input: Vec<u32>,
-    pub drafted: usize,
+    pub draft: Layout,
     pub picked: Picked,
 }
 
@@ -132,7 +133,7 @@ impl<'a, C: Client> Running<'a, C> {
             last_turn: None,
             is_long: false,
             input: Vec::new(),
-            drafted: 0,
+            draft: Layout::default(),
             picked: Picked::default(),
         }
     }
@@ -161,22 +162,10 @@ impl<'a, C: Client> Running<'a, C> {
         }
     }
 
-    /// Adds a draft of at most `room` tokens to its one row.
-    pub fn take_draft(&mut self, room: usize, vocabulary: usize) -> Result<()> {
-        let Task { job, context, outcome, .. } = &mut self.task;
-        let Some(drafter) = &mut job.drafter else { return Ok(()) };
-        let history = &job.prompt.tokens;
-        let room = room.min(*context - history.len()).min(job.request.max_tokens - outcome.generated - 1);
-        let draft = drafter.guess(history, room, &job.request)?;
-        self.input.extend(draft.into_iter().take(room).take_while(|&token| (token as usize) < vocabulary));
-        self.drafted = self.input.len() - 1;
-        Ok(())
-    }
-
     /// How many rows of logits this step gives it.
     pub fn wanted_rows(&self) -> usize {
         let reaches_the_end = self.fed() + self.input.len() >= self.task.job.prompt.tokens.len();
-        if reaches_the_end && !self.input.is_empty() { 1 + self.drafted } else { 0 }
+        if reaches_the_end && !self.input.is_empty() { 1 + self.draft.tokens.len() } else { 0 }
     }
 
     pub fn picker(&mut self, rows: Range<usize>) -> Picker<'_, 'a> {
@@ -188,40 +177,39 @@ impl<'a, C: Client> Running<'a, C> {
             request: &job.request,
             picking: &job.picking,
             constraint: job.constraint.as_deref_mut(),
-            draft: &self.input[self.input.len() - self.drafted..],
+            drafter: job.drafter.as_deref_mut(),
+            draft: &self.draft,
             rows,
             picked: &mut self.picked,
         }
     }
 
-    /// Gives the client what was picked, and says why the answer ends if it does. `step_time` is that of a step that
-    /// had no prompt in it.
-    pub fn deliver(&mut self, step_time: Option<Duration>) -> Result<Option<Finish>> {
-        let Picked { tokens, accepted, ending } = std::mem::take(&mut self.picked);
+    /// Gives the client what was picked, and says why the answer ends if it does.
+    pub fn deliver(&mut self) -> Result<Option<Finish>> {
+        let Picked { tokens, paths, mut ending } = std::mem::take(&mut self.picked);
         if tokens.is_empty() && ending.is_none() {
             return Ok(None);
         }
         let Task { job, prompt_length, outcome, submitted, .. } = &mut self.task;
         if outcome.generated == 0 {
             outcome.prefill_time = submitted.elapsed();
+        } else {
+            outcome.steps += 1;
         }
-        outcome.guessed += self.drafted;
+        let mut accepted = 0;
         for (index, (token, logprobs)) in tokens.into_iter().enumerate() {
             outcome.generated += 1;
             let flow = job.client.receive(token, logprobs);
             if !flow.as_ref().is_ok_and(|flow| flow.is_continue()) {
                 job.prompt.tokens.truncate(*prompt_length + outcome.generated);
-                return Ok(flow.map(|_| Some(Finish::Stopped))?);
+                ending = Some(flow.map(|_| Finish::Stopped).map_err(Into::into));
+                break;
             }
-            outcome.guessed_right += usize::from(index < accepted);
+            accepted = paths.get(index).copied().unwrap_or(accepted);
         }
-        if ending.is_some() {
-            return ending.transpose();
-        }
-        self.sequence.truncate(job.prompt.tokens.len() - 1)?;
-        if let (Some(drafter), Some(time)) = (&mut job.drafter, step_time) {
-            drafter.observe(self.drafted, accepted, time);
-        }
-        Ok(None)
+        outcome.drafted += self.draft.tokens.len();
+        outcome.accepted += accepted.count_ones() as usize;
+        self.sequence.accept(&self.draft, accepted);
+        ending.transpose()
     }
 }

@@ -34,16 +34,17 @@ impl Names {
         names
     }
 
-    fn add_appended(&self, snapshot: &mut Snapshot, tokens: Range<usize>, state_of: impl Fn(usize) -> Vec<u16>) {
-        type Place = fn(KvLayout, usize, usize, usize) -> usize;
+    fn add_appended(&self, snapshot: &mut Snapshot, tokens: Range<usize>, state_of: impl Fn(usize) -> Vec<u8>) {
         for (state, layout, name) in &self.appends {
-            let (state, width) = (state_of(*state), layout.heads * layout.head_size);
-            for (part, place) in [("keys", KvLayout::key as Place), ("values", KvLayout::value)] {
-                let row = |token| {
-                    (0..width).map(move |at| place(*layout, token, at / layout.head_size, at % layout.head_size))
-                };
-                let values = tokens.clone().flat_map(row).map(|at| f16::from_bits(state[at]).to_f32()).collect();
-                snapshot.insert(format!("{name}.{part}"), Rows { width, values });
+            let state = state_of(*state);
+            let width = layout.heads * layout.head_size;
+            let (keys, values): (Vec<Vec<f32>>, Vec<Vec<f32>>) = tokens
+                .clone()
+                .map(|token| kerncast_ops::kv_cache::read(*layout, &state, token))
+                .map(|[key, value]| (key, value))
+                .unzip();
+            for (part, rows) in [("keys", keys), ("values", values)] {
+                snapshot.insert(format!("{name}.{part}"), Rows { width, values: rows.concat() });
             }
         }
     }
@@ -98,9 +99,7 @@ impl Side for Compiled<'_> {
             }
         };
         session.observed_step(&mut [(sequence, tokens, Logits::All)], Some(&mut observer))?;
-        let state_of =
-            |state: usize| sequence.state(state).as_chunks().0.iter().map(|half| u16::from_ne_bytes(*half)).collect();
-        names.add_appended(&mut snapshot, start..start + tokens.len(), state_of);
+        names.add_appended(&mut snapshot, start..start + tokens.len(), |state| sequence.state(state));
         Ok(snapshot)
     }
 }

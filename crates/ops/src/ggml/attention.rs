@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use kerncast_ir::DType;
+
 use super::{glibc, math};
 use crate::{
     Call, Contract, Data,
@@ -9,7 +11,7 @@ use crate::{
 };
 
 const fn contract(name: &'static str, compute: fn(&mut Call) -> Data) -> Contract {
-    Contract::new(name, compute).only_for(|types| types[1].width() % SCORE_LANES == 0)
+    Contract::new(name, compute).only_for(|types| types[1].dtype == DType::F16 && types[1].width() % SCORE_LANES == 0)
 }
 
 pub const ONLINE: Contract = contract("attention.ggml_online.v1", |call| each_query(call, online));

@@ -91,13 +91,12 @@ impl ShortInterface {
     }
 
     fn cases(&self, siblings: &BTreeMap<String, Self>) -> Result<Vec<Case>> {
-        let mut shared: &[ShortCase] = &[];
-        if let Some(id) = &self.cases_of {
-            let other = siblings.get(id).with_context(|| format!("this file has no interface {id:?}"))?;
-            ensure!(other.cases_of.is_none(), "{id} takes cases from another interface itself; name that one");
-            shared = &other.cases;
+        let mut chain = vec![self];
+        while let Some(id) = &chain[0].cases_of {
+            ensure!(chain.len() <= siblings.len(), "{id} takes its cases from itself");
+            chain.insert(0, siblings.get(id).with_context(|| format!("this file has no interface {id:?}"))?);
         }
-        let cases = shared.iter().chain(&self.cases);
+        let cases = chain.iter().flat_map(|interface| &interface.cases);
         Ok(cases.map(|case| Case { with: case.with.clone(), segments: case.segments.clone() }).collect())
     }
 }

@@ -49,6 +49,9 @@ pub(crate) struct ShortProvider {
     /// Whether it honours the window and the ring of a cache.
     #[serde(default)]
     windows: bool,
+    /// Whether it takes a draft of rows in a tree, as `kc_segment` describes. Otherwise it is given none.
+    #[serde(default)]
+    trees: bool,
     /// `production` by default.
     lifecycle: Option<Lifecycle>,
     /// Providers that may stand in for each other; `portable` by default. Priority counts only inside one group.
@@ -178,6 +181,7 @@ impl ShortProvider {
             multiple_of: self.multiple_of.clone(),
             at_most: self.at_most.clone(),
             windows: self.windows,
+            trees: self.trees,
         })
     }
 }

@@ -95,7 +95,7 @@ fn fits_layout(port: &Port, dtype: DType) -> bool {
         (StorageClass::State, layout, _) if port.access == Access::Update => {
             layout == Layout::Rows && dtype == DType::F32
         }
-        (StorageClass::State, layout, _) => layout == Layout::KvChunks && dtype == DType::F16,
+        (StorageClass::State, layout, _) => dtype.cache_layout() == Some(layout),
         (StorageClass::Weight, Layout::Rows, DType::Stored(_)) => true,
         (StorageClass::Weight, Layout::QuantizedPanels, DType::Stored(format)) => format.scheme().is_some(),
         (StorageClass::Weight, Layout::FloatPanels, DType::Stored(format)) => format.scheme().is_none(),
@@ -144,7 +144,8 @@ fn port(interface: &Interface, name: &str, port: &Port, document: &Document) -> 
     let same = interface.ports.get(alias).is_some_and(|input| {
         let alike = (&input.dtypes, &input.shape, input.layout, input.storage)
             == (&port.dtypes, &port.shape, port.layout, port.storage);
-        alike && input.access == Access::Read && port.dtypes.len() == 1
+        // A state keeps its dtype, whichever that is.
+        alike && input.access == Access::Read && (port.dtypes.len() == 1 || port.storage == StorageClass::State)
     });
     require!(written && same, document, key, "alias_of must go from a written port to a read port of the same type");
     let sharers = interface.ports.values().filter(|other| other.alias_of == port.alias_of).count();

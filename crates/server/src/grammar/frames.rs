@@ -5,11 +5,13 @@ use std::io::{self, Read, Write};
 /// To the process. First the spelling of each token, then the end token.
 pub const SPELLING: u8 = 0;
 pub const END_TOKEN: u8 = 1;
-/// Each of these two gets one reply.
+/// Each of these two gets two replies: `FORCED`, and then one of the others.
 pub const GRAMMAR: u8 = 2;
 pub const TOKEN: u8 = 3;
 
-/// From the process: a bit for each token that may come next.
+/// From the process: the bytes that must come next.
+pub const FORCED: u8 = 7;
+/// A bit for each token that may come next.
 pub const MASK: u8 = 4;
 pub const COMPLETE: u8 = 5;
 pub const FAILURE: u8 = 6;

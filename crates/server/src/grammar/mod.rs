@@ -32,6 +32,8 @@ struct Worker {
     input: BufWriter<ChildStdin>,
     output: BufReader<ChildStdout>,
     owes_reply: bool,
+    /// The first part of the latest reply, once it has been read.
+    forced: Option<Vec<u8>>,
 }
 
 impl Drop for Worker {
@@ -49,7 +51,7 @@ impl Worker {
         let mut process = command.process_group(0).spawn()?;
         let input = BufWriter::new(process.stdin.take().context("it has no input")?);
         let output = BufReader::new(process.stdout.take().context("it has no output")?);
-        let mut worker = Self { process, input, output, owes_reply: false };
+        let mut worker = Self { process, input, output, owes_reply: false, forced: None };
         for token in 0..grammars.vocabulary as u32 {
             let mark = grammars.silent_marks.iter().find(|(id, _)| *id == token);
             let spelling = mark.map_or_else(|| grammars.text.bytes_of(token), |(_, mark)| mark.as_bytes().to_vec());
@@ -62,10 +64,18 @@ impl Worker {
     /// A failure to send shows when the reply is read.
     fn ask(&mut self, kind: u8, bytes: &[u8]) {
         self.owes_reply = true;
+        self.forced = None;
         frames::write(&mut self.input, kind, bytes).and_then(|()| self.input.flush()).ok();
     }
 
+    /// It does not wait for the mask.
+    fn forced(&mut self) -> io::Result<&[u8]> {
+        let bytes = self.forced.take().map_or_else(|| frames::read(&mut self.output).map(|(_, bytes)| bytes), Ok)?;
+        Ok(self.forced.insert(bytes))
+    }
+
     fn reply(&mut self) -> io::Result<(u8, Vec<u8>)> {
+        self.forced()?;
         let reply = frames::read(&mut self.output)?;
         self.owes_reply = false;
         Ok(reply)
@@ -120,6 +130,7 @@ pub struct Matcher {
     mask: Option<Mask>,
     /// The one that stands for all of the model's end tokens.
     end_token: u32,
+    text: Arc<Text>,
     idle: Arc<Idle>,
     _turn: OwnedSemaphorePermit,
 }
@@ -143,7 +154,8 @@ impl Matcher {
             let mut worker =
                 worker.map_err(|error| ApiError::internal(format!("no process for a grammar: {error}")))?;
             worker.ask(frames::GRAMMAR, grammar.as_bytes());
-            let mut matcher = Self { worker: Some(worker), mask: None, end_token, idle, _turn: turn };
+            let mut matcher =
+                Self { worker: Some(worker), mask: None, end_token, text: grammars.text.clone(), idle, _turn: turn };
             kerncast_engine::Constraint::mask(&mut matcher)?;
             Ok(matcher)
         })
@@ -156,6 +168,18 @@ impl kerncast_engine::Constraint for Matcher {
         if let Some(worker) = &mut self.worker {
             worker.ask(frames::TOKEN, &token.to_ne_bytes());
         }
+    }
+
+    /// A process that has failed forces nothing, and the mask says why.
+    fn forced(&mut self) -> Result<Vec<u32>> {
+        /// More than a step's draft can spell.
+        const MOST_BYTES: usize = 256;
+        let bytes = self.worker.as_mut().and_then(|worker| worker.forced().ok()).unwrap_or_default();
+        let spelling = bytes[..bytes.len().min(MOST_BYTES)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        // A tokenizer may put a space before its first word, so that is a line break which is then skipped.
+        let tokens = self.text.encode_words(&format!("\n{spelling}")).unwrap_or_default();
+        let spells = |tokens: &&[u32]| tokens.iter().flat_map(|&token| self.text.bytes_of(token)).eq(spelling.bytes());
+        Ok((0..tokens.len().min(3)).map(|skipped| &tokens[skipped..]).find(spells).unwrap_or_default().to_vec())
     }
 
     fn mask(&mut self) -> Result<Option<&Mask>> {

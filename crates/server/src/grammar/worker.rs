@@ -76,9 +76,13 @@ fn factory(input: &mut impl Read) -> Result<ParserFactory> {
     Ok(factory)
 }
 
-/// Gives the kind and the bytes of the reply.
-fn advance(factory: &ParserFactory, current: &mut Option<Matcher>, kind: u8, bytes: Vec<u8>) -> Result<(u8, Vec<u8>)> {
-    let matcher = if kind == frames::GRAMMAR {
+fn advance<'m>(
+    factory: &ParserFactory,
+    current: &'m mut Option<Matcher>,
+    kind: u8,
+    bytes: Vec<u8>,
+) -> Result<&'m mut Matcher> {
+    Ok(if kind == frames::GRAMMAR {
         limit_time(COMPILING_SECONDS);
         *current = None;
         let parser = factory.create_parser(TopLevelGrammar::from_lark(String::from_utf8(bytes)?))?;
@@ -88,7 +92,11 @@ fn advance(factory: &ParserFactory, current: &mut Option<Matcher>, kind: u8, byt
         let matcher = current.as_mut().context("there is no grammar")?;
         matcher.consume_token(token_in(&bytes)?)?;
         matcher
-    };
+    })
+}
+
+/// Gives the kind and the bytes of the second reply.
+fn mask_of(matcher: &mut Matcher) -> Result<(u8, Vec<u8>)> {
     if matcher.is_stopped() && !matcher.is_error() {
         return Ok((frames::COMPLETE, Vec::new()));
     }
@@ -105,7 +113,15 @@ fn answer_frames() -> Result<()> {
     let factory = factory(&mut input)?;
     let mut matcher = None;
     while let Ok((kind, bytes)) = frames::read(&mut input) {
-        let reply = advance(&factory, &mut matcher, kind, bytes);
+        let mut advanced = advance(&factory, &mut matcher, kind, bytes);
+        let going_on = advanced.as_mut().ok().filter(|matcher| !matcher.is_stopped());
+        frames::write(
+            &mut output,
+            frames::FORCED,
+            &going_on.map_or_else(Vec::new, |matcher| matcher.compute_ff_bytes()),
+        )?;
+        output.flush()?;
+        let reply = advanced.and_then(mask_of);
         let (kind, bytes) = reply.unwrap_or_else(|error| (frames::FAILURE, format!("{error:#}").into_bytes()));
         frames::write(&mut output, kind, &bytes)?;
         output.flush()?;

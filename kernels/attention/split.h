@@ -1,0 +1,78 @@
+/* Attention for a few rows: threads share out the cache's chunks, then a second stage merges them in order. */
+#include "attention/side_by_side.h"
+
+/* A thread gathers the queries of a KV head when it first needs them. Its scratch holds them, and then which it has. */
+static const query *queries_of(void *scratch, const float *q, query_set set) {
+    size_t count = set.segment->rows * set.group;
+    bool *is_gathered = (bool *)query_at(scratch, set.kv_heads * count, set.head_size) + set.kv_head;
+    query *queries = query_at(scratch, set.kv_head * count, set.head_size);
+    if (!*is_gathered) gather_queries(queries, q, set, 0, count);
+    *is_gathered = true;
+    return queries;
+}
+
+static void attend_queries(void *results, const query *queries, query_set set, size_t chunk, kc_stream *stream) {
+    kc_stream idle = kc_idle_stream();
+    if (!start_fetching(set, chunk, stream)) stream = &idle;
+    query_range reaching = queries_reaching(set, chunk, (query_range){0, set.segment->rows * set.group});
+    for (size_t first = reaching.first; first < reaching.end; first += QUERIES)
+        attend_chunk(partial_at(results, first, set.head_size), query_at(queries, first, set.head_size), set, first,
+                     kc_min(QUERIES, reaching.end - first), chunk, stream);
+}
+
+/* Writes the partials of `count` pieces, side by side as far as the chunks allow, and the rest one by one. */
+static void attend_pieces(void *partials, const float *q, query_set set, size_t count, void *scratch, kc_work *work) {
+    size_t earliest = first_chunk_of(set, 0), queries = set.segment->rows * set.group;
+    memset(query_at(scratch, set.kv_heads * queries, set.head_size), 0, set.kv_heads * sizeof(bool));
+    chunk_range whole = whole_chunks(set);
+    size_t before = (whole.first - earliest) * set.kv_heads;
+    size_t step = kc_units_per_stream((whole.end - whole.first) * set.kv_heads, work);
+    KC_FOR_TILES(tile, work, step) {
+        piece pieces[KC_STREAMS];
+        for (size_t i = 0, index = before + tile; i < KC_STREAMS; i++, index += step) {
+            set.kv_head = index % set.kv_heads;
+            pieces[i].head = head_of(set, earliest + index / set.kv_heads);
+            pieces[i].queries = queries_of(scratch, q, set);
+            pieces[i].results = partial_at(partials, index * queries, set.head_size);
+        }
+        attend_side_by_side(pieces, set);
+    }
+
+    kc_stream stream = kc_stream_for_rows(queries, work);
+    KC_FOR_TILES(tile, work, count - step * KC_STREAMS) {
+        size_t index = tile < before ? tile : tile + step * KC_STREAMS;
+        set.kv_head = index % set.kv_heads;
+        attend_queries(partial_at(partials, index * queries, set.head_size), queries_of(scratch, q, set), set,
+                       earliest + index / set.kv_heads, &stream);
+    }
+}
+
+/* `results` are those of the earliest chunk that any query sees; each later chunk's lie `stride` partials further. */
+static void merge_queries(float *y, void *results, size_t stride, query_set set) {
+    size_t earliest = first_chunk_of(set, 0);
+    for (size_t index = 0; index < set.segment->rows * set.group; index++) {
+        size_t chunk = first_chunk_of(set, index) - earliest;
+        size_t last = reach_of(set, token_of(set, index)) / KC_KV_CHUNK - earliest;
+        partial *merged = partial_at(results, chunk * stride + index, set.head_size);
+        while (++chunk <= last)
+            merge(merged, partial_at(results, chunk * stride + index, set.head_size), set.head_size);
+        finish_query(y + query_offset(set, index), merged, set.head_size);
+    }
+}
+
+/* `partials` is ordered [segment][chunk][KV head][query]. */
+void ATTENTION_SPLIT(float *y, const float *q, kc_state cache, const uint32_t *joined, kc_segments segments,
+                     size_t width, size_t kv_heads, size_t head_size, float scale, void *partials,
+                     void *scratch, int stage, kc_work *work) {
+    for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++) {
+        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale, joined, false};
+        size_t queries = segment->rows * set.group;
+        size_t chunks = kc_ceil_div(segment->start + segment->rows, KC_KV_CHUNK) - first_chunk_of(set, 0);
+        if (stage == 0) attend_pieces(partials, q, set, chunks * kv_heads, scratch, work);
+        else KC_FOR_TILES(kv_head, work, kv_heads) {
+            set.kv_head = kv_head;
+            merge_queries(y, partial_at(partials, kv_head * queries, head_size), kv_heads * queries, set);
+        }
+        partials = partial_at(partials, chunks * kv_heads * queries, head_size);
+    }
+}

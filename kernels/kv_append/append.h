@@ -1,0 +1,28 @@
+/* Puts a segment's keys and values in a cache of any type. */
+#ifndef KC_KV_APPEND_APPEND_H
+#define KC_KV_APPEND_APPEND_H
+
+#include "kv_append/codes.h"
+#include "kv_append/head.h"
+
+KC_INLINE void kc_append_segment(kc_kv_type type, kc_state cache, const float *keys, const float *values,
+                                 const kc_segment *segment, size_t kv_heads, size_t head_size, kc_work *work) {
+    size_t end = segment->start + segment->rows, first_chunk = segment->start / KC_KV_CHUNK;
+    KC_FOR_TILES(tile, work, (kc_ceil_div(end, KC_KV_CHUNK) - first_chunk) * kv_heads) {
+        size_t chunk = first_chunk + tile / kv_heads, head = tile % kv_heads;
+        kc_kv_head to = kc_kv_head_at(type, segment, cache, chunk, head, kv_heads, head_size);
+        size_t index = chunk == first_chunk ? segment->start : chunk * KC_KV_CHUNK;
+        for (; index < kc_min(end, (chunk + 1) * KC_KV_CHUNK); index++) {
+            size_t from = ((segment->first_row + index - segment->start) * kv_heads + head) * head_size;
+            size_t token = index % KC_KV_CHUNK;
+            if (type != KC_KV_F16) {
+                kc_store_codes(type, to, token, keys + from, values + from, head_size);
+                continue;
+            }
+            uint16_t *value = (uint16_t *)to.values + token * kc_padded_head(head_size);
+            kc_store_head((uint16_t *)to.keys + token, KC_KV_CHUNK, value, keys + from, values + from, head_size);
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,43 @@
+/* kv_codes.v1: a cache of integers, in the chunks and pages of kv_chunks.v1. A word is 32 bits: two codes of 16 bits,
+ * or four of 8 that are stored plus 128. A head, padded with zeros to a multiple of 16, has in each chunk:
+ *
+ *   keys          [word of dimensions][token]
+ *   key scales    [token], FP32
+ *   value scales  [token], FP32
+ *   values        [word of tokens][dimension] */
+#ifndef KC_KV_CODES_H
+#define KC_KV_CODES_H
+
+#include "layout/kv_cache.h"
+
+typedef enum { KC_KV_F16, KC_KV_I16, KC_KV_Q8 } kc_kv_type;
+
+/* One head of one chunk, in either layout. An FP16 cache has no scales. */
+typedef struct {
+    uint8_t *keys, *values;
+    float *key_scales, *value_scales;
+} kc_kv_head;
+
+KC_INLINE size_t kc_code_bytes(kc_kv_type type) { return type == KC_KV_Q8 ? 1 : 2; }
+KC_INLINE size_t kc_codes_per_word(kc_kv_type type) { return 4 / kc_code_bytes(type); }
+
+/* Of the keys of one head and chunk. */
+KC_INLINE size_t kc_keys_bytes(kc_kv_type type, size_t head_size) {
+    return KC_KV_CHUNK * (type == KC_KV_F16 ? head_size : kc_padded_head(head_size)) * kc_code_bytes(type);
+}
+
+KC_INLINE kc_kv_head kc_kv_head_at(kc_kv_type type, const kc_segment *segment, kc_state cache, size_t chunk, size_t head,
+                                   size_t heads, size_t head_size) {
+    size_t keys_bytes = kc_keys_bytes(type, head_size);
+    if (type == KC_KV_F16) {
+        uint8_t *keys = (uint8_t *)kc_chunk_keys(segment, cache, chunk, head, heads, head_size);
+        return (kc_kv_head){.keys = keys, .values = keys + keys_bytes};
+    }
+    size_t head_bytes = 2 * (keys_bytes + KC_KV_CHUNK * sizeof(float));
+    uint8_t *keys = kc_state_of(segment, cache);
+    keys += (kc_chunk_slot(segment, cache, chunk) * heads + head) * head_bytes;
+    float *scales = (float *)(keys + keys_bytes);
+    return (kc_kv_head){keys, (uint8_t *)(scales + 2 * KC_KV_CHUNK), scales, scales + KC_KV_CHUNK};
+}
+
+#endif
