@@ -28,14 +28,22 @@ KC_INLINE size_t value_lines(size_t tokens) {
     return CACHE == KC_KV_F16 ? tokens : kc_ceil_div(tokens, kc_codes_per_word(CACHE));
 }
 
+static void fetch_runs(const void *start, size_t runs, size_t stride, size_t bytes) {
+    for (size_t run = 0; run < runs; run++)
+        for (size_t at = 0; at < bytes; at += KC_CACHE_LINE) kc_prefetch_near(start, run * stride + at);
+}
+
 /* Fetches only the lines that hold a chunk's first `tokens`. */
-static void fetch_used(kc_kv_head head, size_t tokens, size_t head_size) {
-    size_t element = kc_element_bytes(KEYS), scale_lines = CACHE == KC_KV_F16 ? 0 : 2;
-    for (size_t line = 0; line < key_lines(head_size) + scale_lines; line++)
-        for (size_t at = 0; at < tokens * element; at += KC_CACHE_LINE)
-            kc_prefetch_near(head.keys, line * KC_KV_CHUNK * element + at);
-    for (size_t at = 0; at < value_lines(tokens) * kc_padded_head(head_size) * element; at += KC_CACHE_LINE)
-        kc_prefetch_near(head.values, at);
+KC_INLINE void fetch_used(kc_kv_head head, size_t tokens, size_t head_size) {
+    size_t padded = kc_padded_head(head_size), bytes = kc_code_bytes(CACHE);
+    if (CACHE == KC_KV_F16) {
+        fetch_runs(head.keys, head_size, KC_KV_CHUNK * bytes, tokens * bytes);
+        fetch_runs(head.values, 1, 0, tokens * padded * bytes);
+        return;
+    }
+    fetch_runs(head.keys, 1, 0, kc_round_up(tokens, KC_PANEL) * padded * bytes);
+    fetch_runs(head.key_scales, 2, KC_KV_CHUNK * sizeof(float), tokens * sizeof(float));
+    fetch_runs(head.values, padded / KC_PANEL, KC_KV_CHUNK * KC_PANEL * bytes, value_lines(tokens) * KC_LINE);
 }
 
 /* For a chunk that few queries read. Gives whether the stream is to fetch it: that would fetch its empty part too. */
@@ -51,12 +59,15 @@ KC_INLINE kc_product times_keys(float *scores, const query *queries, kc_kv_head 
                                 size_t head_size) {
     kc_product product = scoring(scores, queries->words, head.keys, count, end, key_lines(head_size));
     product.a_stride = query_bytes(head_size) / sizeof(float);
+    if (CACHE != KC_KV_F16) product.b_stride = KC_PANEL, product.b_panel = KC_PANEL * product.depth;
     return product;
 }
 
 KC_INLINE kc_product times_values(partial *results, const float *weights, kc_kv_head head, size_t count, size_t end,
                                   size_t head_size) {
-    return weighting(results, weights, (const uint16_t *)head.values, count, 0, value_lines(end), head_size);
+    kc_product product = weighting(results, weights, (const uint16_t *)head.values, count, 0, value_lines(end), head_size);
+    if (CACHE != KC_KV_F16) product.b_stride = KC_PANEL, product.b_panel = KC_PANEL * value_lines(KC_KV_CHUNK);
+    return product;
 }
 
 static void multiply_keys(kc_product product, kc_stream *stream) {
@@ -77,12 +88,8 @@ static void weigh_whole(float scores[][KC_KV_CHUNK], const query *queries, query
     for (size_t i = 0; CACHE == KC_KV_F16 && i < count; i++)
         weigh(scores[i], 0, KC_KV_CHUNK, set.scale, partial_at(results, i, head_size));
     for (size_t i = 0; CACHE != KC_KV_F16 && i < count; i += QUERIES)
-        weigh_and_quantize(CACHE, scores + i, query_at(queries, i, head_size), head, NULL, kc_min(QUERIES, count - i),
-                           KC_KV_CHUNK, partial_at(results, i, head_size), head_size);
-}
-
-KC_INLINE void unscale_all(partial *results, size_t count, size_t head_size) {
-    for (size_t i = 0; CACHE != KC_KV_F16 && i < count; i++) unscale(CACHE, partial_at(results, i, head_size), head_size);
+        weigh_and_quantize(CACHE, true, scores + i, query_at(queries, i, head_size), head, NULL,
+                           kc_min(QUERIES, count - i), KC_KV_CHUNK, partial_at(results, i, head_size), head_size);
 }
 
 /* An FP16 value that a query may not see is never multiplied: each pass has the queries that see all of its values. */
@@ -140,9 +147,11 @@ static void attend_chunk(partial *results, const query *queries, query_set set, 
         attend_floats(results, scores, set, (const uint16_t *)head.values, views, count, stream);
         return;
     }
-    weigh_and_quantize(CACHE, scores, queries, head, views, count, kc_round_up(end, 16), results, head_size);
+    bool is_whole = views[0].end == KC_KV_CHUNK;
+    for (size_t i = 0; i < count; i++) is_whole &= !views[i].hidden && !views[i].path;
+    if (is_whole) weigh_whole(scores, queries, set, head, count, results);
+    else weigh_and_quantize(CACHE, false, scores, queries, head, views, count, kc_round_up(end, 16), results, head_size);
     multiply_values(times_values(results, scores[0], head, count, end, head_size), stream);
-    unscale_all(results, count, head_size);
 }
 
 KC_INLINE void finish_query(float *y, partial *result, size_t head_size) {

@@ -44,7 +44,7 @@ void kc_cross_attention(float *y, const float *q, const void *panels, size_t row
             product.stream = &stream;
             multiply(&product);
             for (size_t i = 0; first && i < count; i++)
-                merge(partial_at(merged, i, head_size), partial_at(latest, i, head_size), head_size);
+                merge(KC_F16, partial_at(merged, i, head_size), partial_at(latest, i, head_size), head_size);
         }
         for (size_t i = 0; i < count; i++)
             finish(y + (row + i) * width + head * head_size, partial_at(merged, i, head_size), head_size);

@@ -1,4 +1,4 @@
-/* What attention to a cache of integers does between its two products, and after them.
+/* What attention to a cache of integers does between its two products.
  * Both products are exact, so keys that a query does not see can be given a weight of zero. */
 #ifndef KC_ATTENTION_INTEGER_H
 #define KC_ATTENTION_INTEGER_H
@@ -18,10 +18,10 @@ KC_INLINE kc_element kc_value_element(kc_kv_type type) {
 /* Writes the codes of `count` numbers as a left operand, perhaps over them. Gives the sum of the codes. */
 KC_INLINE vi store_operand(kc_element element, float *to, const float *from, size_t count, kc_scaling scaling) {
     vi sum = i_splat(0);
-    for (size_t at = 0; at < count; at += KC_LANES) {
+    _Pragma("GCC unroll 4") for (size_t at = 0; at < count; at += KC_LANES) {
         vi codes = kc_codes_of(from + at, scaling);
         sum = i_add(sum, codes);
-        if (kc_widened_element(element) == KC_I16_PAIRS) i_store_halves((uint8_t *)to + 2 * at, codes);
+        if (kc_takes_halves(element)) i_store_halves((uint8_t *)to + 2 * at, codes);
         else if (element == KC_BYTES_BY_SIGNED) i_store_bytes((int8_t *)to + at, codes);
         else i_store_bytes((int8_t *)to + at, i_add(i_xor(codes, i_splat(128)), i_splat(-128)));
     }
@@ -32,36 +32,63 @@ KC_INLINE unscaling unscaling_of(kc_element element, float scale, vi sum) {
     return (unscaling){scale, kc_zero_code(element) ? -kc_zero_code(element) * i_sum(sum) : 0};
 }
 
-KC_INLINE vf to_floats(kc_element element, const float *sums, unscaling unscaling) {
-    return f_from_int(kc_zero_code(element) ? i_add(i_load(sums), i_splat(unscaling.offset)) : i_load(sums));
-}
-
 KC_INLINE void quantize_query(kc_kv_type type, query *to, const float *from, size_t head_size, float scale) {
     size_t padded = kc_padded_head(head_size);
     kc_scaling scaling = kc_prepare_head(type, false, to->words, from, head_size);
     vi sum = store_operand(kc_key_element(type), to->words, to->words, padded, scaling);
     if (type == KC_KV_Q8) scale /= (float)kc_rotation_size(padded);
-    to->unscaling = unscaling_of(kc_key_element(type), scaling.scale * scale, sum);
+    to->unscaling = unscaling_of(kc_key_element(type), (scaling.scale == 0 ? 1 : scaling.scale) * scale, sum);
 }
 
-/* Turns one query's dot products into the weights of the keys, each times the scale of its value. Gives the largest. */
-KC_INLINE vi weigh_codes(kc_kv_type type, float *scores, unscaling query, kc_kv_head head, view view, partial *result) {
+/* 2^(x * factor) for x <= 0, and zero below 2^-80. It is as close as a weight's code can tell, and its chain of operations
+ * is half as long as kc_exp's. */
+KC_INLINE vf weight_of(vf x, vf factor) {
+    const vf rounder = f_splat(0x1.8p23f);
+    vf shifted = f_fma(x, factor, rounder), r = f_fma(x, factor, f_sub(rounder, shifted)), square = f_mul(r, r);
+    vf high = f_fma(square, f_splat(0.009582853f), f_fma(r, f_splat(0.055906426f), f_splat(0.24024099f)));
+    vf series = f_fma(square, high, f_fma(r, f_splat(0.6931242f), f_splat(1)));
+    vf power = f_from_bits(i_add(i_shift_left(f_bits(shifted), 23), f_bits(f_splat(1))));
+    return f_if_less(shifted, f_splat(0x1.8p23f - 80), f_splat(0), f_mul(series, power));
+}
+
+/* Gives the dot products the scales of their keys, puts them in the order of the view, and finds the largest. */
+KC_INLINE float scale_scores(kc_kv_type type, bool is_whole, float *scores, unscaling query, kc_kv_head head, view view) {
     size_t padded = kc_round_up(view.end, 16);
-    for (size_t at = 0; at < padded; at += KC_LANES) {
-        vf score = f_mul(to_floats(kc_key_element(type), scores + at, query), f_load(head.key_scales + at));
-        f_store(scores + at, f_mul(score, f_splat(query.scale)));
-    }
+    vf most = f_splat(-__builtin_inff());
+    for (size_t first = 0; first < padded; first += 16)
+        KC_UNROLL for (size_t at = first; at < first + 16; at += KC_LANES) {
+            vf score = f_mul(to_floats(kc_key_element(type), scores + at, query), f_load(head.key_scales + at));
+            f_store(scores + at, score);
+            most = f_max(most, score);
+        }
+    if (is_whole) return f_largest(most);
     to_view(scores, view);
-    weigh(scores, view.hidden, view.visible, 1, result);
-    to_cache(scores, view);
-    bool sees_all = !view.hidden && view.visible == KC_KV_CHUNK;
+    hide(scores, view.hidden, view.visible);
+    return kc_largest(scores, kc_round_up(view.visible, 16));
+}
+
+/* Turns those scores into weights, each times the scale of its value. Gives the largest. */
+KC_INLINE vi weigh_scores(bool is_whole, float *scores, float most, float scale, kc_kv_head head, view view,
+                          partial *result) {
+    _Alignas(64) float in_view[KC_KV_CHUNK];
+    const float *value_scales = head.value_scales;
+    if (view.path) to_view(memcpy(in_view, value_scales, sizeof in_view), view), value_scales = in_view;
+    vf factor = f_splat(scale * 0x1.715476p0f);
+    kc_row_sum total = kc_row_sum_start();
     vi largest = i_splat(0);
-    for (size_t at = 0; at < padded; at += KC_LANES) {
-        vf weights = f_load(scores + at), scaled = f_mul(weights, f_load(head.value_scales + at));
-        if (!sees_all) scaled = f_if_less(f_splat(0), weights, scaled, f_splat(0));
-        f_store(scores + at, scaled);
-        largest = i_max(largest, kc_magnitude_bits(scaled));
-    }
+    for (size_t first = 0; first < view.visible; first += KC_SUM_LANES)
+        KC_UNROLL for (size_t i = 0; i < KC_SUM_VECTORS; i++) {
+            size_t at = first + i * KC_LANES;
+            vf weights = weight_of(f_sub(f_load(scores + at), f_splat(most)), factor);
+            vf scaled = f_mul(weights, f_load(value_scales + at));
+            if (!is_whole) scaled = f_if_less(f_splat(0), weights, scaled, f_splat(0));
+            f_store(scores + at, scaled);
+            total.part[i] = f_add(total.part[i], weights);
+            largest = i_max(largest, kc_magnitude_bits(scaled));
+        }
+    result->largest = most * scale;
+    result->total = kc_row_sum_finish(total);
+    to_cache(scores, view);
     return largest;
 }
 
@@ -70,36 +97,36 @@ KC_INLINE kc_scaling scale_weights(kc_kv_type type, const float *weights, size_t
     kc_scaling scaling = kc_scaling_to(type == KC_KV_Q8 ? 255 : 32767, largest);
     if (type == KC_KV_Q8) return scaling;
     vi sums = i_splat(0);
-    for (size_t at = 0; at < count; at += KC_LANES) sums = i_add(sums, kc_codes_of(weights + at, scaling));
+    _Pragma("GCC unroll 4") for (size_t at = 0; at < count; at += KC_LANES)
+        sums = i_add(sums, kc_codes_of(weights + at, scaling));
     int32_t sum = i_sum(sums);
     return sum > 130000 ? kc_scaling_by(scaling.inverse * (129900 / (float)sum)) : scaling;
 }
 
 /* Turns the dot products of up to QUERIES queries into the left operand for the values, with `padded` keys each.
+ * With `is_whole` they see all of the chunk, and need no views.
  * Each loop goes over all the queries, so that one's divisions run during the next one's work. */
-KC_INLINE void weigh_and_quantize(kc_kv_type type, float scores[][KC_KV_CHUNK], const query *queries, kc_kv_head head,
-                                  const view *views, size_t count, size_t padded, partial *results, size_t head_size) {
+KC_INLINE void weigh_and_quantize(kc_kv_type type, bool is_whole, float scores[][KC_KV_CHUNK], const query *queries,
+                                  kc_kv_head head, const view *views, size_t count, size_t padded, partial *results,
+                                  size_t head_size) {
+    const view whole = {.visible = KC_KV_CHUNK, .end = KC_KV_CHUNK};
+    float most[QUERIES];
     vi largest[QUERIES];
     kc_scaling scalings[QUERIES];
     for (size_t i = 0; i < count; i++) {
         unscaling own = query_at(queries, i, head_size)->unscaling;
-        view seen = views ? views[i] : (view){.visible = KC_KV_CHUNK, .end = KC_KV_CHUNK};
-        largest[i] = weigh_codes(type, scores[i], own, head, seen, partial_at(results, i, head_size));
+        most[i] = scale_scores(type, is_whole, scores[i], own, head, is_whole ? whole : views[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        view seen = is_whole ? whole : views[i];
+        float scale = query_at(queries, i, head_size)->unscaling.scale;
+        largest[i] = weigh_scores(is_whole, scores[i], most[i], scale, head, seen, partial_at(results, i, head_size));
         for (size_t at = kc_round_up(seen.end, 16); at < padded; at += KC_LANES) f_store(scores[i] + at, f_splat(0));
     }
     for (size_t i = 0; i < count; i++) scalings[i] = scale_weights(type, scores[i], padded, largest[i]);
     for (size_t i = 0; i < count; i++) {
         vi sum = store_operand(kc_value_element(type), scores[i], scores[i], padded, scalings[i]);
         partial_at(results, i, head_size)->unscaling = unscaling_of(kc_value_element(type), scalings[i].scale, sum);
-    }
-}
-
-/* Turns the exact sums of the values into floats. */
-KC_INLINE void unscale(kc_kv_type type, partial *result, size_t head_size) {
-    unscaling own = result->unscaling;
-    for (size_t at = 0; at < kc_padded_head(head_size); at += KC_LANES) {
-        vf sums = to_floats(kc_value_element(type), result->weighted + at, own);
-        f_store(result->weighted + at, f_mul(sums, f_splat(own.scale)));
     }
 }
 

@@ -13,6 +13,7 @@ typedef struct {
 KC_INLINE chunk_range whole_chunks(query_set set) {
     size_t token = set.segment->start, first = kc_ceil_div(kc_first_visible(set.cache, token), KC_KV_CHUNK);
     bool suits = set.segment->rows == 1 && kc_suits_streams(set.group, key_lines(set.head_size));
+    suits &= CACHE != KC_KV_Q8 || set.group == 1; /* else the arithmetic outlasts what the CPU fetches alone */
     return (chunk_range){first, suits ? kc_max(first, (token + 1) / KC_KV_CHUNK) : first};
 }
 
@@ -47,7 +48,6 @@ static void attend_side_by_side(const piece pieces[KC_STREAMS], query_set set) {
         products[i] = times_values(pieces[i].results, scores[i][0], pieces[i].head, set.group, KC_KV_CHUNK, head_size);
     }
     values_side_by_side(products);
-    for (size_t i = 0; i < KC_STREAMS; i++) unscale_all(pieces[i].results, set.group, head_size);
 }
 
 #endif

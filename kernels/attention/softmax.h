@@ -29,7 +29,7 @@ KC_INLINE query *query_at(const void *queries, size_t index, size_t head_size) {
 /* The softmax of some keys, not yet divided: `weighted` is the values times exp(score - largest). */
 typedef struct {
     float largest, total;
-    unscaling unscaling; /* while `weighted` holds integers */
+    unscaling unscaling; /* where one chunk's `weighted` holds integers */
     _Alignas(64) float weighted[];
 } partial;
 
@@ -39,11 +39,16 @@ KC_INLINE partial *partial_at(void *partials, size_t index, size_t head_size) {
     return (partial *)((uint8_t *)partials + index * partial_bytes(head_size));
 }
 
+/* Leaves the scores from `hidden` up to `count`, and rules out the others as far as a multiple of 16. */
+KC_INLINE void hide(float *scores, size_t hidden, size_t count) {
+    for (size_t at = 0; at < hidden; at++) scores[at] = -__builtin_inff();
+    for (size_t at = count; at < kc_round_up(count, KC_SUM_LANES); at++) scores[at] = -__builtin_inff();
+}
+
 /* Turns the scores from `hidden` up to `count` into weights. */
 KC_INLINE void weigh(float *scores, size_t hidden, size_t count, float scale, partial *result) {
     size_t padded = kc_round_up(count, KC_SUM_LANES);
-    for (size_t at = 0; at < hidden; at++) scores[at] = -__builtin_inff();
-    for (size_t at = count; at < padded; at++) scores[at] = -__builtin_inff();
+    hide(scores, hidden, count);
     vf most = f_load(scores);
     for (size_t at = KC_LANES; at < padded; at += KC_LANES) most = f_max(most, f_load(scores + at));
     float largest = f_largest(most) * scale;
@@ -78,15 +83,36 @@ KC_INLINE kc_product weighting(partial *results, const float *weights, const uin
         .depth = end - first, .from_zero = !first};
 }
 
-KC_INLINE void merge(partial *into, const partial *next, size_t head_size) {
-    bool raises = next->largest > into->largest;
-    float decay = f_first(kc_exp(f_splat(raises ? into->largest - next->largest : next->largest - into->largest)));
-    vf kept = f_splat(raises ? decay : 1), added = f_splat(raises ? 1 : decay);
-    into->largest = raises ? next->largest : into->largest;
-    into->total = f_first(f_fma(f_splat(next->total), added, f_mul(f_splat(into->total), kept)));
+KC_INLINE vf to_floats(kc_element element, const float *sums, unscaling unscaling) {
+    return f_from_int(kc_zero_code(element) ? i_add(i_load(sums), i_splat(unscaling.offset)) : i_load(sums));
+}
+
+/* A vector of what one chunk's `values` have given. */
+KC_INLINE vf weighted_at(kc_element values, const float *weighted, unscaling unscaling) {
+    return values == KC_F16 ? f_load(weighted) : f_mul(to_floats(values, weighted, unscaling), f_splat(unscaling.scale));
+}
+
+/* Begins with the first chunk, which may lie in the same place. */
+KC_INLINE void start_merging(kc_element values, partial *into, const partial *first, size_t head_size) {
+    unscaling own = first->unscaling;
+    into->largest = first->largest;
+    into->total = first->total;
     for (size_t at = 0; at < kc_padded_head(head_size); at += KC_LANES)
-        f_store(into->weighted + at,
-                f_fma(f_load(next->weighted + at), added, f_mul(f_load(into->weighted + at), kept)));
+        f_store(into->weighted + at, weighted_at(values, first->weighted + at, own));
+}
+
+KC_INLINE void merge(kc_element values, partial *into, const partial *next, size_t head_size) {
+    vf old = f_splat(into->largest), latest = f_splat(next->largest);
+    vf decay = kc_exp(kc_negated_magnitude(f_sub(old, latest)));
+    vf kept = f_if_less(old, latest, decay, f_splat(1)), added = f_if_less(old, latest, f_splat(1), decay);
+    unscaling own = next->unscaling;
+    into->largest = f_first(f_if_less(old, latest, latest, old));
+    into->total = f_first(f_fma(f_splat(next->total), added, f_mul(f_splat(into->total), kept)));
+    for (size_t first = 0; first < head_size; first += KC_PANEL)
+        KC_UNROLL for (size_t at = first; at < first + KC_PANEL; at += KC_LANES) {
+            vf weighted = weighted_at(values, next->weighted + at, own);
+            f_store(into->weighted + at, f_fma(weighted, added, f_mul(f_load(into->weighted + at), kept)));
+        }
 }
 
 KC_INLINE void finish(float *y, const partial *result, size_t head_size) {

@@ -54,8 +54,9 @@ static void merge_queries(float *y, void *results, size_t stride, query_set set)
         size_t chunk = first_chunk_of(set, index) - earliest;
         size_t last = reach_of(set, token_of(set, index)) / KC_KV_CHUNK - earliest;
         partial *merged = partial_at(results, chunk * stride + index, set.head_size);
+        start_merging(VALUES, merged, merged, set.head_size);
         while (++chunk <= last)
-            merge(merged, partial_at(results, chunk * stride + index, set.head_size), set.head_size);
+            merge(VALUES, merged, partial_at(results, chunk * stride + index, set.head_size), set.head_size);
         finish_query(y + query_offset(set, index), merged, set.head_size);
     }
 }

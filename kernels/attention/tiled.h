@@ -24,7 +24,6 @@ static void attend_whole_chunk(partial *results, const query *queries, query_set
     upcoming = (kc_upcoming){head_of(set, chunk + !is_last).keys, bytes};
     product = times_values(results, scratch->scores[0], head, count, KC_KV_CHUNK, head_size);
     kc_multiply_widened(VALUES, product, &scratch->wide, upcoming);
-    unscale_all(results, count, head_size);
 }
 
 /* Writes the partial of each of a block's queries that reach the chunk. */
@@ -55,8 +54,8 @@ static size_t merge_chunk(void *merged, void *latest, query_set set, query_range
     for (size_t index = reaching.first; index < reaching.end; index++) {
         partial *into = partial_at(merged, index - block.first, set.head_size);
         partial *next = partial_at(latest, index - block.first, set.head_size);
-        if (index < begun) merge(into, next, set.head_size);
-        else memcpy(into, next, partial_bytes(set.head_size));
+        if (index < begun) merge(VALUES, into, next, set.head_size);
+        else start_merging(VALUES, into, next, set.head_size);
     }
     return reaching.end;
 }

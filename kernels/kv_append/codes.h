@@ -84,17 +84,19 @@ KC_INLINE void kc_store_codes(kc_kv_type type, kc_kv_head to, size_t token, cons
     size_t padded = kc_padded_head(head_size), bytes = kc_code_bytes(type), per_word = kc_codes_per_word(type);
     _Alignas(64) uint8_t codes[2 * KC_MAX_HEAD];
     to.key_scales[token] = cache_codes(type, false, codes, key, head_size);
+    uint8_t *panel = to.keys + token / 16 * 16 * padded * bytes;
     for (size_t line = 0; line < padded / per_word; line++) {
         uint32_t word;
         memcpy(&word, codes + 4 * line, sizeof word);
         if (type == KC_KV_Q8) word ^= 0x80808080u;
-        memcpy(to.keys + 4 * (line * KC_KV_CHUNK + token), &word, sizeof word);
+        memcpy(panel + 4 * (line * 16 + token % 16), &word, sizeof word);
     }
     to.value_scales[token] = cache_codes(type, true, codes, value, head_size);
-    uint8_t *line = to.values + 4 * (token / per_word) * padded + token % per_word * bytes;
-    for (size_t at = 0; at < padded; at++)
-        if (type == KC_KV_Q8) line[4 * at] = codes[at] ^ 0x80;
-        else memcpy(line + 4 * at, codes + 2 * at, 2);
+    uint8_t *line = to.values + token / per_word * 64 + token % per_word * bytes;
+    for (size_t first = 0; first < padded; first += 16, line += KC_KV_CHUNK * 16 * bytes)
+        KC_UNROLL for (size_t at = 0; at < 16; at++)
+            if (type == KC_KV_Q8) line[4 * at] = codes[first + at] ^ 0x80;
+            else memcpy(line + 4 * at, codes + 2 * (first + at), 2);
 }
 
 #endif

@@ -1,10 +1,12 @@
 /* kv_codes.v1: a cache of integers, in the chunks and pages of kv_chunks.v1. A word is 32 bits: two codes of 16 bits,
  * or four of 8 that are stored plus 128. A head, padded with zeros to a multiple of 16, has in each chunk:
  *
- *   keys          [word of dimensions][token]
+ *   keys          [panel of 16 tokens][word of dimensions][token]
  *   key scales    [token], FP32
  *   value scales  [token], FP32
- *   values        [word of tokens][dimension] */
+ *   values        [panel of 16 dimensions][word of tokens][dimension]
+ *
+ * So each product reads its operand front to back. */
 #ifndef KC_KV_CODES_H
 #define KC_KV_CODES_H
 

@@ -17,6 +17,7 @@ typedef struct {
     const float *a;
     const void *b;
     size_t sums_stride, a_stride, b_stride;
+    size_t b_panel; /* where `b` lies in panels of 16 columns, from one to the next */
     size_t rows, columns, depth;
     bool from_zero; /* ignores what `sums` holds */
     kc_stream *stream;
@@ -25,13 +26,21 @@ typedef struct {
 /* What is far from the core: nothing, `b`, which the product's stream then fetches, or the later rows of `a`. */
 typedef enum { KC_FETCH_NOTHING, KC_FETCH_B, KC_FETCH_A } kc_fetch;
 
+KC_INLINE const uint8_t *kc_element_at(kc_element type, const kc_product *product, size_t line, size_t column) {
+    if (kc_in_panels(type)) column = column / KC_PANEL * product->b_panel + column % KC_PANEL;
+    return (const uint8_t *)product->b + (line * product->b_stride + column) * kc_element_bytes(type);
+}
+
 KC_INLINE void product_tile(kc_element type, kc_fetch fetch, int rows, int vectors, const kc_product *product,
                             size_t row, size_t column) {
-    size_t element = kc_element_bytes(type), a_stride = product->a_stride, b_step = product->b_stride * element;
+    size_t element = kc_element_bytes(type), a_stride = product->a_stride, b_step = (kc_in_panels(type) ? KC_PANEL : product->b_stride) * element;
     size_t out_stride = product->sums_stride;
     float *out = product->sums + row * out_stride + column;
     const float *a = product->a + row * a_stride, *end = a + product->depth * (size_t)kc_parts(type);
-    const uint8_t *b = (const uint8_t *)product->b + column * element;
+    const uint8_t *b = kc_element_at(type, product, 0, column);
+    size_t offsets[KC_PRODUCT_VECTORS];
+    KC_UNROLL for (int v = 0; v < vectors; v++)
+        offsets[v] = (size_t)(kc_element_at(type, product, 0, (size_t)v * KC_LANES) - (const uint8_t *)product->b);
     kc_stream stream = fetch == KC_FETCH_B ? *product->stream : (kc_stream){0};
     vf sums[KC_PRODUCT_ROWS][KC_PRODUCT_VECTORS];
 #define EACH_SUM KC_UNROLL for (int r = 0; r < rows; r++) KC_UNROLL for (int v = 0; v < vectors; v++)
@@ -40,13 +49,14 @@ KC_INLINE void product_tile(kc_element type, kc_fetch fetch, int rows, int vecto
     size_t pace = fetch == KC_FETCH_B ? b_step * (size_t)vectors * KC_LANES / product->columns : 0;
     const uint8_t *paced = (const uint8_t *)product->b + column * element * product->depth;
     for (; a < end; a += kc_parts(type), b += b_step, paced += pace) {
-        if (fetch == KC_FETCH_B) kc_stream_advance(&stream, paced);
+        if (fetch == KC_FETCH_B) kc_stream_advance(&stream, kc_in_panels(type) ? b : paced);
         if (fetch == KC_FETCH_A && (uintptr_t)a % KC_CACHE_LINE == 0)
             KC_UNROLL for (int r = rows; r < 2 * rows; r++) kc_prefetch_near(a, (size_t)r * a_stride * sizeof *a);
         KC_UNROLL for (int part = 0; part < kc_parts(type); part++) {
             vf across[KC_PRODUCT_VECTORS];
-            KC_UNROLL for (int v = 0; v < vectors; v++) across[v] = kc_load_part(type, b + v * KC_LANES * element, part);
-            EACH_SUM sums[r][v] = kc_multiply_add(type, f_splat(a[(size_t)r * a_stride + part]), across[v], sums[r][v]);
+            KC_UNROLL for (int v = 0; v < vectors; v++) across[v] = kc_load_part(type, b + offsets[v], part);
+            KC_UNROLL for (int r = 0; r < rows; r++)
+                kc_multiply_add_each(type, vectors, f_splat(a[(size_t)r * a_stride + part]), across, sums[r]);
         }
     }
     EACH_SUM f_store(out + (size_t)r * out_stride + v * KC_LANES, sums[r][v]);
@@ -56,7 +66,7 @@ KC_INLINE void product_tile(kc_element type, kc_fetch fetch, int rows, int vecto
 
 /* `type` and `fetch` are constants. */
 KC_INLINE void kc_multiply(kc_element type, kc_fetch fetch, const kc_product *product) {
-    const int most_sums = kc_parts(type) == 1 ? KC_REGISTERS * 3 / 4 : KC_REGISTERS / 2;
+    enum { MOST_SUMS = KC_REGISTERS * 3 / 4 };
     for (size_t row = 0; row < product->rows; row += KC_PRODUCT_ROWS)
         KC_UNROLL for (int rows = 1; rows <= KC_PRODUCT_ROWS; rows++) {
             if (kc_min(product->rows - row, KC_PRODUCT_ROWS) != (size_t)rows) continue;
@@ -64,8 +74,9 @@ KC_INLINE void kc_multiply(kc_element type, kc_fetch fetch, const kc_product *pr
             KC_UNROLL for (int halvings = 0; halvings < 4; halvings++) {
                 int vectors = KC_PRODUCT_VECTORS >> halvings;
                 size_t width = (size_t)vectors * KC_LANES;
-                bool nothing_left = halvings && width < 16 && 2 * rows * vectors <= most_sums;
-                if (rows * vectors > most_sums || nothing_left) continue;
+                bool nothing_left = halvings && width < 16 && 2 * rows * vectors <= MOST_SUMS;
+                bool skips_ahead = kc_in_panels(type) && width > KC_PANEL;
+                if (rows * vectors > MOST_SUMS || nothing_left || skips_ahead) continue;
                 for (; column + width <= product->columns; column += width)
                     product_tile(type, fetch, rows, vectors, product, row, column);
             }

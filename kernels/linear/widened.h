@@ -28,15 +28,19 @@ KC_INLINE size_t kc_wide_lines(kc_element type, size_t lines) {
 /* How many lines of `b` fill a block. */
 KC_INLINE size_t kc_block_lines(kc_element type) { return 2 * KC_WIDE_DEPTH / kc_wide_lines(type, 2); }
 
-/* Up to six rows against a widened block. */
-KC_INLINE void multiply_groups(kc_element type, kc_product part, const kc_widened *wide) {
+/* Up to six rows against a block whose groups lie `step` words apart. */
+KC_INLINE void multiply_groups(kc_element type, kc_product part, size_t step) {
+    const float *block = part.b;
+    bool is_near = kc_kind(type) >= KC_I16_PAIRS; /* attention has just written its left operands */
+    bool fetches_a = !KC_GROUP_FETCHES_A && !is_near;
     for (size_t group = 0, columns = part.columns; group * KC_GROUP < columns; group++, part.sums += KC_GROUP) {
-        for (size_t at = group * LINE_FLOATS; !KC_GROUP_FETCHES_A && at < part.depth; at += GROUPS * LINE_FLOATS)
+        for (size_t at = group * LINE_FLOATS; fetches_a && at < part.depth; at += GROUPS * LINE_FLOATS)
             KC_UNROLL for (size_t later = KC_PRODUCT_ROWS; later < 2 * KC_PRODUCT_ROWS; later++)
                 kc_prefetch(part.a, (later * part.a_stride + at) * sizeof(float));
-        part.b = wide->block[group];
+        part.b = block + group * step;
         part.columns = kc_min(KC_GROUP, columns - group * KC_GROUP);
-        kc_multiply_group(type, !KC_GROUP_FETCHES_A && part.rows == KC_PRODUCT_ROWS, &part);
+        bool is_whole = part.rows == KC_PRODUCT_ROWS && part.columns == KC_GROUP;
+        kc_multiply_group(type, is_whole && (is_near || !KC_GROUP_FETCHES_A), &part);
     }
 }
 
@@ -51,13 +55,14 @@ KC_INLINE void widen_panel(kc_element type, float *to, const uint8_t *from, cons
         }
 }
 
-KC_INLINE void widen(kc_element type, kc_widened *wide, const uint8_t *b, size_t stride, size_t lines, size_t columns) {
-    size_t element = kc_element_bytes(type);
+/* Some `lines` and `columns` of `b`, from line `at` and column `first` on. */
+KC_INLINE void widen(kc_element type, kc_widened *wide, const kc_product *whole, size_t at, size_t lines, size_t first,
+                     size_t columns) {
     for (size_t line = 0; line < lines; line += type & KC_PAIRED ? 2 : 1)
         for (size_t column = 0; column < columns; column += KC_PANEL) {
-            size_t at = (column / KC_GROUP * KC_WIDE_DEPTH + kc_wide_lines(type, line)) * KC_GROUP + column % KC_GROUP;
-            const uint8_t *from = b + (line * stride + column) * element;
-            widen_panel(type, (float *)wide->block + at, from, line + 1 < lines ? from + stride * element : NULL);
+            float *to = &wide->block[column / KC_GROUP][kc_wide_lines(type, line)][column % KC_GROUP];
+            const uint8_t *next = line + 1 < lines ? kc_element_at(type, whole, at + line + 1, first + column) : NULL;
+            widen_panel(type, to, kc_element_at(type, whole, at + line, first + column), next);
         }
 }
 
@@ -73,14 +78,16 @@ KC_INLINE void kc_multiply_widened(kc_element type, kc_product whole, kc_widened
             part.columns = kc_min(KC_WIDE_COLUMNS, whole.columns - column);
             part.depth = kc_wide_lines(type, lines);
             part.from_zero = whole.from_zero && !at;
-            const uint8_t *from = (const uint8_t *)whole.b + (at * whole.b_stride + column) * kc_element_bytes(type);
-            widen(type, wide, from, whole.b_stride, lines, part.columns);
+            bool is_ready = type == KC_I16_PAIRS;
+            if (!is_ready) widen(type, wide, &whole, at, lines, column, part.columns);
+            part.b = is_ready ? kc_element_at(type, &whole, at, column) : (const uint8_t *)wide->block;
+            size_t step = is_ready ? KC_GROUP / KC_PANEL * whole.b_panel : KC_WIDE_DEPTH * KC_GROUP;
             for (size_t row = 0; row < whole.rows; row += KC_PRODUCT_ROWS) {
                 for (due += share; fetched < due; fetched += KC_CACHE_LINE) kc_prefetch(upcoming.start, fetched);
                 part.sums = whole.sums + row * whole.sums_stride + column;
                 part.a = whole.a + row * whole.a_stride + kc_wide_lines(type, at);
                 part.rows = kc_min(KC_PRODUCT_ROWS, whole.rows - row);
-                multiply_groups(kc_widened_element(type), part, wide);
+                multiply_groups(kc_widened_element(type), part, step);
             }
         }
 }

@@ -72,16 +72,21 @@ impl KvLayout {
         self.chunk(token).start + head * self.head_bytes()
     }
 
-    pub fn key(self, token: usize, head: usize, dimension: usize) -> usize {
+    /// Of a number in a matrix of so many lines and columns. Codes lie in panels of 16 columns, and in words of lines.
+    fn place(self, line: usize, column: usize, [lines, columns]: [usize; 2]) -> usize {
         let group = self.interleaved();
-        let element = (dimension / group * Self::CHUNK + token % Self::CHUNK) * group + dimension % group;
-        self.start(token, head) + element * self.element_bytes()
+        let panel = if self.has_codes() { 16 } else { columns };
+        let within = (line / group * panel + column % panel) * group + line % group;
+        (column / panel * panel * lines + within) * self.element_bytes()
+    }
+
+    pub fn key(self, token: usize, head: usize, dimension: usize) -> usize {
+        self.start(token, head) + self.place(dimension, token % Self::CHUNK, [self.key_size(), Self::CHUNK])
     }
 
     pub fn value(self, token: usize, head: usize, dimension: usize) -> usize {
-        let group = self.interleaved();
-        let element = (token % Self::CHUNK / group * self.padded_head() + dimension) * group + token % group;
-        self.start(token, head) + self.values_offset() + element * self.element_bytes()
+        let place = self.place(token % Self::CHUNK, dimension, [Self::CHUNK, self.padded_head()]);
+        self.start(token, head) + self.values_offset() + place
     }
 
     /// Of the codes of a key, and of a value.
@@ -93,24 +98,15 @@ impl KvLayout {
     /// Copies one of a chunk's tokens over another.
     pub fn copy_token(self, chunk: &mut [u8], from: usize, to: usize) {
         let tokens = [from, to].map(|token| token % Self::CHUNK);
-        let word = self.interleaved() * self.element_bytes();
-        for head in 0..self.heads {
-            let keys = tokens.map(|token| self.key(token, head, 0));
-            copy_strided(chunk, keys, word, Self::CHUNK * word, self.key_size() / self.interleaved());
-            let values = tokens.map(|token| self.value(token, head, 0));
-            copy_strided(chunk, values, self.element_bytes(), word, self.padded_head());
-            if self.has_codes() {
-                let scales = tokens.map(|token| self.scales(token, head)[0]);
-                copy_strided(chunk, scales, SCALE_BYTES, Self::CHUNK * SCALE_BYTES, 2);
-            }
-        }
-    }
-}
-
-fn copy_strided(chunk: &mut [u8], [from, to]: [usize; 2], bytes: usize, stride: usize, count: usize) {
-    for byte in 0..bytes {
-        for at in (byte..count * stride).step_by(stride) {
-            chunk[to + at] = chunk[from + at];
+        // Where each of the token's numbers lies in the first head, and where the other token's does.
+        let keys = (0..self.key_size()).map(|at| tokens.map(|token| self.key(token, 0, at)));
+        let values = (0..self.padded_head()).map(|at| tokens.map(|token| self.value(token, 0, at)));
+        let numbers = keys.chain(values).map(|places| (places, self.element_bytes()));
+        let scales = (0..2).filter(|_| self.has_codes()).map(|side| tokens.map(|token| self.scales(token, 0)[side]));
+        let pieces = numbers.chain(scales.map(|places| (places, SCALE_BYTES)));
+        let bytes: Vec<[usize; 2]> = pieces.flat_map(|(places, bytes)| (0..bytes).map(move |byte| places.map(|at| at + byte))).collect();
+        for head in chunk.chunks_mut(self.head_bytes()) {
+            bytes.iter().for_each(|&[from, to]| head[to] = head[from]);
         }
     }
 }

@@ -113,18 +113,16 @@ fn chunks_of_128(call: &mut Call) -> Data {
 }
 
 /// Each 128 keys, counted from the start of the sequence, get a softmax of their own; these merge in order.
-/// `weighted` sums the values of some tokens, given their weights.
+/// `softmax` gives the largest score of some tokens and their weights, and `weighted` then sums their values.
 pub(crate) fn over_chunks(
     visible: Range<usize>,
-    score: impl Fn(usize) -> f32,
+    softmax: impl Fn(Range<usize>) -> (f32, Vec<f32>),
     weighted: impl Fn(Range<usize>, &[f32]) -> Vec<f32>,
 ) -> Partial {
     const CHUNK: usize = KvLayout::CHUNK;
     let partial = |first: usize| {
         let tokens = first.max(visible.start)..visible.end.min(first + CHUNK);
-        let scores: Vec<f32> = tokens.clone().map(&score).collect();
-        let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        let weights: Vec<f32> = scores.iter().map(|score| math::exp(score - largest)).collect();
+        let (largest, weights) = softmax(tokens.clone());
         let weighted = weighted(tokens, &weights);
         let in_place = [vec![0.0; visible.start.saturating_sub(first)], weights].concat();
         Partial { largest, total: math::row_sum(&in_place, |sum, weight| sum + weight), weighted }
@@ -140,7 +138,12 @@ pub(crate) fn in_chunks(
     score: impl Fn(usize) -> f32,
     value: impl Fn(usize, usize) -> f32,
 ) -> Vec<f32> {
-    let whole = over_chunks(visible, score, |tokens, weights| {
+    let softmax = |tokens: Range<usize>| {
+        let scores: Vec<f32> = tokens.map(&score).collect();
+        let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        (largest, scores.iter().map(|score| math::exp(score - largest)).collect())
+    };
+    let whole = over_chunks(visible, softmax, |tokens, weights| {
         let chain =
             |at| math::chain(0.0, tokens.clone().zip(weights).map(|(token, weight)| (*weight, value(token, at))));
         (0..head_size).map(chain).collect()

@@ -1,4 +1,4 @@
-//! Attention whose two products are exact sums of integers. The softmax between them is that of FP16's contract.
+//! Attention whose two products are exact sums of integers.
 
 use std::{cell::OnceCell, ops::Range};
 
@@ -10,6 +10,19 @@ use crate::{
     kv_cache::{self, Codes, rotate, rotation_size},
     query::each_query_of,
 };
+
+/// 2^(x * factor) for x <= 0, within 4e-6; and zero below 2^-80.
+fn weight_of(x: f32, factor: f32) -> f32 {
+    const ROUNDER: f32 = 12_582_912.0;
+    let shifted = x.mul_add(factor, ROUNDER);
+    if shifted < ROUNDER - 80.0 {
+        return 0.0;
+    }
+    let r = x.mul_add(factor, ROUNDER - shifted);
+    let high = (r * r).mul_add(0.009582853, r.mul_add(0.055906426, 0.24024099));
+    let series = (r * r).mul_add(high, r.mul_add(0.6931242, 1.0));
+    series * f32::from_bits((shifted.to_bits() << 23).wrapping_add(1f32.to_bits()))
+}
 
 /// At 16 bits the codes sum to about 130,000 at most, so that with values of 14 bits they fit in 32.
 fn weight_codes(dtype: DType, weights: &[f32]) -> Codes {
@@ -30,11 +43,17 @@ fn attend<'a>(
 ) -> Vec<f32> {
     let query = Codes::of_key(dtype, q);
     let rotated = rotation_size(dtype, query.codes.len()) as f32;
-    let factor = query.scale * (scale / rotated);
+    // The codes of a negligible query are zeros, whatever their scale.
+    let factor = if query.scale == 0.0 { 1.0 } else { query.scale } * (scale / rotated);
     let score = |token: usize| {
         let [key, _] = held(token);
         let dot: i32 = query.codes.iter().zip(&key.codes).map(|(query, key)| query * key).sum();
-        dot as f32 * key.scale * factor
+        dot as f32 * key.scale
+    };
+    let softmax = |tokens: Range<usize>| {
+        let scores: Vec<f32> = tokens.map(score).collect();
+        let most = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        (most * factor, scores.iter().map(|score| weight_of(score - most, factor * std::f32::consts::LOG2_E)).collect())
     };
     let weighted = |tokens: Range<usize>, weights: &[f32]| {
         let values: Vec<&Codes> = tokens.map(|token| &held(token)[1]).collect();
@@ -46,7 +65,7 @@ fn attend<'a>(
         }
         sums.into_iter().map(|sum| sum as f32 * weights.scale).collect()
     };
-    let mut whole = over_chunks(visible, score, weighted);
+    let mut whole = over_chunks(visible, softmax, weighted);
     rotate(dtype, &mut whole.weighted);
     whole.weighted[..q.len()].iter().map(|value| value / (whole.total * rotated)).collect()
 }
