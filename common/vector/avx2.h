@@ -113,6 +113,13 @@ KC_INLINE void i_dot_halves_twice(vi *first, vi *second, vi a, vi first_b, vi se
 KC_INLINE vi i_dot(vi sum, vi weights, vi activations) {
     return in_order(_mm256_add_epi16(sum, _mm256_maddubs_epi16(weights, activations)));
 }
+/* The same order, for i_dot. */
+KC_INLINE void i_dot_twice(vi *first, vi *second, const vi weights[2], vi activations) {
+    vi product;
+    __asm__("vpmaddubsw %3, %4, %2\n\tvpmaddubsw %3, %5, %3\n\tvpaddw %2, %0, %0\n\tvpaddw %3, %1, %1"
+            : "+x"(*first), "+x"(*second), "=&x"(product), "+&x"(activations)
+            : "x"(weights[0]), "x"(weights[1]));
+}
 KC_INLINE vi i_halves(vi bytes, int low, int high, int zero) {
     vi lanes = _mm256_set_epi32(0xc000c, 0x80008, 0x40004, 0, 0xc000c, 0x80008, 0x40004, 0);
     vi halves = _mm256_shuffle_epi8(bytes, i_add(lanes, i_splat((int32_t)0x80008000u + low + (high << 16))));

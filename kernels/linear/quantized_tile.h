@@ -107,6 +107,13 @@ KC_INLINE void dot_groups(quantized_tile tile, size_t slab, int first, int count
         EACH_ROW(tile) {
             const uint8_t *codes = (const uint8_t *)tile.x + (size_t)r * record_bytes(tile.format);
             vi x = i_splat_from(codes + slab * KC_SLAB + 4 * (first + i));
+#if KC_DOT_IS_16_BIT
+            if (tile.vectors == 2 && i && !is_wide(tile.format)) { /* the first group has nothing to add to */
+                EACH_VECTOR(tile) if (!r) weights[v] = weight_group(tile, slab, first + i, v);
+                i_dot_twice(&dots[r][0], &dots[r][1], weights, x);
+                continue;
+            }
+#endif
             EACH_VECTOR(tile) {
                 if (!r) weights[v] = weight_group(tile, slab, first + i, v);
                 dots[r][v] =

@@ -254,3 +254,21 @@ fn no_rust_outside_tests_names_a_family() {
     }
     assert!(files > 100);
 }
+
+/// GPT-2 rotates nothing, so a bias on its keys moves all of a query's scores alike, which the softmax ignores.
+#[test]
+fn the_default_cache_bears_large_key_biases_better_than_fp16() {
+    let (plain, tokens) = (Tiny::new("gpt2"), tiny::tokens(200));
+    let expected = kerncast("logits").arg(plain.path()).logits(&tokens);
+    let biased = plain.with(|tiny| {
+        for (_, (_, bias)) in tiny.tensors.iter_mut().filter(|(name, _)| name.ends_with("c_attn.bias")) {
+            let width = bias.len() / 3;
+            bias[width..2 * width].iter_mut().step_by(5).for_each(|value| *value = 200.0);
+        }
+    });
+    let [default, f16] = ["", "--kv f16"].map(|options| {
+        let logits = kerncast("logits").arg(biased.path()).words(options).logits(&tokens);
+        logits.iter().zip(&expected).map(|(ours, exact)| (ours - exact).powi(2)).sum::<f32>().sqrt()
+    });
+    assert!(default < f16, "{default} {f16}");
+}

@@ -17,12 +17,10 @@ fn answers_a_question() {
     assert!(kerncast("run").arg(MODEL).arg("-p").arg("What is the capital of France?").stdout().contains("Paris"));
 }
 
-#[test]
-#[ignore = "downloads a model"]
-fn tokenizes_and_predicts_like_transformers() {
-    assert_eq!(kerncast("tokenize").arg(MODEL).arg("--file").arg(data("prose.txt")).json(), serde_json::json!(prose()));
-    let (logits, recorded) =
-        (kerncast("logits").arg(MODEL).logits(&prose()[..600]), fs::read(data("prose.top.bin")).unwrap());
+/// The mean KL divergence from FP32 transformers.
+fn divergence(options: &str) -> f64 {
+    let logits = kerncast("logits").arg(MODEL).words(options).logits(&prose()[..600]);
+    let recorded = fs::read(data("prose.top.bin")).unwrap();
     // The 16 likeliest tokens of each position were recorded; the rest count as one outcome.
     let divergences = logits.chunks(VOCABULARY).zip(recorded.chunks(128)).map(|(row, top)| {
         let ours = log_softmax(row);
@@ -32,8 +30,16 @@ fn tokenizes_and_predicts_like_transformers() {
         pairs.push(pairs.iter().fold((1.0, 1.0), |rest, (p, q)| (rest.0 - p, rest.1 - q)));
         pairs.iter().map(|(p, q)| p * (p / q).ln()).sum::<f64>()
     });
-    let mean = divergences.sum::<f64>() / 600.0;
-    assert!(mean < 1e-4, "{mean}");
+    divergences.sum::<f64>() / 600.0
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn tokenizes_and_predicts_like_transformers() {
+    assert_eq!(kerncast("tokenize").arg(MODEL).arg("--file").arg(data("prose.txt")).json(), serde_json::json!(prose()));
+    let [default, f16, q8, bf16] = ["", "--kv f16", "--kv q8", "--numerics bf16"].map(divergence);
+    assert!(default <= f16 && f16 < 1e-4, "{default} {f16}");
+    assert!(q8 <= 6e-4 && bf16 <= 3e-4, "{q8} {bf16}");
 }
 
 #[test]

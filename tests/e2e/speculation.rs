@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     generation::{WARM, generate, request},
+    serving::{COMPLETE, Server},
     support::{data, kerncast, load},
     tiny::{self, Tiny},
 };
@@ -185,6 +186,19 @@ fn tokens_that_a_constraint_forces_cost_no_step() {
     assert_eq!((outcome.generated, outcome.steps), (100, 100));
     let (answer, outcome) = alone(&plain.speculating(Ngrams::default()), constrained());
     assert_eq!((answer, outcome.steps), (expected, 20));
+}
+
+#[test]
+fn the_server_drafts_what_a_schema_forces() {
+    let schema = json!({"enum": [{"colour of the harbour light": "green"}, {"colour of the harbour light": "red"}]});
+    let format = json!({"type": "json_schema", "json_schema": {"schema": schema}});
+    let ask = json!({"prompt": "a", "max_tokens": 100, "temperature": 0, "response_format": format});
+    let [(plain, plain_steps), (drafted, steps)] = ["--no-lookup", "--draft-tokens 15"].map(|options| {
+        let server = Server::of(Tiny::new("llama_odd"), options);
+        (server.post(COMPLETE, &ask)["choices"][0].take(), server.metric("steps_total"))
+    });
+    assert_eq!(drafted, plain);
+    assert!(steps + 10 < plain_steps, "{steps} steps, and {plain_steps} without drafts");
 }
 
 fn with_mtp_head() -> Tiny {

@@ -1,7 +1,7 @@
 """Record FP32 transformers on the trials of integer attention and of the bf16 profile.
 
-Needs what record_encoder_trials.py and record_training_trials.py do. A tolerance is twice the largest error that the same
-kind of rounding causes in transformers itself; for a cache of 16-bit integers, that which an FP16 cache causes.
+Needs what record_encoder_trials.py and record_training_trials.py do. A tolerance is twice the largest error that the
+same kind of rounding causes in transformers itself; for a cache of 16-bit integers, that which an FP16 cache causes.
 """
 
 import json

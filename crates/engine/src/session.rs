@@ -193,7 +193,7 @@ impl Session {
 
 impl Model {
     pub(crate) fn check_finite(&self, logits: &[f32]) -> Result<()> {
-        let causes = "the logits are not finite: a weight is damaged, or a key or value overflows FP16";
+        let causes = "the logits are not finite: a weight is damaged, or a key or value overflows the cache's type";
         let checked = if all_finite(logits) { Ok(()) } else { Err(ErrorKind::NotFinite.error(causes)) };
         Ok(anyhow::Context::with_context(checked, || self.compilation.checkpoint.path.display().to_string())?)
     }

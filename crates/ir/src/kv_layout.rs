@@ -104,7 +104,8 @@ impl KvLayout {
         let numbers = keys.chain(values).map(|places| (places, self.element_bytes()));
         let scales = (0..2).filter(|_| self.has_codes()).map(|side| tokens.map(|token| self.scales(token, 0)[side]));
         let pieces = numbers.chain(scales.map(|places| (places, SCALE_BYTES)));
-        let bytes: Vec<[usize; 2]> = pieces.flat_map(|(places, bytes)| (0..bytes).map(move |byte| places.map(|at| at + byte))).collect();
+        let bytes: Vec<[usize; 2]> =
+            pieces.flat_map(|(places, bytes)| (0..bytes).map(move |byte| places.map(|at| at + byte))).collect();
         for head in chunk.chunks_mut(self.head_bytes()) {
             bytes.iter().for_each(|&[from, to]| head[to] = head[from]);
         }

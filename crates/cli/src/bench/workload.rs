@@ -47,7 +47,12 @@ pub fn of(model: &Model, depth: usize, feeds: usize, rows: usize) -> Result<Work
                     let visible = (depth..depth + tokens as usize).map(|token| layout.visible_to(token).len());
                     let mean_visible = visible.sum::<usize>() as f64 / tokens;
                     work.bytes += layout.bytes_per_token() as f64 * mean_visible * steps;
-                    work.fp32_multiply_adds += 2.0 * width * mean_visible * rows;
+                    let multiply_adds = 2.0 * width * mean_visible * rows;
+                    match layout.dtype {
+                        DType::F16 => work.fp32_multiply_adds += multiply_adds,
+                        // An instruction takes half as many 16-bit pairs as 8-bit ones.
+                        codes => work.int8_multiply_adds += multiply_adds * codes.row_bytes(1) as f64,
+                    }
                 }
                 _ => {}
             }

@@ -78,21 +78,23 @@ impl RowCosts {
             exponent.mean = (exponent.mean + gain * surprise).clamp(0.02, 1.5);
             exponent.variance *= 1.0 - gain * share;
         }
-        // Further rows are no cheaper than the last that were measured.
         self.most_measured = self.most_measured.max(before).max(now);
+        // Past the rows that were measured, each costs as much as the last one: the odds of the exponent grow with them.
         let measured = KNOTS.partition_point(|&knot| knot < self.most_measured).min(self.exponents.len());
-        let latest = self.exponents[measured - 1].mean;
-        self.exponents[measured..].iter_mut().for_each(|exponent| exponent.mean = latest);
+        let latest = self.exponents[measured - 1].mean.min(1.0);
+        for (exponent, knot) in self.exponents[measured..].iter_mut().zip(&KNOTS[measured + 1..]) {
+            let grown = latest * *knot as f64 / KNOTS[measured] as f64;
+            exponent.mean = grown / (grown + 1.0 - latest);
+        }
     }
 
     /// For a step that has a row for each of its `jobs`; none until a step has been timed.
     pub fn prices(&self, jobs: usize) -> Option<Prices> {
         let seconds = self.seconds.filter(|_| jobs < MOST_ROWS)?;
-        Some(Prices {
-            seconds: (jobs..=MOST_ROWS).map(|rows| seconds * self.relative(rows)).collect(),
-            jobs,
-            is_fixed: false,
-        })
+        // A wrong guess at the cost of many rows would lose more than a short answer can win back.
+        let most = MOST_ROWS.min(2 * self.most_measured.max(jobs));
+        let seconds = (jobs..=most).map(|rows| seconds * self.relative(rows)).collect();
+        Some(Prices { seconds, jobs, is_fixed: false })
     }
 }
 
@@ -104,6 +106,9 @@ pub(crate) struct Prices {
 }
 
 impl Prices {
+    /// What a draft must promise to win, since its chances are estimates.
+    const MARGIN: f64 = 1.015;
+
     /// For a draft of a fixed size: rows are free.
     pub fn fixed() -> Self {
         Self { seconds: vec![1.0; MOST_ROWS], jobs: 1, is_fixed: true }
@@ -124,7 +129,7 @@ impl Prices {
     /// `spent`.
     pub fn best(&self, chances: impl Iterator<Item = f32>, spent: f64) -> (usize, f64) {
         let mut tokens = self.jobs as f64;
-        let mut best = (0, tokens / (self.seconds[0] + spent));
+        let mut best = (0, Self::MARGIN * tokens / (self.seconds[0] + spent));
         for (count, (chance, seconds)) in (1..).zip(chances.zip(&self.seconds[1..])) {
             tokens += f64::from(chance);
             if tokens / (seconds + spent) >= best.1 {

@@ -1,0 +1,77 @@
+"""Time speculative decoding against plain decoding, prompt by prompt, and check that the answers are the same.
+
+    python benchmarks/speculation.py MODEL PROMPTS.jsonl [--draft SMALL_MODEL] [--temperature 0.8] [--draft-tokens 7]
+
+Each line of the file has a "prompt". Run it on an idle machine, after `cargo build --release`.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+KERNCAST = Path(__file__).resolve().parent.parent / "target/release/kerncast"
+STATS = re.compile(r"answer: (\d+) tokens, ([\d.]+) a second, ([\d.]+) a step")
+
+
+@dataclass
+class Answer:
+    text: str
+    tokens: int
+    seconds: float
+    steps: float
+
+
+def answer(args: argparse.Namespace, prompt: str, options: list[str]) -> Answer:
+    command = [KERNCAST, "run", args.model, "-p", prompt, "-n", str(args.tokens), "--threads", str(args.threads)]
+    command += ["--temp", str(args.temperature), "--seed", "1", "--stats", *options]
+    result = subprocess.run(command, check=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    tokens, rate, per_step = map(float, STATS.search(result.stderr).groups())
+    return Answer(result.stdout, int(tokens), tokens / rate, tokens / per_step)
+
+
+def row(name: str, answers: list[Answer], plain: list[Answer]) -> str:
+    if [each.text for each in answers] != [each.text for each in plain]:
+        raise SystemExit(f"{name}: an answer differs from that of plain decoding")
+    tokens = sum(each.tokens for each in answers)
+    seconds = sum(each.seconds for each in answers)
+    ratios = [theirs.seconds / ours.seconds for ours, theirs in zip(answers, plain, strict=True)]
+    cells = [
+        name,
+        f"{tokens / seconds:.1f}",
+        f"{tokens / sum(each.steps for each in answers):.2f}",
+        f"**{sum(each.seconds for each in plain) / seconds:.2f}**",
+        f"{min(ratios):.2f}",
+        f"{max(ratios):.2f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("prompts", type=Path)
+    parser.add_argument("--draft", help="also drafts with this model")
+    parser.add_argument("--draft-tokens", help="checks this many in each step, whatever they cost")
+    parser.add_argument("--temperature", type=float, default=0)
+    parser.add_argument("--tokens", type=int, default=200)
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    fixed = ["--draft-tokens", args.draft_tokens] if args.draft_tokens else []
+    modes = {"default": fixed, "`--no-lookup`": ["--no-lookup"]}
+    if args.draft:
+        modes["`--draft`"] = ["--draft", args.draft, *fixed]
+    answers: dict[str, list[Answer]] = {name: [] for name in modes}
+    for line in args.prompts.read_text().splitlines():
+        for name, options in modes.items():
+            answers[name].append(answer(args, json.loads(line)["prompt"], options))
+    print("| Drafts | Tokens/s | Tokens a step | Times plain | Worst prompt | Best prompt |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, own in answers.items():
+        print(row(name, own, answers["`--no-lookup`"]))
+
+
+if __name__ == "__main__":
+    main()
