@@ -1,4 +1,4 @@
-"""Print the accuracy table of docs/performance.md: mean KL divergence from FP32 transformers over 600 tokens.
+"""Print the accuracy tables of docs/performance.md: mean KL divergence from FP32 transformers over 600 tokens.
 
     python benchmarks/accuracy.py MODELS [--model NAME] [QUANT...]
 
@@ -19,6 +19,7 @@ from peer import Peer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 LENGTH = 600
+VARIANTS = ["--kv i16", "--kv f16", "--kv q8", "--numerics bf16"]
 
 
 def prose(model: str) -> list[int]:
@@ -40,11 +41,11 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def kerncast_logits(model: object, tokens: list[int]) -> np.ndarray:
+def kerncast_logits(model: object, tokens: list[int], *options: str) -> np.ndarray:
     with tempfile.TemporaryDirectory() as scratch:
         given, output = Path(scratch, "tokens.json"), Path(scratch, "logits.npy")
         given.write_text(json.dumps(tokens))
-        subprocess.run([KERNCAST, "logits", str(model), "--tokens", given, "-o", output], check=True)
+        subprocess.run([KERNCAST, "logits", str(model), "--tokens", given, "-o", output, *options], check=True)
         return np.load(output)
 
 
@@ -65,9 +66,11 @@ def main() -> None:
     def divergence(logits: np.ndarray) -> str:
         return f"{(np.exp(expected) * (expected - log_softmax(logits))).sum(-1).mean():.3g}"
 
+    print(f"| Weights | {' | '.join(f'`{variant}`' for variant in VARIANTS)} |\n|---|{'--:|' * len(VARIANTS)}")
+    cells = [divergence(kerncast_logits(source, tokens, *variant.split())) for variant in VARIANTS]
+    print(f"| {args.model} | {' | '.join(cells)} |\n")
     print("| Weights | Its file in llama.cpp | Its file in kerncast | Our file in llama.cpp | Our file in kerncast |")
     print("|---|--:|--:|--:|--:|")
-    print(f"| {args.model} BF16 | | | | {divergence(kerncast_logits(source, tokens))} |", flush=True)
     for quant in args.quants:
         theirs = models.gguf(args.models, args.model, quant, KERNCAST)
         with tempfile.TemporaryDirectory(dir=args.models) as scratch:

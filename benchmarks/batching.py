@@ -28,8 +28,8 @@ BUDGET_MB, BUDGET_REQUESTS, BUDGET_TOKENS = 1000, 64, 640
 
 @contextmanager
 def serving(model: Path, *options: str) -> Iterator[tuple[str, int]]:
-    """Gives the server's URL and its process id. It guesses nothing, so that each step has one row for each request."""
-    command = [KERNCAST, "serve", model, "--port", "0", "--threads", str(THREADS), "--no-lookup", *options]
+    """Gives the server's URL and its process id."""
+    command = [KERNCAST, "serve", model, "--port", "0", "--threads", str(THREADS), *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             yield server.stderr.readline().split()[-1], server.pid
@@ -72,7 +72,7 @@ def steps(model: Path, rounds: int) -> None:
 
 def requests(model: Path, rounds: int) -> None:
     cases = [(clients, fields) for clients in (1, 8, 16, 32) for fields in ({}, {"logprobs": 20})]
-    with serving(model, "--parallel", "32") as (url, _):
+    with serving(model, "--no-lookup", "--parallel", "32") as (url, _):
         times = [[decode_rate(url, clients, fields) for clients, fields in cases] for _ in range(rounds)]
     rates = [statistics.median(each) for each in zip(*times, strict=True)]
     print("| Requests | Tokens/s in all | With 20 log probabilities |\n|--:|--:|--:|")

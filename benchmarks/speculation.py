@@ -1,6 +1,7 @@
 """Time speculative decoding against plain decoding, prompt by prompt, and check that the answers are the same.
 
     python benchmarks/speculation.py MODEL PROMPTS.jsonl [--draft SMALL_MODEL] [--temperature 0.8] [--draft-tokens 7]
+    python benchmarks/speculation.py MODEL PROMPTS.jsonl --clients 8
 
 Each line of the file has a "prompt". Run it on an idle machine, after `cargo build --release`.
 """
@@ -9,10 +10,14 @@ import argparse
 import json
 import re
 import subprocess
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-KERNCAST = Path(__file__).resolve().parent.parent / "target/release/kerncast"
+from batching import KERNCAST, serving
+
 STATS = re.compile(r"answer: (\d+) tokens, ([\d.]+) a second, ([\d.]+) a step")
 
 
@@ -49,6 +54,29 @@ def row(name: str, answers: list[Answer], plain: list[Answer]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def served(args: argparse.Namespace, prompts: list[str]) -> None:
+    """So many clients ask at once. The times include the prompts'."""
+
+    def ask(url: str, prompt: str) -> str:
+        body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": args.tokens}
+        body |= {"temperature": args.temperature, "seed": 1, "cache_prompt": False}
+        with urllib.request.urlopen(f"{url}/v1/chat/completions", json.dumps(body).encode()) as response:
+            return json.load(response)["choices"][0]["message"]["content"]
+
+    seconds = [0.0, 0.0]
+    with serving(args.model, "--no-lookup") as (plain, _), serving(args.model) as (drafting, _):
+        for start in range(0, len(prompts), args.clients):
+            answers = []
+            for index, url in enumerate([plain, drafting]):
+                started = time.perf_counter()
+                with ThreadPoolExecutor(args.clients) as pool:
+                    answers.append(list(pool.map(ask, [url] * args.clients, prompts[start:])))
+                seconds[index] += time.perf_counter() - started
+            if answers[0] != answers[1]:
+                raise SystemExit("an answer differs from that of plain decoding")
+    print(f"With {args.clients} clients, the server is {seconds[0] / seconds[1]:.2f} times as fast as plain.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model")
@@ -58,15 +86,19 @@ def main() -> None:
     parser.add_argument("--temperature", type=float, default=0)
     parser.add_argument("--tokens", type=int, default=200)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--clients", type=int, help="times the server, with so many requests at once")
     args = parser.parse_args()
+    prompts = [json.loads(line)["prompt"] for line in args.prompts.read_text().splitlines()]
+    if args.clients:
+        return served(args, prompts)
     fixed = ["--draft-tokens", args.draft_tokens] if args.draft_tokens else []
     modes = {"default": fixed, "`--no-lookup`": ["--no-lookup"]}
     if args.draft:
         modes["`--draft`"] = ["--draft", args.draft, *fixed]
     answers: dict[str, list[Answer]] = {name: [] for name in modes}
-    for line in args.prompts.read_text().splitlines():
+    for prompt in prompts:
         for name, options in modes.items():
-            answers[name].append(answer(args, json.loads(line)["prompt"], options))
+            answers[name].append(answer(args, prompt, options))
     print("| Drafts | Tokens/s | Tokens a step | Times plain | Worst prompt | Best prompt |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, own in answers.items():

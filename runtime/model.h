@@ -56,7 +56,7 @@ typedef enum {
     KC_EMBEDDINGS,
     KC_IMAGE_ROWS,
     KC_MEMORY,
-    KC_HIDDEN
+    KC_HIDDEN_ROWS
 } kc_role;
 
 /* An entry's plans, from the smallest bounds to the largest. */

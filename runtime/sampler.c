@@ -23,7 +23,8 @@ kc_status kc_sampler_open(size_t vocabulary, const uint32_t *suppressed, size_t 
     for (size_t i = 0; i < suppressed_count; i++)
         if (suppressed[i] >= vocabulary || (i && suppressed[i] <= suppressed[i - 1])) return KC_BAD_ARGUMENT;
     size_t padded = kc_round_up(vocabulary, KC_SUM_LANES);
-    kc_sampler *sampler = malloc(sizeof *sampler + 2 * padded * sizeof(float) + (padded + suppressed_count) * sizeof(uint32_t));
+    size_t arrays = 2 * padded * sizeof(float) + (padded + suppressed_count) * sizeof(uint32_t);
+    kc_sampler *sampler = malloc(sizeof *sampler + arrays);
     if (!sampler) return KC_OUT_OF_MEMORY;
     *sampler = (kc_sampler){.vocabulary = vocabulary, .padded = padded, .suppressed_count = suppressed_count};
     sampler->scores = (float *)(sampler + 1);
@@ -112,7 +113,8 @@ static uint32_t pick_at_random(kc_sampler *sampler, const kc_sampling *sampling,
     vf best = f_splat(sampler->scores[likeliest]), temperature = f_splat(sampling->temperature);
     for (size_t at = 0; at < sampler->padded; at += KC_LANES)
         f_store(sampler->weights + at, kc_exp(f_div(f_sub(f_load(sampler->scores + at), best), temperature)));
-    if (sampling->top_k && sampling->top_k < sampler->vocabulary) cut_from(sampler, token_of_rank(sampler, sampling->top_k));
+    if (sampling->top_k && sampling->top_k < sampler->vocabulary)
+        cut_from(sampler, token_of_rank(sampler, sampling->top_k));
 
     /* The winner among all tokens is the winner among any that include it. So top-p needs no threshold: where those that
      * precede a winner are enough by themselves, the draw is made again among them. */

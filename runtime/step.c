@@ -94,7 +94,7 @@ static kc_status gather_inputs(const kc_decoder *decoder, kc_pass pass, const kc
     size_t row_set = 0, memory = 0;
     for (size_t i = 0; i < pass.input_count; i++) {
         kc_role role = pass.inputs[i];
-        if (role == KC_HIDDEN) {
+        if (role == KC_HIDDEN_ROWS) {
             own->inputs[i] = hidden;
         } else if (role == KC_MEMORY) {
             if (count != 1 || !feeds->media.memories) return KC_BAD_ARGUMENT;

@@ -86,7 +86,8 @@ KC_INLINE void find_views(view *views, query_set set, size_t first, size_t count
 
 /* Moves a number for each key from its place in the cache to its place in the view. */
 KC_INLINE void to_view(float *numbers, view view) {
-    for (size_t at = view.first_drafted; view.path; at++) numbers[at] = numbers[view.first_drafted + kc_pop_row(&view.path)];
+    for (size_t at = view.first_drafted; view.path; at++)
+        numbers[at] = numbers[view.first_drafted + kc_pop_row(&view.path)];
 }
 
 /* And back, with zeros for the keys on other branches. */

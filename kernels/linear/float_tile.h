@@ -33,7 +33,8 @@ KC_INLINE const uint8_t *kc_element_at(kc_element type, const kc_product *produc
 
 KC_INLINE void product_tile(kc_element type, kc_fetch fetch, int rows, int vectors, const kc_product *product,
                             size_t row, size_t column) {
-    size_t element = kc_element_bytes(type), a_stride = product->a_stride, b_step = (kc_in_panels(type) ? KC_PANEL : product->b_stride) * element;
+    size_t element = kc_element_bytes(type), a_stride = product->a_stride;
+    size_t b_step = (kc_in_panels(type) ? KC_PANEL : product->b_stride) * element;
     size_t out_stride = product->sums_stride;
     float *out = product->sums + row * out_stride + column;
     const float *a = product->a + row * a_stride, *end = a + product->depth * (size_t)kc_parts(type);

@@ -122,7 +122,8 @@ void kc_round_block(float *block, size_t columns, size_t depth, bool pairs) {
             KC_UNROLL for (size_t lane = 0; lane < KC_GROUP; lane += KC_LANES) {
                 const float *from = group + line * KC_GROUP + lane;
                 vf words = kc_bf16_rounded(f_load(from));
-                if (pairs) words = kc_bf16_pair(words, line + 1 < depth ? kc_bf16_rounded(f_load(from + KC_GROUP)) : f_splat(0));
+                if (pairs)
+                    words = kc_bf16_pair(words, line + 1 < depth ? kc_bf16_rounded(f_load(from + KC_GROUP)) : f_splat(0));
                 f_store(to + lane, words);
             }
 }

@@ -75,7 +75,8 @@ static void multiply_strips(const kc_whole_product *product, size_t first, size_
         for (size_t at = 0; at < depth; at += KC_BLOCK_DEPTH) {
             size_t some = kc_min(KC_BLOCK_DEPTH, depth - at), next_at = at + some < depth ? at + some : 0;
             if (packed != column) kc_pack_block(scratch, right, product->transposes, column, at, some);
-            if (packed != column && product->rounds) kc_round_block(scratch, kc_min(KC_STRIP, columns - column), some, pairs);
+            if (packed != column && product->rounds)
+                kc_round_block(scratch, kc_min(KC_STRIP, columns - column), some, pairs);
             if (some == depth) packed = column;
             kc_region next = {0};
             if (next_at || next_column != packed)

@@ -44,7 +44,8 @@ KC_INLINE void run(bool activates, float *y, const float *x, const float *taps, 
             float *held = kc_state_of(segment, state);
             strip own = {y + offset, held + first, x + offset, taps + first, bias + first,
                          length, width, kc_min(STRIP, width - first)};
-            for (size_t i = 0; !segment->start && i < length; i++) memset(own.held + i * width, 0, own.count * sizeof *held);
+            for (size_t i = 0; !segment->start && i < length; i++)
+                memset(own.held + i * width, 0, own.count * sizeof *held);
             for (uint32_t accepted = segment->accepted; accepted;) {
                 strip noted = own;
                 noted.fresh = kc_journal_entry(held, 1, length, width, 0, kc_pop_row(&accepted)) + first;

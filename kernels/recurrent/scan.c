@@ -101,7 +101,8 @@ KC_INLINE strip spare_strip(const scan *scan, block *block, size_t index, size_t
 }
 
 KC_INLINE void copy_strip(strip to, strip from, size_t lines, size_t width) {
-    for (size_t i = 0; i < lines; i++) memcpy(to.lines + i * to.stride, from.lines + i * from.stride, width * sizeof(float));
+    for (size_t i = 0; i < lines; i++)
+        memcpy(to.lines + i * to.stride, from.lines + i * from.stride, width * sizeof(float));
 }
 
 /* A strip that many tokens pass over is copied, as its own lines would share cache sets. */
@@ -150,7 +151,8 @@ static void replay(const scan *scan, const kc_segment *segment, float *state, si
         for (size_t i = 0; i < size; i++) {
             vf along = f_splat(key[i]);
             for (size_t at = 0; at < wide; at += KC_LANES)
-                f_store(matrix + i * wide + at, f_fma(along, f_load(update + at), f_mul(f_load(matrix + i * wide + at), decay)));
+                f_store(matrix + i * wide + at,
+                        f_fma(along, f_load(update + at), f_mul(f_load(matrix + i * wide + at), decay)));
         }
         flush_after(token, (strip){matrix, wide}, size, wide);
     }

@@ -72,7 +72,8 @@ def tools_are_called_and_answered() -> None:
 
 
 def reasoning_is_set_apart() -> None:
-    message = chat.create(**ASK, reasoning_effort="high", max_tokens=12).choices[0].message
+    ends = dict.fromkeys(["0", "2", "311"], -100)  # of the answer and of the thought
+    message = chat.create(**ASK, reasoning_effort="high", max_tokens=12, logit_bias=ends).choices[0].message
     assert message.reasoning_content and not message.content
 
 

@@ -85,12 +85,13 @@ fn logits_that_are_not_finite_are_an_error_on_every_route() {
     let poisoned = |tensor: &str, value: f32| {
         Tiny::new("llama_wide").with(|tiny| tiny.tensors.get_mut(tensor).unwrap().1[5] = value)
     };
-    for tiny in [
-        poisoned("model.layers.0.post_attention_layernorm.weight", 3e38),
-        poisoned("model.layers.1.input_layernorm.weight", 1e9),
+    for (tiny, cache) in [
+        (poisoned("model.layers.0.post_attention_layernorm.weight", 3e38), "--kv i16"),
+        (poisoned("model.layers.0.post_attention_layernorm.weight", 3e38), "--kv q8"),
+        (poisoned("model.layers.1.input_layernorm.weight", 1e9), "--kv f16"),
     ] {
         for options in ["", "--quant q4_k_m", "--quant q8_0 --target scalar"] {
-            run(&tiny).words(options).fails(&["not finite"]);
+            run(&tiny).words(cache).words(options).fails(&["not finite"]);
         }
     }
     run(&poisoned("model.layers.0.mlp.up_proj.weight", f32::NAN)).fails(&["not finite"]);

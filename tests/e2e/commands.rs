@@ -120,7 +120,7 @@ fn bench_reports_both_phases_and_needs_no_vocabulary() {
         "/limits/bytes_read",
         "/details/decode/bytes_per_second",
         "/details/prefill/profile/linear.q4_k.gemm",
-        "/details/decode/profile/attention.split",
+        "/details/decode/profile/attention.i16.split",
     ] {
         assert!(report.pointer(pointer).and_then(|value| value.as_f64()) > Some(0.0), "{pointer} in {report}");
     }

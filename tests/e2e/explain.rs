@@ -57,12 +57,12 @@ fn each_ir_and_the_memory_plan_print_as_text() {
         (
             "memory",
             &[
-                "512 bytes a token  kv_chunks.v1  cache.1",
-                "scratch of attention.split",
+                "528 bytes a token  kv_codes.v1  cache.1",
+                "scratch of attention.i16.split",
                 "layer.0.attn_q, layer.0.rope_q",
             ],
         ),
-        ("graph", &["entry forward", "_rope_q = rope(", "state $cache.0: f16[2, 64]"]),
+        ("graph", &["entry forward", "_rope_q = rope(", "state $cache.0: i16[2, 64]"]),
         ("lowered", &["as quantized_panels.v1", "plan forward decode", "epoch 2: "]),
         ("calls", &["function forward prefill", "kc_linear_gemm_q8_0(", "barrier"]),
         ("c", &["/* layer 1 */", "kc_barrier(work);", "kc_compiled_model"]),

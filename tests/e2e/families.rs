@@ -96,7 +96,7 @@ fn the_comparison_notices_each_step_of_a_circuit() {
         ("smollm3", "smollm3", "if cfg.uses_rope[step.index]:", "if True:"),
         ("qwen3_5", "qwen3_5", "tiled=cfg.gguf", "tiled=True"),
         ("qwen3_5", "qwen3_5", "mul(mixed, sigmoid(gate))", "mixed"),
-        ("qwen3_5", "qwen3_5", "_tensors(cfg, _norms_plus(checkpoint))", "_tensors(cfg, 0)"),
+        ("qwen3_5", "qwen3_5", "norms_plus = _norms_plus(checkpoint)", "norms_plus = 0"),
         ("qwen3_5", "qwen3_5", "mul(silu(gate), rms_norm(read,", "(rms_norm(mul(silu(gate), read),"),
         ("gemma3", "gemma3", "plus=1", "plus=0"),
         ("gemma3", "gemma3", "power(cfg.hidden, 0.5)", "1"),
@@ -231,8 +231,8 @@ fn a_sliding_layer_keeps_only_its_ring() {
         let compilation = kerncast_engine::Compilation::new(&tiny.path(), &Default::default()).unwrap();
         compilation.lowered.model.states.iter().map(|state| state.bytes(context)).sum::<usize>()
     };
-    // A window of 130 and a step of 512, in whole chunks; 2 layers of FP16 keys and values for 2 heads of 16.
-    assert_eq!([state_bytes(1024), state_bytes(100_000)], [768 * 2 * 2 * 2 * 2 * 16; 2]);
+    // A window of 130 and a step of 512, in whole chunks; 2 layers of keys and values for 2 heads: 16 codes and a scale.
+    assert_eq!([state_bytes(1024), state_bytes(100_000)], [768 * 2 * 2 * 2 * (2 * 16 + 4); 2]);
 }
 
 #[test]

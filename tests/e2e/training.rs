@@ -118,6 +118,18 @@ fn a_run_that_is_killed_again_and_again_ends_in_the_same_bytes() {
 }
 
 #[test]
+fn a_resumed_run_keeps_its_numerics() {
+    let lab = Lab::new("qwen2");
+    let resumed = [("kept", ""), ("repeated", "--numerics bf16"), ("changed", "--numerics portable")];
+    let [kept, repeated, changed] = resumed.map(|(run, numerics)| {
+        lab.train(run, "--steps 2 --context 40 --numerics bf16").stdout();
+        lab.train(run, "--steps 4 --resume").words(numerics).stdout();
+        lab.read(&format!("{run}/model.safetensors"))
+    });
+    assert!(kept == repeated && kept != changed);
+}
+
+#[test]
 fn ctrl_c_or_sigterm_leaves_a_model_and_a_second_run_cannot_share_the_folder() {
     for (signal, code) in [("INT", 130), ("TERM", 143)] {
         let lab = Lab::new("qwen2");

@@ -36,9 +36,9 @@ pub struct ModelArgs {
     /// The local folder of that adapter, or of the one that the model has turned out to be.
     #[arg(skip)]
     located_adapter: OnceLock<PathBuf>,
-    /// The profile of arithmetic contracts: portable, bf16 or ggml
-    #[arg(long, value_name = "PROFILE", default_value = "portable", help_heading = SHARED)]
-    numerics: String,
+    /// The profile of arithmetic contracts: portable, bf16 or ggml [default: portable]
+    #[arg(long, value_name = "PROFILE", help_heading = SHARED)]
+    pub numerics: Option<String>,
     /// The type of the KV cache and of attention's products [default: i16; f16 with ggml]
     #[arg(long, value_name = "TYPE", value_parser = ["i16", "q8", "f16"], help_heading = SHARED)]
     kv: Option<String>,
@@ -71,7 +71,7 @@ impl ModelArgs {
     pub fn options(&self) -> Options {
         Options {
             target: self.target,
-            numerics: self.numerics.clone(),
+            numerics: self.numerics.clone().unwrap_or_else(|| Options::default().numerics),
             kv: self.kv.clone(),
             quant: self.quant.as_deref().map(str::to_lowercase),
             circuit: self.circuit.clone(),

@@ -83,7 +83,12 @@ impl Args {
             output: &self.output,
             resume: self.resume,
             new_data: self.new_data,
-            choices: Choices { context: self.model.context, quant: options.quant.clone(), ..self.choices },
+            choices: Choices {
+                context: self.model.context,
+                quant: options.quant.clone(),
+                numerics: self.model.numerics.clone(),
+                ..self.choices
+            },
             options,
             threads: self.model.threads(),
             recompute: self.recompute,

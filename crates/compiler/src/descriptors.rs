@@ -17,7 +17,7 @@ fn role_name(role: &InputRole) -> &'static str {
         InputRole::Joined => "KC_JOINED",
         InputRole::ImageRows => "KC_IMAGE_ROWS",
         InputRole::Memory => "KC_MEMORY",
-        InputRole::Hidden => "KC_HIDDEN",
+        InputRole::Hidden => "KC_HIDDEN_ROWS",
     }
 }
 

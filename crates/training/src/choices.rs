@@ -70,6 +70,9 @@ pub struct Choices {
     pub context: Option<usize>,
     #[arg(skip)]
     pub quant: Option<String>,
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub numerics: Option<String>,
     /// Whether answers are learned to end as documents do, since the template ends them with no end token.
     #[arg(skip)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

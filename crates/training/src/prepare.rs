@@ -152,7 +152,8 @@ pub fn train(job: &Job) -> Result<Ending> {
     let ((path, base), lora) = (job.model, choices.adapter());
     choices.from_scratch |= path.extension().is_some_and(|ending| ending == "json");
     let checkpoint = if choices.from_scratch { Checkpoint::blank(path)? } else { Checkpoint::open(path)? };
-    let options = Options { quant: choices.quant.clone(), ..job.options.clone() };
+    let numerics = choices.numerics.as_ref().unwrap_or(&job.options.numerics).clone();
+    let options = Options { quant: choices.quant.clone(), numerics, ..job.options.clone() };
     let trainee = Trainee::new(checkpoint, &options, lora.as_ref())?;
     let mut output =
         lora.as_ref().map_or_else(|| Output::whole(&trainee), |lora| Output::adapter(&trainee, lora, base))?;

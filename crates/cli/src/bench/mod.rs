@@ -1,4 +1,4 @@
-//! `kerncast bench`: random tokens, no sampling and no guessing ahead.
+//! `kerncast bench`: random tokens, no sampling and no drafts.
 
 mod batches;
 mod machine;
