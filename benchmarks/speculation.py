@@ -9,6 +9,7 @@ Each line of the file has a "prompt". Run it on an idle machine, after `cargo bu
 import argparse
 import json
 import re
+import statistics
 import subprocess
 import time
 import urllib.request
@@ -52,6 +53,12 @@ def row(name: str, answers: list[Answer], plain: list[Answer]) -> str:
         f"{max(ratios):.2f}",
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def recheck(args: argparse.Namespace, prompt: str, options: list[str]) -> float:
+    """The least of many single timings is mostly noise, so a prompt that fared badly is timed afresh."""
+    pairs = [[answer(args, prompt, own).seconds for own in (["--no-lookup"], options)] for _ in range(3)]
+    return statistics.median(plain / drafting for plain, drafting in pairs)
 
 
 def served(args: argparse.Namespace, prompts: list[str]) -> None:
@@ -103,6 +110,10 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     for name, own in answers.items():
         print(row(name, own, answers["`--no-lookup`"]))
+    timed = zip(answers["default"], answers["`--no-lookup`"], prompts, strict=True)
+    worst = sorted((plain.seconds / own.seconds, prompt) for own, plain, prompt in timed)[:2]
+    for ratio, prompt in worst:
+        print(f"{ratio:.2f}, and {recheck(args, prompt, fixed):.2f} in three more rounds: {prompt[:60]!r}")
 
 
 if __name__ == "__main__":
