@@ -1,8 +1,12 @@
-"""Gemma 3 (text): a norm before and after each block, and mostly sliding layers, which have a RoPE of their own."""
+"""Gemma 3 (text): a norm before and after each block, and mostly sliding layers, which have a RoPE of their own.
+
+EmbeddingGemma is the same with attention both ways.
+"""
 
 load("lib/blocks.star", "gated_ffn")
 load("lib/decoder.star", "entries", "layers", "logits")
-load("lib/ops.star", "add", "attention", "gelu_tanh", "kv_append", "linear", "rms_norm", "rope")
+load("lib/embedder.star", "stated_pooling", "text_entry", "text_layers", "vectors")
+load("lib/ops.star", "add", "gelu_tanh", "linear", "rms_norm", "rope")
 load("lib/rope.star", "rope_angles")
 load(
     "lib/settings.star",
@@ -19,7 +23,7 @@ load(
 load("lib/weights.star", "common_tensors", "held", "weight_finder")
 load("lib/windows.star", "sliding_layers")
 
-ARCHITECTURES = ["gemma3", "gemma3_text"]
+ARCHITECTURES = ["gemma3", "gemma3_text", "gemma-embedding"]
 NO_EFFECT = ["mm_tokens_per_image"]
 
 DEFAULTS = {
@@ -48,7 +52,7 @@ def layer(x, w, step, cfg):
     q, k, v = [linear(h, w(name)) for name in ["attn_q", "attn_k", "attn_v"]]
     q = named("rope_q", rope(norm(q, "attn_q_norm"), step.rotations[slides], cfg.head_size, adjacent=False))
     k = named("rope_k", rope(norm(k, "attn_k_norm"), step.rotations[slides], cfg.head_size, adjacent=False))
-    mixed = attention(q, kv_append(step.cache(cfg.window if slides else None), k, v), cfg.scale)
+    mixed = step.attend(q, k, v, cfg.window if slides else None)
     x = step.keep(named("attended", add(x, norm(linear(mixed, w("attn_output")), "post_attention_norm"))))
     return add(x, norm(gated_ffn(norm(x, "ffn_norm"), w, gelu_tanh), "post_ffw_norm"))
 
@@ -64,11 +68,11 @@ def sandwich_tensors(cfg, plus):
     }
 
 
-def window_settings(cfg, default_window):
+def window_settings(cfg, default_window, causal=True):
     """Adds `slides` for each layer, their `window`, and the `cap` on logits."""
     require(cfg, "hidden_activation", "gelu_pytorch_tanh")
     require(cfg, "attn_logit_softcapping")
-    require(cfg, "use_bidirectional_attention", False, "vision")
+    require(cfg, "use_bidirectional_attention", not causal, "vision")
     no_effect(cfg, "sliding_window_pattern")  # beside layer_types
     window = count(cfg, "sliding_window", "attention.sliding_window", 0 if cfg.gguf else default_window)
     key = (
@@ -118,9 +122,31 @@ def _leave_images_out(cfg):
                 fail("gemma3.%s is missing, as in Ollama's own files; get the model from its publisher" % key)
 
 
+def _embed(checkpoint, cfg, w):
+    pooling = stated_pooling(checkpoint, cfg, "mean")
+    inputs = text_entry(cfg, w, embedding_scale=power(cfg.hidden, 0.5))
+    x = text_layers(
+        inputs.x,
+        w,
+        extended(cfg, window=cfg.window // 2),  # the setting is its whole width
+        layer,
+        inputs,
+        pooling.mode,
+        finish=lambda x: rms_norm(x, w("output_norm"), cfg.epsilon),
+        rotations=rotations_by_kind(checkpoint, cfg, inputs.positions, {}),
+    )
+    vectors(x, checkpoint, cfg, inputs, pooling, dense_in_gguf=True)
+
+
 def build(checkpoint):
     defaults = DEFAULTS | {"layers": 26, "vocabulary": 262208}
-    cfg = window_settings(decoder_settings(checkpoint, "gemma3", defaults, gguf_qk="unchanged"), 4096)
+    stated = checkpoint.settings
+    causal = (
+        stated.get("use_bidirectional_attention") != True and stated.get("general.architecture") != "gemma-embedding"
+    )
+    architecture = "gemma3" if causal else "gemma-embedding"
+    cfg = decoder_settings(checkpoint, architecture, defaults, gguf_qk="unchanged", causal=causal)
+    cfg = window_settings(cfg, 4096, causal)
     _leave_images_out(cfg)
 
     # GGUF omits the scalar. It is the head size in every published model but the one with 62 layers.
@@ -131,6 +157,9 @@ def build(checkpoint):
     cfg = extended(cfg, scale=power(scalar, -0.5))
 
     w = weight_finder(checkpoint, cfg, sandwich_tensors(cfg, plus=1))
+    if not causal:
+        _embed(checkpoint, cfg, w)
+        return
     inputs = entries(cfg, w, embedding_scale=power(cfg.hidden, 0.5))
     x = layers(
         inputs.x, w, cfg, layer, inputs.wanted, rotations=rotations_by_kind(checkpoint, cfg, inputs.positions, {})

@@ -47,8 +47,9 @@ struct kc_sequence {
 
 bool kc_plan_holds(const kc_plan *plan, const size_t *dims);
 bool kc_draft_holds(const kc_model *model, const kc_span *span);
-/* What kc_step_tokens needs of a session. */
+/* What kc_step_tokens and kc_embed need of a session. */
 size_t kc_step_memory_bytes(const kc_decoder *decoder);
+size_t kc_embed_memory_bytes(const kc_model *model);
 
 /* Memory aligned to 128 bytes, committed when touched; NULL on failure. */
 void *kc_reserve(size_t bytes);

@@ -5,6 +5,7 @@
 #ifndef KERNCAST_H
 #define KERNCAST_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -121,6 +122,20 @@ KC_API size_t kc_sequence_rewind(kc_sequence *sequence, size_t length);
 /* Appends tokens in as many steps as they take, and writes the logits of the last unless `logits` is NULL. */
 KC_API kc_status kc_sequence_feed(kc_session *session, kc_sequence *sequence, const uint32_t *tokens, size_t count,
                                   kc_media media, float *logits);
+
+/* One input of an embedding model, and where its vector goes. */
+typedef struct {
+    const uint32_t *tokens;
+    size_t count;
+    size_t second_type_from; /* the tokens before this one have the type 0, and the others 1 */
+    size_t pooled_from;
+    float *vector;
+    size_t dimensions; /* how many of the vector's first numbers to write */
+    bool normalizes;   /* scales those to a length of 1 */
+} kc_input;
+
+/* Packs the inputs into as few steps as suit the caches, with no padding. A vector depends on its own input alone. */
+KC_API kc_status kc_embed(kc_session *session, const kc_input *inputs, size_t count);
 
 /* Does one of some tasks. `thread` is below the session's number of threads. */
 typedef void kc_task(void *context, size_t index, size_t thread);

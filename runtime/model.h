@@ -82,8 +82,14 @@ typedef struct {
     bool has_grid, joins;
 } kc_decoder;
 
+/* The entry of crates/ir/src/embedding.rs. */
+typedef struct {
+    size_t plan, width;
+} kc_embedder;
+
 struct kc_model {
-    const kc_decoder *decoder; /* NULL unless it is a language model */
+    const kc_decoder *decoder;   /* NULL unless it is a language model */
+    const kc_embedder *embedder; /* NULL unless it is an embedding model */
     size_t plan_count;
     const kc_plan *plans;
     size_t provider_count;

@@ -18,13 +18,17 @@ const char *kc_status_text(kc_status status) {
     return "unknown status";
 }
 
+static size_t step_memory_bytes(const kc_model *model) {
+    return model->embedder ? kc_embed_memory_bytes(model) : kc_step_memory_bytes(model->decoder);
+}
+
 kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_session **out) {
     const kc_model *model = weights->model;
     kc_session *session = calloc(1, sizeof *session + model->max_segments * sizeof(kc_segment));
     if (!session) return KC_OUT_OF_MEMORY;
     session->weights = weights;
     session->arena = kc_reserve(model->arena_bytes);
-    session->step_memory = kc_reserve(kc_step_memory_bytes(model->decoder));
+    session->step_memory = kc_reserve(step_memory_bytes(model));
     if (model->variable_bytes) session->variables = kc_reserve(model->variable_bytes);
     kc_status status = KC_OUT_OF_MEMORY;
     if (session->arena && session->step_memory && (session->variables || !model->variable_bytes))
@@ -43,7 +47,7 @@ void kc_session_close(kc_session *session) {
     if (!session) return;
     kc_pool_close(session->pool);
     kc_release(session->arena, session->weights->model->arena_bytes);
-    kc_release(session->step_memory, kc_step_memory_bytes(session->weights->model->decoder));
+    kc_release(session->step_memory, step_memory_bytes(session->weights->model));
     if (session->variables) kc_release(session->variables, session->weights->model->variable_bytes);
     free(session);
 }

@@ -1,7 +1,18 @@
 """The entries of a language model, around the family's own layer."""
 
 load("@numerics", "DERIVED")
-load("lib/ops.star", "embedding", "kv_cache", "linear", "rms_norm", "scale", "select_rows", "soft_cap")
+load(
+    "lib/ops.star",
+    "attention",
+    "embedding",
+    "kv_append",
+    "kv_cache",
+    "linear",
+    "rms_norm",
+    "scale",
+    "select_rows",
+    "soft_cap",
+)
 load("lib/settings.star", "refuse_unread")
 
 _PREFILL_ROWS = 512
@@ -37,7 +48,7 @@ def entries(cfg, w, embedding_scale=1, least_step=0):
 def layers(x, w, cfg, layer, wanted, count=None, last_with_state=None, **shared):
     """Calls layer(x, w, step, cfg) `count` times, which goes round the weights again if it is more than cfg.layers.
 
-    `step` has all that is `shared`, `index`, `wanted`, `cache(window)` and `keep`. In the last layer with state,
+    `step` has all that is `shared`, `index`, `wanted`, `cache(window)`, `attend(q, k, v, window)` and `keep`. In the last layer with state,
     `keep` drops the rows that need no logits: a layer applies it once those rows are in its state.
     """
     count = count or cfg.layers
@@ -48,8 +59,11 @@ def layers(x, w, cfg, layer, wanted, count=None, last_with_state=None, **shared)
         def cache(window=None, kv_heads=cfg.kv_heads, head_size=cfg.head_size):
             return kv_cache("cache.%d" % index, kv_heads, head_size, window)
 
-        keep = (lambda rows: select_rows(rows, wanted)) if index == last else (lambda rows: rows)
-        step = struct(index=index, cache=cache, keep=keep, wanted=wanted, **shared)
+        def attend(q, k, v, window=None):
+            return attention(q, kv_append(cache(window), k, v), cfg.scale)
+
+        keep = (lambda rows: select_rows(rows, wanted)) if wanted and index == last else (lambda rows: rows)
+        step = struct(**({"index": index, "cache": cache, "attend": attend, "keep": keep, "wanted": wanted} | shared))
         x = named("output", layer(x, lambda name, **how: w(name, index % cfg.layers, **how), step, cfg))
     section("head")
     return x

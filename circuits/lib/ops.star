@@ -35,6 +35,10 @@ def sigmoid(x, requires=None):
     return _op("sigmoid", [x], requires)
 
 
+def tanh(x):
+    return soft_cap(x, 1)
+
+
 def gelu_tanh(x, requires=None):
     return _op("gelu_tanh", [x], requires)
 
@@ -175,6 +179,16 @@ def attention(q, cache, scale, requires=None, joined=None):
 
 def full_attention(q, k, v, head_size, scale, requires=None):
     return named("attention", _op("full_attention", [q, k, v], requires, head_size=head_size, scale=scale))
+
+
+def text_attention(q, k, v, positions, head_size, scale, before, after, requires=None):
+    """The rows are texts, one after another. A row sees its own, from `before` rows back to `after` rows ahead."""
+    how = {"head_size": head_size, "scale": scale, "before": before, "after": after}
+    return named("attention", _op("text_attention", [q, k, v, positions], requires, **how))
+
+
+def pool_rows(x, firsts, lasts, largest=False, by_root=False, requires=None):
+    return _op("pool_rows", [x, firsts, lasts], requires, largest=int(largest), by_root=int(by_root))
 
 
 def kv_panels(k, v, head_size, requires=None):

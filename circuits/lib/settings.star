@@ -137,7 +137,7 @@ def head_size(key, value):
     return value
 
 
-def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[], gguf_qk=None):
+def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[], gguf_qk=None, causal=True):
     """`defaults` are those of the family's class in transformers, by field, and `keys` its own names for fields.
 
     Of a field that GGUF may list `by_layer`, this gives the largest. `gguf_qk` says how GGUF holds the rows of Q and K:
@@ -166,7 +166,9 @@ def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[], g
     size = head_size(keys["head_size"][int(cfg.gguf)], field("head_size", fields["hidden"] // fields["heads"]))
     require(cfg, "attention.value_length", write(cfg, "attention.value_length", size))
     for key in ["attention.causal", "is_causal"]:
-        require(cfg, key, True)
+        require(cfg, key, causal)
+    if not causal:
+        write(cfg, "attention.causal", False)
     for key in ["attention_bias", "mlp_bias"]:
         require(cfg, key, False)
     require(cfg, "quantization_config")

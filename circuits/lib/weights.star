@@ -20,12 +20,14 @@ def held(
     gguf_rows=None,
     gguf_columns=None,
     at_top=False,
+    skipped=0,
 ):
     """How a weight is held, where a pair of its name in safetensors and its shape is not enough.
 
     names: one, or alternatives. One with %d stands for a tensor at each index of the first dimension.
     once: it belongs to the model, not to a layer.
     at_top: safetensors has it beside the head, outside the root of the layers.
+    skipped: safetensors has this many more rows before the first.
     exact: it is FP32 whatever the recipe, as vectors are.
     plus, transpose, negated_exp: what safetensors' values still need, and GGUF's have had.
     adaptable: an adapter may add to it, if it is a layer's matrix.
@@ -38,6 +40,7 @@ def held(
         shape=shape,
         once=once,
         at_top=at_top,
+        skipped=skipped,
         exact=exact or len(shape) == 1,
         plus=plus,
         transpose=transpose,
@@ -136,6 +139,9 @@ _ROOTS = [
     "language_model.model.",
     "backbone.",
     "transformer.",
+    "bert.",
+    "roberta.",
+    "nomic_bert.",
     "",
 ]
 
@@ -167,7 +173,11 @@ def entry_of(table, name):
         entry_of(table, name.removesuffix(".bias")) if name.endswith(".bias") else fail("no weight is called " + name)
     )
     return held(
-        [stem + ".bias" for stem in owner.names], owner.shape[:1], once=owner.once, gguf_columns=owner.gguf_rows
+        [stem + ".bias" for stem in owner.names],
+        owner.shape[:1],
+        once=owner.once,
+        at_top=owner.at_top,
+        gguf_columns=owner.gguf_rows,
     )
 
 
@@ -223,6 +233,9 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
             return tensor(
                 [stored % index for index in range(min(entry.shape[0], len(checkpoint.tensors)))], entry.shape
             )
+        if entry.skipped:
+            rows = entry.skipped + entry.shape[0]
+            return rows_of(tensor(stored, [rows] + entry.shape[1:]), [(entry.skipped, rows)], entry.shape)
         return transposed(tensor(stored, reversed(entry.shape))) if entry.transpose else tensor(stored, entry.shape)
 
     def from_merged(table, name, layer):
@@ -245,7 +258,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
             orders[name] = make()
         return orders.get(name)
 
-    tied = cfg.tied and not present("output", entry_of(table_of(0), "output"), None)
+    tied = cfg.tied and "output" in table_of(0) and not present("output", entry_of(table_of(0), "output"), None)
 
     def w(name, layer=None, optional=False, unused=False):
         role, table = name.removesuffix("_exps"), table_of(layer or 0)

@@ -23,6 +23,7 @@ REQUIRES = _CACHE.requires | {
     "log10": needs("log10.f32.v1"),
     "mix_experts": needs("mix_experts.chain.v1"),
     "mul": needs("mul.f32.v1"),
+    "pool_rows": needs("pool_rows.in_order.v1", "whole"),
     "quantize": needs("quantize.symmetric.v1"),
     "relu_squared": needs("relu_squared.f32.v1"),
     "rms_norm": needs("rms_norm.lanes_16.v1"),
@@ -38,6 +39,7 @@ REQUIRES = _CACHE.requires | {
     "soft_cap": needs("soft_cap.f32.v1"),
     "spread_rows": needs("spread_rows.exact.v1"),
     "stretched_embedding": needs("stretched_embedding.bilinear.v1", "whole"),
+    "text_attention": needs("text_attention.running_96.v1", "whole"),
     "top_k": needs("top_k.lowest_index.v1"),
     "unfold": needs("unfold.exact.v1", "whole"),
 }

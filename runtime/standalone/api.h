@@ -1,4 +1,4 @@
-/* A model, compiled to C by kerncast. What it does with images or speech, if anything, is at the end.
+/* A model, compiled to C by kerncast. What it does with images, speech or embeddings, if anything, is at the end.
  *
  * A kcm_handle holds one conversation and may be used by one thread at a time. Open more for more: they share the
  * mapped files. Every name here and in the library starts with this model's own prefix, so several models can be linked

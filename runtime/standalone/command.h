@@ -1,4 +1,4 @@
-/* What the `run` programs for text and for speech share. */
+/* What the `run` programs share. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

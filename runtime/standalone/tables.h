@@ -43,7 +43,11 @@ typedef enum {
     KC_IMAGE_REST,     /* these tokens */
     KC_IMAGE_BEFORE,   /* and these bytes */
     KC_MARK_ENDS,      /* where each of the texts around a view ends */
-    KC_MARKS           /* among these tokens */
+    KC_MARKS,          /* among these tokens */
+    KC_PIECES,         /* like KC_ADDED: the tokens of WordPiece or Unigram */
+    KC_SCORES,         /* Unigram's, as doubles: that of an unknown character, then each token's */
+    KC_RESPELLINGS,    /* first character, kc_respelling, and a replacement's offset in KC_SPELLINGS and length */
+    KC_CHARACTER_MAP   /* bytes: SentencePiece's */
 } kc_table_name;
 
 typedef enum {
@@ -58,8 +62,18 @@ typedef enum {
     KC_PREFIXES_OTHERS,
     KC_DROPS_SPACE,
     KC_HAS_CHAT,
-    KC_HAS_DIALOGUE /* chats of more than one turn */
+    KC_HAS_DIALOGUE, /* chats of more than one turn */
+    KC_SUBWORDS,     /* kc_subwords */
+    KC_LONGEST_WORD, /* for WordPiece, in characters */
+    KC_STRIPS_END,   /* these four are Unigram's */
+    KC_JOINS_SPACES,
+    KC_SPLITS_AT_SPACES,
+    KC_GRAPHEME      /* the row in KC_PATTERNS that matches one */
 } kc_setting;
+
+typedef enum { KC_BPE, KC_WORD_PIECE, KC_UNIGRAM } kc_subwords;
+
+typedef enum { KC_KEPT, KC_REPLACED, KC_SET_APART } kc_respelling;
 
 typedef enum { KC_CONTROL = 1, KC_SINGLE_WORD = 2, KC_STRIPS_LEFT = 4, KC_STRIPS_RIGHT = 8 } kc_matching;
 
@@ -102,6 +116,47 @@ static inline kc_text kc_printed(const uint32_t *file, uint32_t token) {
     const uint8_t *bytes = kc_bytes_of(file, KC_PRINTED).start;
     if (token + (size_t)1 >= starts.count) return (kc_text){bytes, bytes};
     return (kc_text){bytes + starts.words[token], bytes + starts.words[token + 1]};
+}
+
+/* The first of rows `low` to `high` whose spelling has at least `byte` at `depth`. */
+static inline size_t kc_first_from(const uint32_t *rows, const uint8_t *spellings, size_t low, size_t high, size_t depth,
+                                   int byte) {
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (rows[4 * middle + 1] <= depth || spellings[rows[4 * middle] + depth] < byte) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+/* The rows of a table like KC_ADDED whose spellings start with the `depth` bytes given so far. */
+typedef struct {
+    const uint32_t *rows;
+    const uint8_t *spellings;
+    size_t low, high, depth;
+} kc_search;
+
+static inline kc_search kc_start_search(const uint32_t *file, kc_table_name name) {
+    kc_table table = kc_table_of(file, name);
+    return (kc_search){table.words, kc_bytes_of(file, KC_SPELLINGS).start, 0, table.count / 4, 0};
+}
+
+/* Takes one more byte, and gives the row that is spelled by those so far, or NULL. */
+static inline const uint32_t *kc_narrow(kc_search *search, uint8_t byte) {
+    search->low = kc_first_from(search->rows, search->spellings, search->low, search->high, search->depth, byte);
+    search->high = kc_first_from(search->rows, search->spellings, search->low, search->high, search->depth++, byte + 1);
+    const uint32_t *row = search->rows + 4 * search->low;
+    return search->low < search->high && row[1] == search->depth ? row : NULL;
+}
+
+/* The row of the longest spelling that `text` completes, or NULL. */
+static inline const uint32_t *kc_longest(kc_search search, kc_text text) {
+    const uint32_t *found = NULL;
+    for (const uint8_t *at = text.start; at < text.end && search.low < search.high; at++) {
+        const uint32_t *row = kc_narrow(&search, *at);
+        if (row) found = row;
+    }
+    return found;
 }
 
 /* The last row whose first `keys` words (1 or 2) are at most these, or NULL. */

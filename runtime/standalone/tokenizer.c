@@ -1,10 +1,11 @@
-/* Cuts out added tokens, normalizes, splits into words, and merges. */
+/* Cuts out added tokens, normalizes, splits into words, and cuts those into tokens. */
 #include "tokenizer.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "bpe.h"
+#include "pieces.h"
 
 enum { MAX_TEXT_BYTES = 1 << 28 };
 
@@ -22,7 +23,11 @@ static void split(encoder *self, size_t pattern, kc_text text) {
     kc_table starts = kc_table_of(self->file, KC_PATTERN_STARTS);
     if (!kc_length(text)) return;
     if (pattern == starts.count) {
-        kc_append_word(self->file, &self->bpe, text, self->tokens);
+        switch ((kc_subwords)kc_setting_of(self->file, KC_SUBWORDS)) {
+        case KC_BPE: kc_append_word(self->file, &self->bpe, text, self->tokens); break;
+        case KC_WORD_PIECE: kc_append_word_pieces(self->file, text, self->tokens); break;
+        case KC_UNIGRAM: kc_append_unigrams(self->file, text, &self->bpe.parts, self->tokens); break;
+        }
         return;
     }
     for (const uint8_t *at = text.start; at < text.end;) {
@@ -45,6 +50,18 @@ static void append_marked(kc_buffer *out, kc_text text, bool marks) {
     }
 }
 
+/* Drops all white space, and starts each word with a mark. */
+static void append_marked_words(const uint32_t *file, kc_buffer *out, kc_text text) {
+    while (kc_length(text = kc_trim(file, KC_SPACES, text, true, false))) {
+        const uint8_t *word = text.start;
+        while (kc_length(text) && !kc_is_in(file, KC_SPACES, text.start)) kc_next_character(&text.start);
+        size_t bytes = (size_t)(text.start - word);
+        if (bytes < sizeof SPACE_MARK || memcmp(word, SPACE_MARK, sizeof SPACE_MARK))
+            kc_append(out, SPACE_MARK, sizeof SPACE_MARK);
+        kc_append(out, word, bytes);
+    }
+}
+
 static void encode_normalized(encoder *self, kc_text text) {
     bool marks = kc_setting_of(self->file, KC_MARKS_LATER);
     bool has_mark = marks && kc_length(text) >= sizeof SPACE_MARK && !memcmp(text.start, SPACE_MARK, sizeof SPACE_MARK);
@@ -52,32 +69,9 @@ static void encode_normalized(encoder *self, kc_text text) {
     self->prefixed.length = 0;
     if (prefixes && *text.start != ' ' && !has_mark)
         kc_append(&self->prefixed, marks ? SPACE_MARK : " ", marks ? 3 : 1);
-    append_marked(&self->prefixed, text, marks);
+    if (kc_setting_of(self->file, KC_SPLITS_AT_SPACES)) append_marked_words(self->file, &self->prefixed, text);
+    else append_marked(&self->prefixed, text, marks);
     split(self, 0, kc_text_of(&self->prefixed));
-}
-
-/* The first of rows `low` to `high` whose spelling has at least `byte` at `depth`. */
-static size_t first_from(const uint32_t *rows, const uint8_t *spellings, size_t low, size_t high, size_t depth,
-                         int byte) {
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (rows[4 * middle + 1] <= depth || spellings[rows[4 * middle] + depth] < byte) low = middle + 1;
-        else high = middle;
-    }
-    return low;
-}
-
-/* The row of the longest spelling that `text` starts with, or NULL. */
-static const uint32_t *longest(const uint32_t *file, kc_table_name name, kc_text text) {
-    const uint32_t *rows = kc_table_of(file, name).words, *found = NULL;
-    const uint8_t *spellings = kc_bytes_of(file, KC_SPELLINGS).start;
-    size_t low = 0, high = kc_table_of(file, name).count / 4;
-    for (size_t depth = 0; depth < kc_length(text) && low < high; depth++) {
-        low = first_from(rows, spellings, low, high, depth, text.start[depth]);
-        high = first_from(rows, spellings, low, high, depth, text.start[depth] + 1);
-        if (low < high && rows[4 * low + 1] == depth + 1) found = rows + 4 * low;
-    }
-    return found;
 }
 
 /* Gives `between` each stretch that is not an added token, and never an empty one. */
@@ -85,7 +79,7 @@ static void cut_out(encoder *self, kc_table_name name, kc_text text, void (*betw
     const uint32_t *file = self->file;
     const uint8_t *done = text.start;
     for (const uint8_t *at = text.start, *end; at < text.end; at = end) {
-        const uint32_t *row = longest(file, name, (kc_text){at, text.end});
+        const uint32_t *row = kc_longest(kc_start_search(file, name), (kc_text){at, text.end});
         end = at + (row ? row[1] : 1);
         if (!row || at < done || (row[3] & KC_CONTROL && !self->takes_controls)) continue;
         if (row[3] & KC_SINGLE_WORD && ((at > text.start && kc_is_in(file, KC_WORD_CHARACTERS, kc_step_back(at))) ||
@@ -102,7 +96,10 @@ static void cut_out(encoder *self, kc_table_name name, kc_text text, void (*betw
 static void normalize(encoder *self, kc_text text) {
     self->normalized.length = 0;
     if (kc_setting_of(self->file, KC_PREPENDS_MARK)) kc_append(&self->normalized, SPACE_MARK, sizeof SPACE_MARK);
-    if (kc_setting_of(self->file, KC_COMPOSES)) kc_append_composed(self->file, text, &self->normalized);
+    kc_subwords subwords = kc_setting_of(self->file, KC_SUBWORDS);
+    if (subwords == KC_WORD_PIECE) kc_append_respelled(self->file, text, &self->normalized);
+    else if (subwords == KC_UNIGRAM) kc_append_mapped(self->file, text, &self->normalized);
+    else if (kc_setting_of(self->file, KC_COMPOSES)) kc_append_composed(self->file, text, &self->normalized);
     else append_marked(&self->normalized, text, kc_setting_of(self->file, KC_MARKS_SPACES));
     cut_out(self, KC_ADDED_NORMALIZED, kc_text_of(&self->normalized), encode_normalized);
 }
@@ -136,7 +133,7 @@ kcm_status kc_check_text(kc_text text) {
 
 bool kc_has_word(const uint32_t *file, kc_table_name words, kc_text text) {
     for (; kc_length(text); kc_next_character(&text.start))
-        if (longest(file, words, text)) return true;
+        if (kc_longest(kc_start_search(file, words), text)) return true;
     return false;
 }
 

@@ -10,7 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{Container, Tensor, gguf, read_json, resolve, safetensors, tensor::Weights, weight_file::WeightFile};
+use crate::{
+    Container, Modules, Tensor, gguf, modules, read_json, resolve, safetensors, tensor::Weights,
+    weight_file::WeightFile,
+};
 
 #[derive(Debug)]
 pub struct Checkpoint {
@@ -30,6 +33,8 @@ pub struct Checkpoint {
     pub assistant: Option<Box<Checkpoint>>,
     /// The folder that [`Checkpoint::add_adapter_settings`] was given.
     pub adapter: Option<PathBuf>,
+    /// What [`Checkpoint::add_modules`] has read.
+    pub modules: Modules,
     files: Vec<WeightFile>,
 }
 
@@ -38,7 +43,7 @@ fn read_object(path: &Path) -> Result<Map<String, Value>> {
     Ok(fields)
 }
 
-fn read_optional(path: &Path) -> Result<Map<String, Value>> {
+pub(crate) fn read_optional(path: &Path) -> Result<Map<String, Value>> {
     if path.exists() { read_object(path) } else { Ok(Map::new()) }
 }
 
@@ -125,6 +130,7 @@ impl Checkpoint {
             projector: None,
             assistant: None,
             adapter: None,
+            modules: Modules::default(),
             files,
         })
     }
@@ -164,6 +170,19 @@ impl Checkpoint {
         let mut other = Self::open(path)?;
         self.take_tensors(&mut other, Self::ASSISTANT)?;
         self.assistant = Some(Box::new(other));
+        Ok(())
+    }
+
+    /// Adds what a folder says to sentence-transformers, and the tensors of its modules.
+    pub fn add_modules(&mut self) -> Result<()> {
+        let modules = Modules::read(&self.path)?;
+        for step in modules.steps.iter().filter(|step| !step.path.is_empty()) {
+            let weights = self.path.join(&step.path).join(modules::WEIGHTS);
+            if weights.exists() {
+                self.take_tensors(&mut Self::of_tensors(&weights)?, &format!("{}.", step.path))?;
+            }
+        }
+        self.modules = modules;
         Ok(())
     }
 

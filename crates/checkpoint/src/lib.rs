@@ -9,6 +9,7 @@ mod diagnose;
 mod folder;
 pub mod gguf;
 pub mod limits;
+mod modules;
 mod parts;
 pub mod projector;
 mod safetensors;
@@ -21,6 +22,7 @@ mod weight_file;
 
 pub use checkpoint::Checkpoint;
 pub use container::{Container, container_of, resolve};
+pub use modules::Modules;
 pub use parts::PartName;
 pub use safetensors::shard_names;
 pub use safetensors_writer::{TensorEntry, write_safetensors};

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
-use crate::{OLD_TOKENIZER_FILES, folder::file_names, is_side_file, read_text};
+use crate::{OLD_TOKENIZER_FILES, folder::file_names, is_side_file, modules::is_module_folder, read_text};
 
 const TEMPLATE_FOLDER: &str = "additional_chat_templates";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -16,9 +16,10 @@ pub type SideFiles = BTreeMap<String, Vec<u8>>;
 /// The names of the side files that a folder has.
 pub fn side_file_names(folder: &Path) -> Result<Vec<String>> {
     let mut names = file_names(folder)?;
-    if folder.join(TEMPLATE_FOLDER).is_dir() {
-        let templates = file_names(&folder.join(TEMPLATE_FOLDER))?;
-        names.extend(templates.iter().map(|name| format!("{TEMPLATE_FOLDER}/{name}")));
+    for inner in names.clone().iter().filter(|name| *name == TEMPLATE_FOLDER || is_module_folder(name)) {
+        if folder.join(inner).is_dir() {
+            names.extend(file_names(&folder.join(inner))?.iter().map(|name| format!("{inner}/{name}")));
+        }
     }
     names.retain(|name| is_side_file(name));
     Ok(names)

@@ -5,7 +5,7 @@ use std::{borrow::Cow, io::Read, path::Path};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{diagnose, limits::MAX_SIDE_FILE_BYTES, weight_file::open_regular};
+use crate::{diagnose, limits::MAX_SIDE_FILE_BYTES, modules, weight_file::open_regular};
 
 const SIDE_FILES: [&str; 10] = [
     "config.json",
@@ -26,7 +26,8 @@ pub const OLD_TOKENIZER_FILES: [&str; 3] = ["tokenizer.model", "vocab.json", "me
 /// `name` is relative to the model's folder.
 pub fn is_side_file(name: &str) -> bool {
     let is_template = name.starts_with("additional_chat_templates/") && name.ends_with(".jinja");
-    SIDE_FILES.contains(&name) || OLD_TOKENIZER_FILES.contains(&name) || is_template
+    let is_for_embedding = modules::FILES.contains(&name) || modules::is_module_file(name);
+    SIDE_FILES.contains(&name) || OLD_TOKENIZER_FILES.contains(&name) || is_template || is_for_embedding
 }
 
 /// Reads UTF-8 text, without its byte-order mark if it has one.

@@ -334,6 +334,15 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
         Ok(NoneType)
     }
 
+    /// Declares that the model embeds or scores texts, and how.
+    fn embedding_model<'v>(
+        #[starlark(kwargs)] fields: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<NoneType> {
+        hydration(eval)?.model.embedding = Some(serde_json::from_value(fields.to_json_value()?)?);
+        Ok(NoneType)
+    }
+
     /// How many elements a block of a weight format has.
     fn format_block_length(#[starlark(require = pos)] format: &str) -> anyhow::Result<usize> {
         Ok(format.parse::<Format>()?.block_len())

@@ -42,6 +42,8 @@ pub struct Request<'a> {
     pub image_tokens: Option<usize>,
     /// Whether a draft head that the checkpoint has is wanted.
     pub speculates: bool,
+    /// Whether a language model that says how to pool its rows is taken as an embedding model.
+    pub embeds: bool,
 }
 
 impl Library {
@@ -174,6 +176,8 @@ fn build(circuit: &FrozenModule, checkpoint: &Checkpoint, request: Request, cont
         ("image_tokens", json!(request.image_tokens)),
         ("quant", json!(request.quant)),
         ("speculates", json!(request.speculates)),
+        ("embeds", json!(request.embeds)),
+        ("modules", json!(checkpoint.modules)),
         ("assistant", json!(assistant)),
     ];
     Module::with_temp_heap(|module| {

@@ -39,14 +39,17 @@ impl Args {
             let tables = text.tables(&self.chat.opening(), &self.chat.options(&text)?, &marks)?;
             match &tables.no_chat {
                 Some(reason) if !self.chat.opening().is_empty() => bail!("--system would have no effect: {reason}"),
-                Some(reason) if model.speech.is_none() => eprintln!("The program will need --raw: {reason}."),
+                Some(reason) if model.speech.is_none() && model.embedding.is_none() => {
+                    eprintln!("The program will need --raw: {reason}.")
+                }
                 _ => {}
             }
-            if let Some(reason) = &tables.no_dialogue {
+            if let Some(reason) = tables.no_dialogue.as_ref().filter(|_| model.embedding.is_none()) {
                 eprintln!("The program's chats will have one turn: {reason}.");
             }
-            let context = self.model.context.unwrap_or(compilation.lowered.model.max_length);
-            Project { name: &self.name, compilation: &compilation, tables: &tables, sampling: text.sampling(), context }
+            let context =
+                self.model.context.or(model.embedding.as_ref().map(|own| own.max_tokens)).unwrap_or(model.max_length);
+            Project { name: &self.name, compilation: &compilation, text: &text, tables: &tables, context }
                 .write(|file, contents| folder.write(file, contents))
         })?;
         eprintln!("Wrote {}. Build it there with `make -j`, then try `./run --help`.", self.output.display());

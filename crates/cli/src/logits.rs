@@ -9,7 +9,7 @@ use crate::{
     feeding::{Feeding, read_tokens},
     media_args::MediaArgs,
     model_args::ModelArgs,
-    output::write_file,
+    output::{npy_header, write_file},
 };
 
 #[derive(clap::Args)]
@@ -26,12 +26,6 @@ pub struct Args {
     feeding: Feeding,
     #[command(flatten)]
     model: ModelArgs,
-}
-
-/// Version 1.0 of NumPy's format, padded so that the data is aligned.
-fn npy_header(rows: usize, columns: usize) -> Vec<u8> {
-    let fields = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns}), }}");
-    [b"\x93NUMPY\x01\x00\x76\x00", format!("{fields:117}\n").as_bytes()].concat()
 }
 
 impl Args {

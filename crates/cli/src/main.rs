@@ -6,6 +6,7 @@ mod chat_args;
 mod compile;
 mod convert;
 mod draft_args;
+mod embed;
 mod explain;
 mod feeding;
 mod logits;
@@ -32,6 +33,10 @@ use clap::{CommandFactory, Parser};
 enum Command {
     /// Answers a prompt, or chats when there is none
     Run(run::Args),
+    /// Turns texts into vectors
+    Embed(embed::Args),
+    /// Scores texts against a query, and prints them best first
+    Rerank(embed::rerank::Args),
     /// Turns a recording into text or subtitles
     Transcribe(transcribe::Args),
     /// Serves a model over OpenAI's HTTP API
@@ -71,6 +76,8 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(args) => args.run(),
+        Command::Embed(args) => args.run(),
+        Command::Rerank(args) => args.run(),
         Command::Transcribe(args) => args.run(),
         Command::Serve(args) => args.run(),
         Command::GrammarWorker => kerncast_server::run_grammar_worker(),

@@ -81,6 +81,7 @@ impl ModelArgs {
             adapter: self.located_adapter.get().or(self.adapter.as_ref()).cloned(),
             speculates: true,
             assistant: None,
+            embeds: true,
         }
     }
 

@@ -4,7 +4,8 @@ use std::{ffi::OsString, net::TcpListener, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
-use kerncast_server::{Settings, context_within, default_memory_bytes, serve};
+use kerncast::AnyModel;
+use kerncast_server::{Settings, context_within, default_memory_bytes, serve, serve_embeddings};
 
 use crate::draft_args::DraftArgs;
 use crate::model_args::{ModelArgs, positive};
@@ -61,14 +62,24 @@ impl Args {
         let path = self.model.locate_with_projector()?;
         let (options, draft) = self.drafts.settle(self.model.options())?;
         anyhow::ensure!(draft.is_none(), "the server drafts with a model's assistant, but not with a second model");
-        let loaded = kerncast::load(path, &options)?;
+        let model = kerncast::load_any(path, &options)?;
         let file_name = || self.model.model.file_name().unwrap_or("model".as_ref()).to_string_lossy().into_owned();
-        let memory_bytes = match self.memory {
-            Some(megabytes) => megabytes * 1_000_000,
-            None => default_memory_bytes(&loaded.model)?,
+        let (memory_bytes, context, wanted) = match &model {
+            AnyModel::Generating(loaded) => {
+                let memory_bytes = match self.memory {
+                    Some(megabytes) => megabytes * 1_000_000,
+                    None => default_memory_bytes(&loaded.model)?,
+                };
+                let wanted = self.model.context(&loaded.model);
+                let fitting = || context_within(&loaded.model, memory_bytes, wanted).max(1);
+                (memory_bytes, self.model.context.unwrap_or_else(fitting), wanted)
+            }
+            // Its requests have no state.
+            AnyModel::Embedding(model) => {
+                let context = self.model.context.unwrap_or(model.compilation.embedding()?.max_tokens);
+                (0, context, context)
+            }
         };
-        let wanted = self.model.context(&loaded.model);
-        let context = self.model.context.unwrap_or_else(|| context_within(&loaded.model, memory_bytes, wanted).max(1));
         let settings = Settings {
             name: self.name.clone().unwrap_or_else(file_name),
             threads: self.model.threads(),
@@ -90,6 +101,10 @@ impl Args {
         if context < wanted {
             greeting += &format!("The memory holds a context of {context} tokens, of the model's {wanted}.\n");
         }
-        serve(loaded.model, loaded.text, listener, settings, || eprint!("{greeting}"))
+        let ready = || eprint!("{greeting}");
+        match model {
+            AnyModel::Generating(loaded) => serve(loaded.model, loaded.text, listener, settings, ready),
+            AnyModel::Embedding(model) => serve_embeddings(model, listener, settings, ready),
+        }
     }
 }

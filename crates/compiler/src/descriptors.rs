@@ -1,6 +1,6 @@
 //! Prints what the runtime's steps around the decoder and the encoders need to know.
 
-use kerncast_ir::{Decoder, DraftHead, InputRole, Speech, Vision};
+use kerncast_ir::{Decoder, DraftHead, Embedding, InputRole, Speech, Vision};
 
 use crate::Lowered;
 
@@ -51,6 +51,14 @@ pub(crate) fn decoder(lowered: &Lowered) -> Option<String> {
         ("joins", &decoder.joins()),
     ]);
     Some(format!("\nstatic const kc_decoder DECODER = {{\n{fields}}};\n"))
+}
+
+/// Defines `EMBEDDER`, for an embedding model.
+pub(crate) fn embedder(lowered: &Lowered) -> Option<String> {
+    lowered.model.embedding.as_ref()?;
+    let (plan, _) = lowered.plans_of(Embedding::ENTRY).next().expect(VERIFIED);
+    let width = Embedding::sizes(&lowered.model).expect(VERIFIED).width;
+    Some(format!("\nstatic const kc_embedder EMBEDDER = {{.plan = {plan}, .width = {width}}};\n"))
 }
 
 pub(crate) fn encoders(lowered: &Lowered) -> String {

@@ -71,9 +71,11 @@ pub fn emit(lowered: &Lowered, program: &Program) -> String {
 fn descriptor(out: &mut String, lowered: &Lowered) {
     let (states, rewinding) = (&lowered.model.states, lowered.model.rewinding());
     let decoder = descriptors::decoder(lowered);
-    out.extend(decoder.as_deref());
+    let embedder = descriptors::embedder(lowered);
+    out.extend(decoder.iter().chain(&embedder).map(String::as_str));
     line!(out, "\nconst kc_model *kc_compiled_model(void) {{\n    static const kc_model model = {{");
     line!(out, "        .decoder = {},", if decoder.is_some() { "&DECODER" } else { "NULL" });
+    line!(out, "        .embedder = {},", if embedder.is_some() { "&EMBEDDER" } else { "NULL" });
     line!(out, "        .plans = PLANS,\n        .provider_count = PROVIDER_COUNT,");
     for (field, value) in [
         ("plan_count", lowered.plans.len()),

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kerncast_engine::{Compilation, Model, Sources, training::Trainable};
+use kerncast_engine::{Compilation, Model, Sources, TokenEmbedder, training::Trainable};
 use kerncast_registry::{Provider, Target, schema::Lifecycle};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::{Bench, Trial, record_prompt};
+use crate::{Bench, Trial, record_prompt, texts::record_texts};
 
 const THREADS: usize = 2;
 /// Enough for a wrong update to show in a loss.
@@ -130,12 +130,18 @@ impl<'a> Audit<'a> {
             let mut trainer = trainable.trainer(THREADS)?;
             trainer.machine.profile(true);
             lesson.follow(&mut trainer, vocabulary, TRAINING_STEPS).context("end to end")?;
-            let used =
-                program.providers.iter().zip(trainer.machine.profile(false)).filter(|(_, seconds)| *seconds > 0.0);
-            let phases = || lowered.model.entries.iter().flat_map(|graph| &graph.phases);
-            let ran =
-                used.flat_map(|(provider, _)| phases().map(|phase| (phase.name.clone(), provider.id().to_owned())));
-            return Ok(Run { ran: ran.collect(), stitched_steps: recording.steps(), oracle: trial.oracle });
+            let ran = ran_in_any_phase(&compilation, trainer.machine.profile(false));
+            return Ok(Run { ran, stitched_steps: recording.steps(), oracle: trial.oracle });
+        }
+        if compilation.lowered.model.embedding.is_some() {
+            let Compilation { sources, lowered, program, .. } = &compilation;
+            let recording = record_texts(&compilation, &trial.inputs())?;
+            self.bench.replay(&recording, sources, (lowered, program), &weights).context("stitched")?;
+            let mut embedder = TokenEmbedder::with_weights(&compilation, cache, toolchain, weights.into(), THREADS)?;
+            embedder.profile(true);
+            trial.embed(&mut embedder).context("end to end")?;
+            let ran = ran_in_any_phase(&compilation, embedder.profile(false));
+            return Ok(Run { ran, stitched_steps: recording.steps(), oracle: trial.oracle });
         }
         let model = Model::with_weights(compilation, cache, toolchain.clone(), |_| Ok(weights.clone().into()))?;
         let (Compilation { sources, lowered, program, .. }, steps) = (&*model.compilation, trial.unbroken_steps());
@@ -144,6 +150,13 @@ impl<'a> Audit<'a> {
         let ran = trial.run(&model, THREADS).context("end to end")?;
         Ok(Run { ran, stitched_steps: steps.len(), oracle: trial.oracle })
     }
+}
+
+/// Each phase, with each provider that has taken some of these `seconds`.
+fn ran_in_any_phase(Compilation { lowered, program, .. }: &Compilation, seconds: Vec<f64>) -> Vec<(String, String)> {
+    let used = program.providers.iter().zip(seconds).filter(|(_, seconds)| *seconds > 0.0);
+    let phases = || lowered.model.entries.iter().flat_map(|graph| &graph.phases);
+    used.flat_map(|(provider, _)| phases().map(|phase| (phase.name.clone(), provider.id().to_owned()))).collect()
 }
 
 fn is_called(Compilation { lowered, .. }: &Compilation, provider: &Provider, phase: &str) -> bool {

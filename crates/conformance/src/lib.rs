@@ -9,6 +9,7 @@ mod lesson;
 mod random;
 mod recording;
 mod step;
+mod texts;
 mod trial;
 mod whole;
 

@@ -13,14 +13,16 @@ use kerncast_checkpoint::{
     Checkpoint,
     gguf::{self, TensorInfo, Value},
 };
-use kerncast_engine::{Compilation, Logits, Model, Options, Prompt, Sources, training::Trainee};
+use kerncast_engine::{
+    Compilation, EmbeddingInput, Logits, Model, Options, Prompt, Sources, TokenEmbedder, training::Trainee,
+};
 use kerncast_media::Pixels;
 use kerncast_quant::Format;
 use kerncast_registry::Target;
 use safetensors::{Dtype, tensor::TensorView};
 use serde::Deserialize;
 
-use crate::{Lesson, hashed::hashed_bytes};
+use crate::{Lesson, hashed::hashed_bytes, texts::TrialText};
 
 const VERSION: u32 = 1;
 const MAX_ELEMENTS: usize = 1 << 28;
@@ -56,9 +58,11 @@ pub struct Trial {
     patterns: BTreeMap<String, Vec<(usize, u8, u8)>>,
     /// Format, pattern and shape.
     tensors: BTreeMap<String, (String, String, Vec<usize>)>,
-    /// It has these or training.
+    /// It has these, texts or training.
     #[serde(default)]
     steps: Vec<Step>,
+    #[serde(default)]
+    texts: Vec<TrialText>,
     pub training: Option<Lesson>,
 }
 
@@ -88,7 +92,8 @@ impl Trial {
         let trial: Self = serde_json::from_str(text)?;
         ensure!(trial.schema == VERSION, "schema {} is unknown; this kerncast reads {VERSION}", trial.schema);
         let within = |step: &Step| step.rows > 0 && step.start.saturating_add(step.rows) <= MAX_TOKENS;
-        ensure!(trial.steps.is_empty() == trial.training.is_some(), "a trial has either steps or training");
+        let kinds = [!trial.steps.is_empty(), !trial.texts.is_empty(), trial.training.is_some()];
+        ensure!(kinds.iter().filter(|&&has| has).count() == 1, "a trial has either steps, texts or training");
         ensure!(trial.steps.iter().all(within), "steps must cover 1 to {MAX_TOKENS} tokens");
         trial.training.iter().try_for_each(Lesson::check)?;
         ensure!(trial.vocabulary > 0, "the vocabulary is empty");
@@ -123,6 +128,20 @@ impl Trial {
             hashed_bytes("samples", self.samples.into()).into_iter().map(|byte| f32::from(byte) / 128.0 - 1.0);
         prompt.clip = (self.samples > 0).then(|| samples.collect());
         Ok(prompt)
+    }
+
+    /// Those of an embedding model; otherwise none.
+    pub fn inputs(&self) -> Vec<EmbeddingInput> {
+        self.texts.iter().enumerate().map(|(index, text)| text.input(index, self.vocabulary)).collect()
+    }
+
+    /// Compares their vectors with the oracle's.
+    pub fn embed(&self, embedder: &mut TokenEmbedder) -> Result<()> {
+        let vectors = embedder.run(&self.inputs())?;
+        let mut pairs = vectors.iter().zip(&self.texts).enumerate();
+        pairs.try_for_each(|(index, (ours, text))| {
+            self.compare_logits(ours, &text.vector).context(format!("text {index}"))
+        })
     }
 
     /// The rows of each step, for as long as each continues the one before.

@@ -39,6 +39,9 @@ pub(crate) fn hydrate(mut checkpoint: Checkpoint, options: &Options) -> Result<(
             checkpoint = Checkpoint::open(&checkpoint.path)?;
         }
     }
+    if options.embeds && checkpoint.container == Container::Safetensors {
+        checkpoint.add_modules()?;
+    }
     if let Some(path) = &options.assistant {
         checkpoint.add_assistant(path)?;
     }

@@ -9,14 +9,26 @@ use anyhow::{Result, ensure};
 use kerncast_compiler::emit;
 use kerncast_ir::{Decoder, Model, Vision};
 use kerncast_registry::Target;
-use kerncast_text::{Sampling, Tables};
+use kerncast_text::{Sampling, Tables, Text};
 
-use crate::{Compilation, Sources, checksum::Checksummed, compilation::progress_bar, toolchain};
+use crate::{
+    Compilation, Sources, checksum::Checksummed, compilation::progress_bar, embedding::frames_in_c, toolchain,
+};
 
 /// What the templates have where a project has its own name.
 const STAND_IN: &str = "kcm";
-const STANDALONE: [&str; 9] =
-    ["api.c", "bpe.c", "chat.c", "machine.c", "printer.c", "stops.c", "tokenizer.c", "unicode.c", "variant.c"];
+const STANDALONE: [&str; 10] = [
+    "api.c",
+    "bpe.c",
+    "chat.c",
+    "machine.c",
+    "pieces.c",
+    "printer.c",
+    "stops.c",
+    "tokenizer.c",
+    "unicode.c",
+    "variant.c",
+];
 
 /// The runtime's files that use vectors, or call what does.
 const BY_TARGET: [&str; 4] = ["sampler.c", "media/decoding.c", "media/speech.c", "standalone/variant.c"];
@@ -43,6 +55,13 @@ impl Kind {
             without_chat: "This model takes only raw prompts: add `--raw`.",
         };
         match (&model.vision, &model.speech) {
+            _ if model.embedding.is_some() => Self {
+                main: "standalone/embed_main.c",
+                sources: &["embedding.c"],
+                header: Some("embedding.h.in"),
+                example: "--help",
+                without_chat: "It prints a JSON array for each text: its vector, or a reranker's score.",
+            },
             (Some(_), _) => Self {
                 sources: &["images.c"],
                 header: Some("images.h.in"),
@@ -65,8 +84,8 @@ pub struct Project<'a> {
     /// The prefix of its C names.
     pub name: &'a str,
     pub compilation: &'a Compilation,
+    pub text: &'a Text,
     pub tables: &'a Tables,
-    pub sampling: Sampling,
     /// The context that it opens with by default.
     pub context: usize,
 }
@@ -146,10 +165,12 @@ impl Project<'_> {
             files.insert(format!("src/{path}"), text);
         }
         each.push("model.c".into());
-        let chat = self.tables.no_chat.as_ref().map_or(
-            "The chat template was rendered when this was compiled. Its system prompt and date are fixed.",
-            |_| kind.without_chat,
-        );
+        let has_chat = self.tables.no_chat.is_none() && lowered.model.embedding.is_none();
+        let chat = if has_chat {
+            "The chat template was rendered when this was compiled. Its system prompt and date are fixed."
+        } else {
+            kind.without_chat
+        };
         let template = |name: &str| {
             self.named(Sources::standalone(name)).replace("@MAIN@", kind.main).replace("@EXAMPLE@", kind.example)
         };
@@ -192,10 +213,11 @@ impl Project<'_> {
 
     fn about(&self, weights_checksum: u64, tokenizer_checksum: u64) -> Result<String> {
         let lowered = &self.compilation.lowered;
-        let Decoder { vocabulary, hidden, image_outputs, .. } = Decoder::of(&lowered.model)?;
+        let vocabulary = lowered.model.vocabulary()?;
+        let (hidden, image_outputs) = Decoder::of(&lowered.model).map_or((0, 0), |own| (own.hidden, own.image_outputs));
         let (context, most) = (self.context, lowered.model.max_length);
         ensure!((1..=most).contains(&context), "a context of {context} tokens is outside this model's 1 to {most}");
-        let Sampling { temperature, top_k, top_p, min_p, repetition_penalty } = self.sampling;
+        let Sampling { temperature, top_k, top_p, min_p, repetition_penalty } = self.text.sampling();
         let tokenizer_bytes = self.tables.bytes.len();
         let suppressed = self.compilation.checkpoint.suppressed_tokens(vocabulary)?;
         let suppressed_count = suppressed.len();
@@ -211,7 +233,8 @@ impl Project<'_> {
              #define KC_TOKENIZER_BYTES {tokenizer_bytes}u\n\
              #define KC_TOKENIZER_CHECKSUM {tokenizer_checksum:#x}u\n\
              #define KC_WEIGHTS_CHECKSUM {weights_checksum:#x}u\n"
-        ) + &self.about_media(image_outputs))
+        ) + &self.about_media(image_outputs)
+            + &frames_in_c(self.compilation, self.text)?)
     }
 
     fn about_media(&self, image_outputs: usize) -> String {

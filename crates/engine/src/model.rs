@@ -53,7 +53,8 @@ impl Model {
     /// Compiles what the standard cache lacks, with the standard C compiler.
     pub fn load(path: &Path, options: &Options) -> Result<Self> {
         let toolchain = Toolchain::for_this_cpu(options.target).kind(ErrorKind::Build)?;
-        let compilation = Compilation::new(path, options).kind(ErrorKind::Model)?;
+        let compilation =
+            Compilation::new(path, &Options { embeds: false, ..options.clone() }).kind(ErrorKind::Model)?;
         Self::build(compilation, &Cache::standard().kind(ErrorKind::Build)?, toolchain)
     }
 

@@ -31,6 +31,9 @@ pub struct Options {
     pub speculates: bool,
     /// A draft head that is published as a checkpoint of its own.
     pub assistant: Option<PathBuf>,
+    /// Whether a language model that says how to pool its rows is taken as an embedding model. Loading a [`Model`](crate::Model)
+    /// turns it off.
+    pub embeds: bool,
 }
 
 impl Default for Options {
@@ -47,6 +50,7 @@ impl Default for Options {
             adapter: None,
             speculates: true,
             assistant: None,
+            embeds: true,
         }
     }
 }
@@ -60,6 +64,7 @@ pub(crate) fn run_circuit(checkpoint: &Checkpoint, options: &Options) -> Result<
         quant: options.quant.as_deref(),
         image_tokens: options.image_tokens,
         speculates: options.speculates,
+        embeds: options.embeds,
     };
     library.hydrate(checkpoint, request)
 }

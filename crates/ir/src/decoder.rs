@@ -74,6 +74,7 @@ impl Decoder {
     pub const FORWARD: &str = "forward";
 
     pub fn of(model: &Model) -> Result<Self> {
+        ensure!(model.embedding.is_none(), "this model only embeds or scores texts: use `embed`, `rerank` or `serve`");
         let embed = entry(model, Self::EMBED)?;
         let forward = entry(model, Self::FORWARD)?;
         let width = |graph: &Graph| graph.output_types().first().map_or(0, |output| output.width());

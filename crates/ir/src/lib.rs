@@ -2,6 +2,7 @@
 
 mod builder;
 mod decoder;
+mod embedding;
 mod graph;
 mod kv_layout;
 mod model;
@@ -19,6 +20,7 @@ mod weight;
 
 pub use builder::Application;
 pub use decoder::{Decoder, DraftHead, InputRole};
+pub use embedding::{Embedding, EmbeddingSizes};
 pub use graph::{Graph, Node, Phase, Requirement, Span, Storage, Threading, Value, ValueId};
 pub use kv_layout::KvLayout;
 pub use model::Model;

@@ -5,9 +5,13 @@ use std::{
     ops::Range,
 };
 
+use anyhow::Result;
 use serde::Serialize;
 
-use crate::{Fresh, Gguf, Graph, KvLayout, Module, Requirement, Rewinding, Speech, State, Variable, Vision, Weight};
+use crate::{
+    Decoder, Embedding, Fresh, Gguf, Graph, KvLayout, Module, Requirement, Rewinding, Speech, State, Variable, Vision,
+    Weight,
+};
 
 /// In elements.
 const VARIABLE_ALIGNMENT: usize = 32;
@@ -27,6 +31,8 @@ pub struct Model {
     pub vision: Option<Vision>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speech: Option<Speech>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub embedding: Option<Embedding>,
     #[serde(skip)]
     pub gguf: Gguf,
     /// The file that GGUF keeps an image encoder in.
@@ -50,6 +56,14 @@ pub struct Model {
 impl Model {
     pub fn entry(&self, name: &str) -> Option<&Graph> {
         self.entries.iter().find(|entry| entry.name == name)
+    }
+
+    /// How many tokens it has embeddings for.
+    pub fn vocabulary(&self) -> Result<usize> {
+        match self.embedding {
+            Some(_) => Ok(Embedding::sizes(self)?.vocabulary),
+            None => Ok(Decoder::of(self)?.vocabulary),
+        }
     }
 
     /// The most rows that a step can append.

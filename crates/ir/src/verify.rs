@@ -49,6 +49,7 @@ impl Model {
             entry.verify().with_context(|| format!("entry {:?}", entry.name))?;
         }
         ensure!(self.vision.is_none() || self.speech.is_none(), "a model takes images or speech, not both");
+        self.embedding.iter().try_for_each(|embedding| embedding.verify(self)).context("embedding_model()")?;
         self.vision.iter().try_for_each(|vision| vision.verify(self)).context("vision()")?;
         self.speech.iter().try_for_each(|speech| speech.verify(self)).context("speech()")
     }

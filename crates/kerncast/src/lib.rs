@@ -2,7 +2,8 @@
 //!
 //! [`load`] gives a [`Model`] and its [`Text`]. From the model come a [`Generator`], which holds one conversation; a
 //! [`Session`] and a [`Pool`], on which a [`Scheduler`] answers many [`Job`]s at once; and [`Sequence`]s, for logits.
-//! [`Model::image`] and [`Model::prompt`] put images in a prompt, and a speech model gives a [`Transcriber`]. Each of
+//! [`Model::image`] and [`Model::prompt`] put images in a prompt, and a speech model gives a [`Transcriber`].
+//! [`load_embedding_model`] gives an [`EmbeddingModel`], whose [`Embedder`] embeds and reranks. Each of
 //! these keeps the model loaded, and may move to another thread. Loading needs a C compiler.
 //!
 //! ```no_run
@@ -18,9 +19,9 @@ use std::{
 use kerncast_conformance::Bench;
 use kerncast_engine::{Cache, Compilation, Ngrams, ensure_supported, ensure_trained_on};
 pub use kerncast_engine::{
-    Capacity, Client, Constraint, Counts, Draft, DraftModel, Drafter, Drafting, Finish, Finished, Generator, Image,
-    Job, Logits, Logprobs, Lookup, Mask, Model, Options, Outcome, Picking, Pool, Prompt, Request, Sampler, Scheduler,
-    Scope, Sequence, Session, Transcriber, Transcription,
+    Capacity, Client, Constraint, Counts, Draft, DraftModel, Drafter, Drafting, EmbedOptions, Embedder, EmbeddingInput,
+    EmbeddingModel, Finish, Finished, Framing, Generator, Image, Job, Logits, Logprobs, Lookup, Mask, Model, Options,
+    Outcome, Picking, Pool, Prompt, Request, Sampler, Scheduler, Scope, Sequence, Session, Transcriber, Transcription,
 };
 use kerncast_error::Classify;
 pub use kerncast_error::{Error, ErrorKind, Result};
@@ -38,28 +39,52 @@ pub struct Loaded {
 /// Loads a GGUF file, a folder with safetensors or an adapter, or a hub name. What is not cached is downloaded and compiled.
 /// A kernel from [`Options::kernels`] that does not match its contract is refused.
 pub fn load(model: impl AsRef<Path>, options: &Options) -> Result<Loaded> {
-    let (path, options) = &settle(model.as_ref(), options)?;
-    let read_text = || -> Result<_> {
-        let text = Text::load_with_adapter(path, options.adapter.as_deref())?;
-        // A vocabulary that cannot spell the table's text has no use for it.
-        let ngrams = options.speculates.then(|| Ngrams::new(&text).unwrap_or_default());
-        Ok((text, ngrams))
-    };
-    let (model, read) = thread::scope(|scope| {
-        let reading = scope.spawn(read_text);
-        (compile(path, options), reading.join().unwrap_or_else(|panic| resume_unwind(panic)))
-    });
-    let model = model?;
-    let (text, ngrams) = read?;
-    let model = if let Some(ngrams) = ngrams { model.speculating(ngrams) } else { model };
-    Ok(Loaded { model, text })
+    let (compiled, text, ngrams) = compile_with_text(model.as_ref(), &Options { embeds: false, ..options.clone() })?;
+    compiled.into_loaded(text, ngrams)
 }
 
 /// Like [`load`], for work on token ids: the checkpoint needs no tokenizer, and drafts come from no table of n-grams.
 pub fn load_model(model: impl AsRef<Path>, options: &Options) -> Result<Model> {
-    let (path, options) = &settle(model.as_ref(), options)?;
-    let model = compile(path, options)?;
-    Ok(if options.speculates { model.speculating(Ngrams::default()) } else { model })
+    let (path, options) = &settle(model.as_ref(), &Options { embeds: false, ..options.clone() })?;
+    Compiled::new(path, options)?.into_model(options.speculates.then(Ngrams::default))
+}
+
+/// Like [`load`], for a model that embeds texts or reranks them.
+pub fn load_embedding_model(model: impl AsRef<Path>, options: &Options) -> Result<EmbeddingModel> {
+    let options = Options { embeds: true, speculates: false, ..options.clone() };
+    let (compiled, text, _) = compile_with_text(model.as_ref(), &options)?;
+    compiled.into_embedding_model(text)
+}
+
+pub enum AnyModel {
+    Generating(Box<Loaded>),
+    Embedding(EmbeddingModel),
+}
+
+/// Like [`load`] or [`load_embedding_model`], as the checkpoint says.
+pub fn load_any(model: impl AsRef<Path>, options: &Options) -> Result<AnyModel> {
+    let (compiled, text, ngrams) = compile_with_text(model.as_ref(), options)?;
+    Ok(match compiled.compilation.lowered.model.embedding {
+        Some(_) => AnyModel::Embedding(compiled.into_embedding_model(text)?),
+        None => AnyModel::Generating(Box::new(compiled.into_loaded(text, ngrams)?)),
+    })
+}
+
+/// Reads the tokenizer, and counts any n-grams, while the model compiles.
+fn compile_with_text(model: &Path, options: &Options) -> Result<(Compiled, Text, Option<Ngrams>)> {
+    let (path, options) = &settle(model, options)?;
+    let read_text = || -> Result<_> {
+        let text = Text::load_with_adapter(path, options.adapter.as_deref())?;
+        let ngrams = options.speculates.then(|| Ngrams::new(&text)).transpose()?;
+        Ok((text, ngrams))
+    };
+    let (compiled, read) = thread::scope(|scope| {
+        let reading = scope.spawn(read_text);
+        (Compiled::new(path, options), reading.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    });
+    let compiled = compiled?;
+    let (text, ngrams) = read?;
+    Ok((compiled, text, ngrams))
 }
 
 /// The local model, and the options with local paths.
@@ -70,11 +95,32 @@ fn settle(model: &Path, options: &Options) -> Result<(PathBuf, Options)> {
     Ok((path, Options { adapter, assistant, ..options.clone() }))
 }
 
-fn compile(path: &Path, options: &Options) -> Result<Model> {
-    let bench = Bench::on_this_cpu(options.target).kind(ErrorKind::Build)?;
-    let compilation = Compilation::new(path, options).kind(ErrorKind::Model)?;
-    bench.vet(&compilation).kind(ErrorKind::Build)?;
-    Model::build(compilation, &bench.cache, bench.toolchain)
+/// A checkpoint as C, with any kernels of the user's tested.
+struct Compiled {
+    compilation: Compilation,
+    bench: Bench,
+}
+
+impl Compiled {
+    fn new(path: &Path, options: &Options) -> Result<Self> {
+        let bench = Bench::on_this_cpu(options.target).kind(ErrorKind::Build)?;
+        let compilation = Compilation::new(path, options).kind(ErrorKind::Model)?;
+        bench.vet(&compilation).kind(ErrorKind::Build)?;
+        Ok(Self { compilation, bench })
+    }
+
+    fn into_model(self, ngrams: Option<Ngrams>) -> Result<Model> {
+        let model = Model::build(self.compilation, &self.bench.cache, self.bench.toolchain)?;
+        Ok(if let Some(ngrams) = ngrams { model.speculating(ngrams) } else { model })
+    }
+
+    fn into_loaded(self, text: Text, ngrams: Option<Ngrams>) -> Result<Loaded> {
+        Ok(Loaded { model: self.into_model(ngrams)?, text })
+    }
+
+    fn into_embedding_model(self, text: Text) -> Result<EmbeddingModel> {
+        EmbeddingModel::build(self.compilation, text, &self.bench.cache, &self.bench.toolchain)
+    }
 }
 
 /// Finds or downloads a model and its adapter. Refuses an unsupported architecture before its weights are downloaded,

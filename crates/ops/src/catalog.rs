@@ -7,7 +7,8 @@ use kerncast_ir::{Application, Graph, Model, ValueId};
 
 use crate::{
     Operation, Tape, attention, elementwise, experts, full_attention, gather, grid, layer_norm, linear, loss,
-    optimizer, packed_attention, packed_recurrent, quantize, recurrent, rms_norm, rope, slopes, tape::Catalog, vectors,
+    optimizer, packed_attention, packed_recurrent, pooling, quantize, recurrent, rms_norm, rope, slopes, tape::Catalog,
+    vectors,
 };
 
 pub static OPERATIONS: &[&Operation] = &[
@@ -48,6 +49,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &packed_recurrent::PACKED_CONV,
     &packed_recurrent::PACKED_SCAN,
     &packed_recurrent::PACKED_SCAN_GRADIENT,
+    &pooling::POOL_ROWS,
     &quantize::QUANTIZE,
     &vectors::READ_VECTOR,
     &elementwise::RELU_SQUARED,
@@ -72,6 +74,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &optimizer::SQUARE_SUMS,
     &rope::STEPPED_ROTATIONS,
     &grid::STRETCHED_EMBEDDING,
+    &full_attention::TEXT_ATTENTION,
     &experts::TOP_K,
     &gather::UNFOLD,
 ];

@@ -1,8 +1,10 @@
-//! Attention with no mask and no state: inside an encoder, and from a decoder to what an encoder has made.
+//! Attention with no state: inside an encoder, and from a decoder to what an encoder has made.
 
-use anyhow::ensure;
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
 use half::f16;
-use kerncast_ir::{AttributeKind, DType, KvLayout, Signature};
+use kerncast_ir::{AttributeKind, DType, KvLayout, Operands, Signature};
 use kerncast_quant::{Format, dequantize};
 
 use crate::{
@@ -20,48 +22,95 @@ pub static FULL_ATTENTION: Operation = Operation {
         inputs: &[("q", &["rows", "width"]), ("keys", &["rows", "kv_width"]), ("values", &["rows", "kv_width"])],
         attributes: HEADS,
         output: &["rows", "width"],
-        check: |operands| {
-            operands.ratio("width", "kv_width")?;
-            operands.ratio("kv_width", "head_size")?;
-            operands.floats(&[1, 2]).and(positive_scale(operands))
-        },
+        check: grouped_heads,
         ..Signature::PLAIN
     },
     contracts: &[
-        Contract::new("full_attention.running_96.v1", running_96),
+        Contract::new("full_attention.running_96.v1", |call| {
+            let all = 0..call.shape[0];
+            Data::Floats(all.clone().flat_map(|row| running_96(call, row, 0, all.clone())).collect())
+        }),
         Contract::new("full_attention.i16.v1", |call| integer_attention::full(call, DType::I16)),
         Contract::new("full_attention.q8.v1", |call| integer_attention::full(call, DType::Q8)),
     ],
     gradient: Gradient::Missing,
 };
 
-/// All in FP32, with the scale applied to the query. Before each 96 keys, the sums so far are rescaled to the largest
-/// score so far. Every sum is a chain in order.
-fn running_96(call: &mut Call) -> Data {
+fn grouped_heads(operands: &Operands) -> Result<DType> {
+    operands.ratio("width", "kv_width")?;
+    operands.ratio("kv_width", "head_size")?;
+    operands.floats(&[1, 2]).and(positive_scale(operands))
+}
+
+/// The rows are texts, one after another: one starts wherever the position is 0. A row sees its own text, from `before`
+/// rows back to `after` rows ahead.
+pub static TEXT_ATTENTION: Operation = Operation {
+    signature: Signature {
+        name: "text_attention",
+        inputs: &[
+            ("q", &["rows", "width"]),
+            ("keys", &["rows", "kv_width"]),
+            ("values", &["rows", "kv_width"]),
+            ("positions", &["rows"]),
+        ],
+        attributes: &[
+            ("head_size", AttributeKind::Size),
+            ("scale", AttributeKind::Float),
+            ("before", AttributeKind::Offset),
+            ("after", AttributeKind::Offset),
+        ],
+        output: &["rows", "width"],
+        check: |operands| {
+            ensure!(operands.types[3].limit.is_some(), "positions must be indices");
+            grouped_heads(operands)
+        },
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("text_attention.running_96.v1", |call| {
+        let mut y = Vec::new();
+        let mut start = 0;
+        for text in call.inputs[3].indices().chunk_by(|_, &position| position > 0) {
+            let end = start + text.len();
+            for row in start..end {
+                let visible = row.saturating_sub(call.size("before")).max(start)..end.min(row + call.size("after") + 1);
+                y.extend(running_96(call, row, start, visible));
+            }
+            start = end;
+        }
+        Data::Floats(y)
+    })],
+    gradient: Gradient::Missing,
+};
+
+/// One row, all in FP32, with the scale applied to the query. Before each 96 keys, counted from the row `start`, the sums
+/// so far are rescaled to the largest score so far. Every sum is a chain in order.
+fn running_96(call: &Call, row: usize, start: usize, visible: Range<usize>) -> Vec<f32> {
     const CHUNK: usize = 96;
-    let (size, scale, width, kv_width) =
-        (call.size("head_size"), call.float("scale"), call.shape[1], call.inputs[1].width());
-    let heads = call.inputs[0].floats().chunks(size).enumerate().flat_map(|(index, q)| {
-        let first = index % (width / size) / (width / kv_width) * size;
-        let q: Vec<f32> = q.iter().map(|q| q * scale).collect();
-        let (mut largest, mut total, mut weighted) = (f32::NEG_INFINITY, 0f32, vec![0.0; size]);
-        let [keys, values] = [1, 2].map(|operand| call.inputs[operand].floats().chunks(CHUNK * kv_width));
-        for (keys, values) in keys.zip(values) {
-            let score = |key: &[f32]| q.iter().zip(&key[first..]).fold(0.0, |sum, (q, key)| q.mul_add(*key, sum));
-            let scores: Vec<f32> = keys.chunks(kv_width).map(score).collect();
+    let size = call.size("head_size");
+    let kv_width = call.inputs[1].width();
+    let group = call.shape[1] / kv_width;
+    let mut y = Vec::new();
+    for (head, q) in call.inputs[0].row(row).chunks(size).enumerate() {
+        let q: Vec<f32> = q.iter().map(|q| q * call.float("scale")).collect();
+        let held = |operand: usize, key: usize| &call.inputs[operand].floats()[key * kv_width + head / group * size..];
+        let score = |key: usize| q.iter().zip(held(1, key)).fold(0.0, |sum, (q, key)| q.mul_add(*key, sum));
+        let (mut largest, mut total, mut weighted) = (f32::MIN, 0f32, vec![0.0; size]);
+        for first in (start..visible.end).step_by(CHUNK) {
+            let keys = first.max(visible.start)..visible.end.min(first + CHUNK);
+            let scores: Vec<f32> = keys.clone().map(score).collect();
             let raised = scores.iter().copied().fold(largest, f32::max);
             let (kept, mut added) = (math::exp(largest - raised), 0.0);
             weighted.iter_mut().for_each(|sum| *sum *= kept);
-            for (score, value) in scores.iter().zip(values.chunks(kv_width)) {
+            for (score, key) in scores.iter().zip(keys) {
                 let weight = math::exp(score - raised);
                 added += weight;
-                weighted.iter_mut().zip(&value[first..]).for_each(|(sum, value)| *sum = weight.mul_add(*value, *sum));
+                weighted.iter_mut().zip(held(2, key)).for_each(|(sum, value)| *sum = weight.mul_add(*value, *sum));
             }
             (largest, total) = (raised, total.mul_add(kept, added));
         }
-        weighted.into_iter().map(move |sum| sum / total)
-    });
-    Data::Floats(heads.collect())
+        y.extend(weighted.into_iter().map(|sum| sum / total));
+    }
+    y
 }
 
 /// The order of [`KV_PANELS`]: head by head, and then by chunks of tokens. A chunk has its keys as [dimension][token],

@@ -20,6 +20,7 @@ pub mod math;
 mod optimizer;
 mod packed_attention;
 mod packed_recurrent;
+mod pooling;
 mod quantize;
 mod quantized_linear;
 mod query;

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use crate::{error::ApiError, server::Server};
+use crate::{error::ApiError, gate::Gate};
 
 const NEEDS_NO_KEY: [&str; 2] = ["/", "/health"];
 
@@ -43,11 +43,11 @@ fn is_trusted_host(host: &str, origins: &[String]) -> bool {
     name == "localhost" || is_address || origins.iter().any(has_name)
 }
 
-fn admit(server: &Server, request: &Request, is_listed: bool) -> Result<(), ApiError> {
-    let (headers, key) = (request.headers(), server.settings.api_key.as_ref());
+fn admit(gate: &Gate, request: &Request, is_listed: bool) -> Result<(), ApiError> {
+    let (headers, key) = (request.headers(), gate.settings.api_key.as_ref());
     let forbidden = |message| Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message));
     let (host, origin) = (text(headers, header::HOST), text(headers, header::ORIGIN));
-    if server.on_loopback && key.is_none() && !is_trusted_host(host, &server.settings.origins) {
+    if gate.on_loopback && key.is_none() && !is_trusted_host(host, &gate.settings.origins) {
         return forbidden(
             "without --api-key, this server answers only to localhost, an IP address or an allowed origin",
         );
@@ -66,13 +66,13 @@ fn admit(server: &Server, request: &Request, is_listed: bool) -> Result<(), ApiE
     Ok(())
 }
 
-pub async fn guard(State(server): State<Arc<Server>>, mut request: Request, next: Next) -> Response {
+pub async fn guard(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
     let origin = request.headers().get(header::ORIGIN).cloned();
-    let listed = origin.filter(|origin| server.settings.origins.iter().any(|listed| listed == "*" || origin == listed));
+    let listed = origin.filter(|origin| gate.settings.origins.iter().any(|listed| listed == "*" || origin == listed));
     let asked = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
     let client = Client(blake3::hash(keys(request.headers()).join("\n").as_bytes()));
     request.extensions_mut().insert(client);
-    let mut response = match admit(&server, &request, listed.is_some()) {
+    let mut response = match admit(&gate, &request, listed.is_some()) {
         Err(refusal) => refusal.into_response(),
         Ok(()) if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
         Ok(()) => next.run(request).await,

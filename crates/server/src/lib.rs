@@ -4,7 +4,9 @@ mod answer;
 mod answer_stream;
 mod arguments;
 mod connections;
+mod embeddings;
 mod error;
+mod gate;
 mod grammar;
 mod guard;
 mod job;
@@ -30,11 +32,12 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
-use kerncast_engine::{Capacity, Model, Scheduler};
+use axum::Router;
+use kerncast_engine::{Capacity, EmbeddingModel, Model, Scheduler};
 use kerncast_text::Text;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::{Semaphore, oneshot},
+    sync::oneshot,
 };
 
 pub use crate::{
@@ -44,7 +47,7 @@ pub use crate::{
     settings::Settings,
     tool_calls::ToolCall,
 };
-use crate::{grammar::Grammars, lanes::Lanes, metrics::Metrics, server::Server};
+use crate::{gate::Gate, grammar::Grammars, lanes::Lanes, server::Server};
 
 /// How long answers in progress get to finish after a signal.
 const DRAIN: Duration = Duration::from_secs(30);
@@ -63,10 +66,12 @@ pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings
         needed.div_ceil(1_000_000),
         settings.memory_bytes / 1_000_000
     );
-    let (text, metrics, (jobs, queue)) = (Arc::new(text), Arc::<Metrics>::default(), mpsc::channel());
+    let text = Arc::new(text);
+    let gate = Gate::new(settings.clone(), &listener)?;
+    let (jobs, queue) = mpsc::channel();
     let (recordings, recording_queue) = mpsc::channel();
     let server = Server {
-        on_loopback: listener.local_addr()?.ip().is_loopback(),
+        gate: gate.clone(),
         text: text.clone(),
         model: model.clone(),
         silent_marks: marks::silent_marks(&text),
@@ -76,11 +81,7 @@ pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings
             model.vocabulary(),
             settings.parallel,
         )),
-        reading: Lanes::new(),
         decoding: Lanes::new(),
-        metrics: metrics.clone(),
-        places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
-        settings: settings.clone(),
         jobs,
         recordings,
     };
@@ -93,28 +94,58 @@ pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings
         let capacity = Capacity { context, parallel, prefix_cache_bytes };
         session = model.session(settings.threads)?;
         let scheduler = Scheduler::new(&mut session, model.pool(settings.memory_bytes)?, capacity)?;
-        Box::new(|| scheduler::work(scheduler, &text, settings.draft_tokens, &queue, &metrics))
+        Box::new(|| scheduler::work(scheduler, &text, settings.draft_tokens, &queue, &gate.metrics))
+    };
+    run(routes::router(server), listener, &settings, ready, work)
+}
+
+/// Like [`serve`], for a model that embeds or reranks.
+pub fn serve_embeddings(
+    model: EmbeddingModel,
+    listener: TcpListener,
+    settings: Settings,
+    ready: impl FnOnce(),
+) -> Result<()> {
+    let gate = Gate::new(settings.clone(), &listener)?;
+    let (jobs, queue) = mpsc::channel();
+    let embedder = model.embedder(settings.threads)?;
+    let router = embeddings::router(gate.clone(), model, jobs)?;
+    run(router, listener, &settings, ready, || embeddings::work(embedder.tokens, &queue, &gate.metrics))
+}
+
+/// Answers HTTP on another thread, and does the model's `work` on this one.
+fn run(
+    router: Router,
+    listener: TcpListener,
+    settings: &Settings,
+    ready: impl FnOnce(),
+    work: impl FnOnce(),
+) -> Result<()> {
+    let limits = connections::Limits {
+        connections: settings.parallel + settings.queue + SPARE_CONNECTIONS,
+        timeout: settings.timeout,
     };
     let http = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let signals =
         http.block_on(async { anyhow::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]) })?;
     ready();
     // The work ends when the last handler has dropped its end of the queue.
-    let relay = std::thread::spawn(move || http.block_on(listen(server, listener, signals)));
+    let relay = std::thread::spawn(move || http.block_on(listen(router, listener, limits, signals)));
     work();
     relay.join().map_err(|_| anyhow!("the HTTP thread failed"))?
 }
 
-async fn listen(server: Server, listener: TcpListener, signals: [tokio::signal::unix::Signal; 2]) -> Result<()> {
+async fn listen(
+    router: Router,
+    listener: TcpListener,
+    limits: connections::Limits,
+    signals: [tokio::signal::unix::Signal; 2],
+) -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let limits = connections::Limits {
-        connections: server.settings.parallel + server.settings.queue + SPARE_CONNECTIONS,
-        timeout: server.settings.timeout,
-    };
     let [mut terminate, mut interrupt] = signals;
     let (stop, stopped) = oneshot::channel();
-    let serving = connections::serve(listener, routes::router(server), limits, stopped);
+    let serving = connections::serve(listener, router, limits, stopped);
     let mut signalled = async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
     let deadline = async {
         signalled().await;

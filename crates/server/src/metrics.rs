@@ -37,7 +37,7 @@ impl Metrics {
     pub fn render(&self, open_requests: usize) -> String {
         let open = Metric(open_requests.into());
         let lines = [
-            ("requests_total", "Requests for a completion.", &self.requests),
+            ("requests_total", "Requests to the model.", &self.requests),
             ("requests_refused_total", "Those that were answered with an error.", &self.refused),
             ("requests_abandoned_total", "Those whose client hung up.", &self.abandoned),
             ("preemptions_total", "Times that a request gave up its memory and waited.", &self.preempted),

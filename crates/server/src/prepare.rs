@@ -27,7 +27,7 @@ pub struct Prepared {
 }
 
 fn check_length(server: &Server, tokens: usize) -> Result<(), ApiError> {
-    let context = server.settings.context;
+    let context = server.gate.settings.context;
     if tokens > context {
         let message = format!("the prompt has {tokens} tokens, and the context holds {context}");
         return Err(ApiError::new(StatusCode::BAD_REQUEST, "context_length_exceeded", message));
@@ -56,7 +56,7 @@ pub async fn prepare(
 ) -> Result<Prepared, ApiError> {
     let shared = server.clone();
     let is_large = body.len() > LARGE_BODY_BYTES;
-    let request = server.reading.run(is_large, move || request::read(&shared, endpoint, client, body)).await?;
+    let request = server.gate.reading.run(is_large, move || request::read(&shared, endpoint, client, body)).await?;
     check_length(server, request.tokens.len())?;
     let images = decode(server, request.images).await?;
     let prompt = server.model.prompt(&server.text, &request.tokens, &images)?;
@@ -68,7 +68,7 @@ pub async fn prepare(
     };
     let job = Submission {
         prompt,
-        max_tokens: request.max_tokens.min(server.settings.context + 1 - length),
+        max_tokens: request.max_tokens.min(server.gate.settings.context + 1 - length),
         drawing: request.drawing,
         matcher,
         answer: request.answer,

@@ -140,7 +140,7 @@ impl Reply {
             id: format!("{prefix}-{:016x}", self.id),
             object,
             created: self.created,
-            model: &self.server.settings.name,
+            model: &self.server.gate.settings.name,
             choices,
             usage: counts.map(usage),
         };

@@ -6,6 +6,7 @@ mod chat;
 mod description;
 mod encoder;
 mod folder;
+mod frame;
 mod gguf;
 mod pipeline;
 mod sampling;
@@ -26,6 +27,7 @@ use crate::chat::Chat;
 pub use crate::chat::{ChatOptions, Message, Part};
 use crate::description::Description;
 use crate::encoder::Encoder;
+pub use crate::frame::{Frame, Framed};
 pub use crate::sampling::Sampling;
 pub use crate::stops::Stops;
 pub use crate::stream::TextStream;
@@ -171,8 +173,13 @@ fn describe(container: Container, model: &Path, adapter: Option<&Path>) -> anyho
 }
 
 /// The metadata for a GGUF of `model`, whose embedding has `vocabulary_rows` rows: that of a GGUF model, and the
-/// `tokenizer.*` and `general.sampling.*` keys of a folder or an adapter.
-pub fn gguf_metadata(model: &Path, adapter: Option<&Path>, vocabulary_rows: usize) -> anyhow::Result<Metadata> {
+/// `tokenizer.*` and `general.sampling.*` keys of a folder or an adapter. Only a model that `embeds` has tokens after a text.
+pub fn gguf_metadata(
+    model: &Path,
+    adapter: Option<&Path>,
+    vocabulary_rows: usize,
+    embeds: bool,
+) -> anyhow::Result<Metadata> {
     let (container, model) = resolve(model)?;
     let adapter = adapter.filter(|adapter| folder::has_text_files(adapter));
     let mut metadata = match container {
@@ -181,7 +188,7 @@ pub fn gguf_metadata(model: &Path, adapter: Option<&Path>, vocabulary_rows: usiz
         Container::Safetensors if !folder::has_tokenizer(&model) => return Ok(gguf::no_vocabulary()),
         Container::Safetensors => Metadata::new(),
     };
-    let written = gguf::write(&describe(container, &model, adapter)?, vocabulary_rows)
+    let written = gguf::write(&describe(container, &model, adapter)?, vocabulary_rows, embeds)
         .with_context(|| format!("{}: cannot write the tokenizer to GGUF", model.display()))?;
     metadata.retain(|key, _| !gguf::is_about_text(key));
     metadata.extend(written);

@@ -1,8 +1,9 @@
-//! The steps around BPE: a tokenizer.json without its tokens and merges.
+//! The steps around the cutting of words: a tokenizer.json without its tokens and merges.
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
+use crate::frame::{PairSeparators, Separators};
 use crate::vocabulary::{Alphabet, SPACE_MARK};
 
 /// Held in the library's current format, so each step has one spelling.
@@ -32,11 +33,37 @@ impl Pipeline {
         self.steps.get(stage).map(flatten).unwrap_or_default()
     }
 
-    /// The tokens that the post-processor puts before a text.
+    pub fn steps_before_words(&self) -> Vec<&Value> {
+        ["normalizer", "piece_normalizer", "pre_tokenizer"].map(|stage| self.stage(stage)).concat()
+    }
+
+    /// The runs of tokens that the post-processor puts before, between and after the texts of a `single` or a `pair`.
+    fn runs(&self, form: &str) -> Vec<Vec<u32>> {
+        let pieces = self.stage("post_processor").into_iter().find_map(|step| step[form].as_array());
+        let runs = pieces.map_or(&[][..], Vec::as_slice).split(|piece| piece.get("seq").is_some());
+        let ids_of = |run: &[Value]| {
+            let ids = run.iter().filter_map(|piece| piece["ids"].as_array()).flatten();
+            ids.filter_map(|id| id.as_u64()?.try_into().ok()).collect()
+        };
+        runs.map(ids_of).collect()
+    }
+
     pub fn prompt_prefix(&self) -> Vec<u32> {
-        let pieces = self.stage("post_processor").into_iter().filter_map(|step| step["single"].as_array()).flatten();
-        let ids = pieces.map_while(|piece| piece["ids"].as_array()).flatten();
-        ids.filter_map(|id| id.as_u64()?.try_into().ok()).collect()
+        self.runs("single").swap_remove(0)
+    }
+
+    pub fn separators(&self) -> Separators {
+        let pieces = self.stage("post_processor").into_iter().filter_map(|step| step["pair"].as_array()).flatten();
+        let has_types = pieces.filter(|piece| piece["seq"] == "B").any(|piece| piece["type_id"] == 1);
+        let pair = <[Vec<u32>; 3]>::try_from(self.runs("pair")).ok();
+        Separators {
+            after: self.runs("single").into_iter().nth(1).unwrap_or_default(),
+            pair: pair.map(|[before, between, after]| PairSeparators { before, between, after, has_types }),
+        }
+    }
+
+    pub fn lowercases(&self) -> bool {
+        self.stage("normalizer").iter().any(|step| step["type"] == "Lowercase" || step["lowercase"] == true)
     }
 
     /// What the decoder amounts to. Streaming needs each token's bytes to be independent of its neighbours.
@@ -62,7 +89,7 @@ impl Pipeline {
                 _ => bail!("the decoder step {step} is not supported"),
             }
         }
-        ensure!(restores_spaces, "the tokenizer is neither byte-level nor SentencePiece BPE");
+        ensure!(restores_spaces, "the tokenizer is neither byte-level, SentencePiece nor WordPiece");
         Ok(Alphabet::SentencePiece { space_prefix })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kerncast_error::Result;
 
 use crate::stops::Stops;
-use crate::vocabulary::{Alphabet, Vocabulary};
+use crate::vocabulary::Vocabulary;
 
 /// Decodes an answer as it is generated. The pieces join to the same text however it was cut into tokens.
 pub struct TextStream {
@@ -24,8 +24,7 @@ impl TextStream {
             vocabulary.print(id, &mut bytes);
             !bytes.is_empty()
         };
-        let drop_space =
-            vocabulary.alphabet == Alphabet::SentencePiece { space_prefix: true } && !context.iter().any(prints);
+        let drop_space = vocabulary.alphabet.adds_space() && !context.iter().any(prints);
         TextStream { vocabulary, unfinished: Vec::new(), drop_space, stops: Stops::new(stops) }
     }
 

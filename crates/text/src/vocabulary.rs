@@ -12,6 +12,9 @@ pub(crate) const MAX_TOKENS: usize = 1 << 21;
 /// What SentencePiece writes for a space.
 pub(crate) const SPACE_MARK: &str = "\u{2581}";
 
+/// What WordPiece writes before a token that does not start a word.
+pub(crate) const CONTINUATION: &str = "##";
+
 /// Two neighbouring tokens that BPE joins.
 pub(crate) struct Merge {
     pub pair: [u32; 2],
@@ -22,11 +25,11 @@ pub(crate) struct Merge {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
-    /// Made by BPE.
+    /// A piece of a word.
     Ordinary,
-    /// Matched whole before BPE, and printed.
+    /// Matched whole before words are cut, and printed.
     Added,
-    /// Matched whole before BPE, and never printed.
+    /// Matched whole before words are cut, and never printed.
     Control,
     /// Fills a row of the embedding.
     Unused,
@@ -71,6 +74,15 @@ pub(crate) enum Alphabet {
     ByteLevel,
     /// Text with [`SPACE_MARK`] for spaces. With `space_prefix`, the first space is the tokenizer's and not the text's.
     SentencePiece { space_prefix: bool },
+    /// Text with no spaces. A token starts a word unless it has [`CONTINUATION`].
+    WordPiece,
+}
+
+impl Alphabet {
+    /// Whether the first token of a text prints a space that the text does not have.
+    pub fn adds_space(self) -> bool {
+        matches!(self, Self::SentencePiece { space_prefix: true } | Self::WordPiece)
+    }
 }
 
 pub(crate) struct Vocabulary {
@@ -108,6 +120,10 @@ impl Vocabulary {
                     None => out.extend(token.text.bytes()),
                 }
             }
+            (_, Alphabet::WordPiece) => match token.text.strip_prefix(CONTINUATION) {
+                Some(rest) => out.extend(rest.bytes()),
+                None => out.extend(" ".bytes().chain(token.text.bytes())),
+            },
             (_, Alphabet::SentencePiece { .. }) => match token.fallback_byte() {
                 Some(byte) => out.push(byte),
                 None => out.extend(token.text.replace(SPACE_MARK, " ").bytes()),
@@ -121,6 +137,15 @@ impl Vocabulary {
 
     pub fn id_of(&self, text: &str) -> Option<u32> {
         self.ids.find(FxBuildHasher.hash_one(text), |&id| *self.tokens[id as usize].text == *text).copied()
+    }
+
+    /// Whether WordPiece and Unigram may make it of a word.
+    pub fn is_piece(&self, id: u32) -> bool {
+        matches!(self.tokens[id as usize].kind, Kind::Ordinary | Kind::Added)
+    }
+
+    pub fn piece(&self, text: &str) -> Option<u32> {
+        self.id_of(text).filter(|&id| self.is_piece(id))
     }
 
     /// Looks up merges that are listed in order of rank.

@@ -1,6 +1,7 @@
 //! Writes results: whole or not at all, and never over what they are made from.
 
 mod inputs;
+mod npy;
 mod partial;
 mod paths;
 
@@ -14,6 +15,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 pub use inputs::{Inputs, is_same_file};
 use kerncast_engine::{NamedWriter, files_under};
+pub use npy::npy_header;
 use partial::Partial;
 pub use paths::folder_of;
 

@@ -9,7 +9,8 @@ use kerncast_checkpoint::{
     projector,
 };
 use kerncast_compiler::Adapter;
-use kerncast_ir::{Decoder, Export, Gguf, Model, Setting, Weight};
+use kerncast_ir::{Export, Gguf, Model, Setting, Weight};
+use kerncast_text::Text;
 
 use super::{
     Source,
@@ -54,8 +55,15 @@ impl GgufConversion {
 
     pub fn write_model(&self, out: impl Write) -> Result<()> {
         let Self { checkpoint, model, .. } = self;
-        let vocabulary = Decoder::of(model)?.vocabulary;
-        let mut metadata = kerncast_text::gguf_metadata(&checkpoint.path, checkpoint.adapter.as_deref(), vocabulary)?;
+        let vocabulary = model.vocabulary()?;
+        let adapter = checkpoint.adapter.as_deref();
+        let mut metadata =
+            kerncast_text::gguf_metadata(&checkpoint.path, adapter, vocabulary, model.embedding.is_some())?;
+        if let Some(embedding) = model.embedding.as_ref().filter(|embedding| embedding.templated) {
+            let prompt = embedding.default_prompt.as_ref().map_or("", |name| &embedding.prompts[name]);
+            let (name, template) = Text::of(checkpoint)?.pair_template(prompt)?;
+            metadata.insert(format!("tokenizer.chat_template.{name}"), Value::String(template));
+        }
         let suppressed = checkpoint.suppressed_tokens(vocabulary)?;
         if !suppressed.is_empty() {
             let ids = suppressed.into_iter().map(|id| Value::I32(id as i32));

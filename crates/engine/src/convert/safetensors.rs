@@ -43,7 +43,7 @@ impl SafetensorsConversion {
         });
         let float = float.transpose()?;
         ensure!(options.image_tokens.is_none(), "safetensors keeps the whole image encoder; leave out --image-tokens");
-        let source = Source::open(path, options)?;
+        let source = Source::open(path, &Options { embeds: false, ..options.clone() })?;
         ensure!(
             source.checkpoint.container == Container::Safetensors,
             "{} is GGUF, which has no config.json and its own order of rows, so it converts only to a .gguf file. \

@@ -52,6 +52,17 @@ pub struct RawFeed {
     pub memories: *const *const f32,
 }
 
+#[repr(C)]
+pub struct RawInput {
+    pub tokens: *const u32,
+    pub count: usize,
+    pub second_type_from: usize,
+    pub pooled_from: usize,
+    pub vector: *mut f32,
+    pub dimensions: usize,
+    pub normalizes: bool,
+}
+
 /// What a session's threads can do in a second at best.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, serde::Serialize)]

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use kerncast_error::ErrorKind;
 
-use super::abi::{Handle, Limits, RawFeed, RawObserver, RawSampling, RawStep, RawTask};
+use super::abi::{Handle, Limits, RawFeed, RawInput, RawObserver, RawSampling, RawStep, RawTask};
 use crate::PackedWeights;
 
 macro_rules! api {
@@ -44,6 +44,7 @@ api! {
     fn kc_step_tokens(Handle, *const RawFeed, usize, *mut f32) -> c_int;
     fn kc_step_draft_head(Handle, *const RawFeed, usize, *const f32, *mut f32) -> c_int;
     fn kc_step_hidden(Handle) -> *const f32;
+    fn kc_embed(Handle, *const RawInput, usize) -> c_int;
     fn kc_for_each(Handle, usize, RawTask, Handle);
     fn kc_sampler_open(usize, *const u32, usize, *mut Handle) -> c_int;
     fn kc_sampler_close(Handle);

@@ -12,10 +12,11 @@ use kerncast_compiler::Lowered;
 use kerncast_ir::{Decoder, Speech, ValueId};
 
 use super::{
-    abi::{FINISHED, Handle, Limits, RawFeed, RawSpan, RawStep, RawView},
+    abi::{FINISHED, Handle, Limits, RawFeed, RawInput, RawSpan, RawStep, RawView},
     library::{Api, Library, Owned},
     state::State,
 };
+use crate::EmbeddingInput;
 
 /// Is given the index of a plan, one of its entry's values, and that value's bytes in its layout.
 pub type Observer<'a> = dyn FnMut(usize, ValueId, &[u8]) + Send + 'a;
@@ -240,6 +241,24 @@ impl Session {
         self.observing(lowered, None, |api, session| unsafe {
             (api.kc_step_draft_head)(session, raw.as_ptr(), raw.len(), hidden.as_ptr(), logits.as_mut_ptr())
         })
+    }
+
+    /// The vector of each input, in an embedding model.
+    pub fn embed(&mut self, inputs: &[EmbeddingInput]) -> kerncast_error::Result<Vec<Vec<f32>>> {
+        let mut vectors: Vec<Vec<f32>> = inputs.iter().map(|input| vec![0.0; input.dimensions]).collect();
+        let raw = inputs.iter().zip(&mut vectors).map(|(input, vector)| RawInput {
+            tokens: input.tokens.as_ptr(),
+            count: input.tokens.len(),
+            second_type_from: input.second_type_from,
+            pooled_from: input.pooled_from,
+            vector: vector.as_mut_ptr(),
+            dimensions: input.dimensions,
+            normalizes: input.normalizes,
+        });
+        let raw: Vec<RawInput> = raw.collect();
+        // SAFETY: each buffer has the size that goes with it; the runtime checks the rest.
+        self.library.api.check(unsafe { (self.library.api.kc_embed)(self.raw.handle, raw.as_ptr(), raw.len()) })?;
+        Ok(vectors)
     }
 
     /// In a model with a draft head, the hidden row behind a row of the last step's logits.

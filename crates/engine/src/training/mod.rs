@@ -42,8 +42,10 @@ impl Trainee {
             "full training takes safetensors, with no --quant; --lora takes any weights"
         );
         ensure!(!checkpoint.is_blank() || lora.is_none(), "an adapter needs trained weights to adapt");
-        let (checkpoint, mut model) =
-            hydrate(checkpoint, &Options { image_tokens: Some(0), speculates: false, ..options.clone() })?;
+        let (checkpoint, mut model) = hydrate(
+            checkpoint,
+            &Options { image_tokens: Some(0), speculates: false, embeds: false, ..options.clone() },
+        )?;
         ensure!(model.speech.is_none() && model.vision.is_none(), "only a model that reads text can be trained");
         let (vocabulary, ties_embeddings) = (Decoder::of(&model)?.vocabulary, ties_embeddings(&model)?);
         if let Some(lora) = lora {

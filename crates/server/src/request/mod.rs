@@ -13,8 +13,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kerncast_engine::Scope;
 use serde_json::Value;
 
-pub use self::{endpoint::Endpoint, messages::ImageFile};
-use self::{endpoint::Input, fields::Fields, json::JsonReader};
+use self::endpoint::Input;
+pub use self::{endpoint::Endpoint, fields::Fields, json::JsonReader, messages::ImageFile};
 use crate::{
     answer::Splitter,
     answer_stream::AnswerStream,
@@ -94,7 +94,7 @@ fn streams_usage(fields: &mut Fields) -> Result<bool> {
 }
 
 pub fn read(server: &Server, endpoint: Endpoint, client: Client, body: Vec<u8>) -> Result<Request> {
-    let mut json = JsonReader::new(if endpoint == Endpoint::Completion { server.settings.context } else { 0 });
+    let mut json = JsonReader::new(if endpoint == Endpoint::Completion { server.gate.settings.context } else { 0 });
     let body = json.parse(body)?.map_err(|error| anyhow!("the body is not a JSON object: {error}"))?;
     let mut fields = Fields::of_request(body)?;
     let format = format::read(&mut fields, &mut json)?;

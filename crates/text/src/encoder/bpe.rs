@@ -75,7 +75,7 @@ impl Bpe {
         }
         let spelling: String = match self.vocabulary.alphabet {
             Alphabet::ByteLevel => word.bytes().map(|byte| self.byte_symbols[usize::from(byte)]).collect(),
-            Alphabet::SentencePiece { .. } => word.to_owned(),
+            Alphabet::SentencePiece { .. } | Alphabet::WordPiece => word.to_owned(),
         };
         self.vocabulary.id_of(&spelling).filter(|&id| self.vocabulary.tokens[id as usize].kind == Kind::Ordinary)
     }

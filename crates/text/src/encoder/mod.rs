@@ -1,20 +1,23 @@
-//! Text to ids, by the rules of tokenizer.json: cut out added tokens, normalize, split into words, merge.
+//! Text to ids, by the rules of tokenizer.json: cut out added tokens, normalize, split into words, cut into tokens.
 //!
 //! The `tokenizers` library normalizes and splits. Its own BPE is tuned for whole corpora and takes several times as
 //! long to set up as the rest of loading, which every start would pay.
 
 mod added;
 mod bpe;
+mod unigram;
+mod word_piece;
 mod words;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 pub(crate) use self::added::{Finder, Segment};
 use self::bpe::Bpe;
+pub(crate) use self::unigram::Unigram;
 pub(crate) use self::words::{Spaces, Words};
-use crate::description::Description;
+use crate::description::{Description, Subwords};
 use crate::vocabulary::{Kind, Token, Vocabulary};
 
 pub(crate) struct Encoder {
@@ -23,6 +26,7 @@ pub(crate) struct Encoder {
     after_normalizing: Finder,
     pub words: Words,
     pub bpe: Bpe,
+    subwords: Subwords,
 }
 
 impl Encoder {
@@ -34,7 +38,22 @@ impl Encoder {
         let after_normalizing =
             Finder::new(vocabulary, |token| added(token) && token.matching.normalized, |text| words.normalize(&text))?;
         let bpe = Bpe::new(description);
-        Ok(Encoder { vocabulary: vocabulary.clone(), before_normalizing, after_normalizing, words, bpe })
+        let subwords = description.subwords.clone();
+        if !matches!(subwords, Subwords::Bpe) {
+            bpe.unknown.context("the tokenizer has no token for unknown text")?;
+        }
+        Ok(Encoder { vocabulary: vocabulary.clone(), before_normalizing, after_normalizing, words, bpe, subwords })
+    }
+
+    fn append_word(&self, word: &str, ids: &mut Vec<u32>) {
+        let unknown = self.bpe.unknown.unwrap_or_default();
+        match &self.subwords {
+            Subwords::Bpe => self.bpe.append(word, ids),
+            Subwords::WordPiece { longest_word } => {
+                word_piece::append(&self.vocabulary, unknown, *longest_word, word, ids)
+            }
+            Subwords::Unigram(unigram) => unigram.append(&self.vocabulary, unknown, word, ids),
+        }
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
@@ -71,7 +90,7 @@ impl Encoder {
                 let is_start = is_start && ids.len() == earlier;
                 match segment {
                     Segment::Token(id) => ids.push(id),
-                    Segment::Text(text) => self.words.for_each(text, is_start, |word| self.bpe.append(word, ids))?,
+                    Segment::Text(text) => self.words.for_each(text, is_start, |word| self.append_word(word, ids))?,
                 }
             }
         }

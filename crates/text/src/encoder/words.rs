@@ -1,4 +1,4 @@
-//! Normalizes text and splits it into the words that BPE never merges across.
+//! Normalizes text and splits it into the words that no token reaches across.
 
 use std::borrow::Cow;
 
@@ -26,6 +26,8 @@ pub(crate) enum Spaces {
         prefix_first: bool,
         prefix_others: bool,
     },
+    /// All white space is dropped, and each word starts with [`SPACE_MARK`].
+    MarkedWords,
 }
 
 impl Words {
@@ -36,6 +38,7 @@ impl Words {
             [step] if step["replacement"] == SPACE_MARK && step["whitespace_match"] == "only_space" => {
                 Spaces::Marked { prefix_first: step["prepend"] != "never", prefix_others: step["prepend"] == "always" }
             }
+            [step] if step["replacement"] == SPACE_MARK && step["prepend"] == "always" => Spaces::MarkedWords,
             ref steps => bail!("the pre-tokenizer step {} is not supported", json!(steps)),
         };
         let description = json!({
@@ -62,6 +65,11 @@ impl Words {
                 let marked = text.replace(' ', SPACE_MARK);
                 let prefix = if is_start { prefix_first } else { prefix_others } && !marked.starts_with(SPACE_MARK);
                 Cow::Owned(if prefix { SPACE_MARK.to_owned() + &marked } else { marked })
+            }
+            Spaces::MarkedWords => {
+                let marked =
+                    text.split_whitespace().map(|word| [SPACE_MARK, word.strip_prefix(SPACE_MARK).unwrap_or(word)]);
+                Cow::Owned(marked.flatten().collect())
             }
         };
         if u32::try_from(text.len()).is_err() {

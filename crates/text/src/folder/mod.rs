@@ -76,7 +76,7 @@ fn read_tokenizer(folder: &Path) -> Result<Description> {
     let name = || path.display().to_string();
     ensure!(path.exists(), "{}: the model has no {TOKENIZER}, so it cannot read or write text", folder.display());
     let added = Settings::read(folder, SETTINGS)?.interpret(added_tokens)?;
-    let TokenizerJson { vocabulary, merges, pipeline, named_tokens } =
+    let TokenizerJson { vocabulary, subwords, merges, pipeline, named_tokens } =
         tokenizer_json::parse(&read_text(&path)?, added).with_context(name)?;
 
     let prompt_prefix = pipeline.prompt_prefix();
@@ -85,7 +85,9 @@ fn read_tokenizer(folder: &Path) -> Result<Description> {
     }
     Ok(Description {
         vocabulary: Arc::new(vocabulary),
+        subwords,
         merges,
+        separators: pipeline.separators(),
         pipeline,
         prompt_prefix,
         chat_bos: None,

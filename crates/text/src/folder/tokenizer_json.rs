@@ -3,18 +3,21 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use rustc_hash::FxHashMap;
-use serde::de::{self, SeqAccess, Visitor};
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use crate::description::Subwords;
+use crate::encoder::Unigram;
 use crate::pipeline::Pipeline;
-use crate::vocabulary::{Kind, MAX_TOKENS, Matching, Merge, Token, Vocabulary, halves};
+use crate::vocabulary::{Alphabet, CONTINUATION, Kind, MAX_TOKENS, Matching, Merge, Token, Vocabulary, halves};
 
 pub(super) struct TokenizerJson {
     pub vocabulary: Vocabulary,
+    pub subwords: Subwords,
     pub merges: Vec<Merge>,
     pub pipeline: Pipeline,
     pub named_tokens: BTreeMap<String, String>,
@@ -42,18 +45,16 @@ pub(super) struct AddedToken {
 
 /// `configured` are the added tokens of tokenizer_config.json, which extend and override those in the file.
 pub(super) fn parse(text: &str, configured: Vec<AddedToken>) -> Result<TokenizerJson> {
-    let file: File = serde_json::from_str(text).or_else(|error| {
-        // Another kind of model lays out its vocabulary differently; its name says more than the parse error.
-        if let Ok(Outline { model }) = serde_json::from_str(text) {
-            ensure_bpe(model.kind.as_deref())?;
-        }
-        bail!(error)
-    })?;
-    ensure_bpe(file.model.kind.as_deref())?;
+    let mut file: File = serde_json::from_str(text)?;
+    let kind = file.model.kind()?;
+    let Model { vocab, unk_id, unk_token, .. } = &mut file.model;
+    if let Some((text, _)) = unk_id.and_then(|id| vocab.entries.get(id)) {
+        *unk_token = Some(text.0.to_string());
+    }
     let pipeline = Pipeline::new(&file.outline())?;
 
     let mut slots = Vec::new();
-    for (text, id) in file.model.vocab {
+    for (text, id) in file.model.vocab.entries {
         let earlier = slot(&mut slots, id)?.replace(Token::new(text.0, Kind::Ordinary));
         ensure!(earlier.is_none(), "two tokens have the id {id}");
     }
@@ -66,19 +67,20 @@ pub(super) fn parse(text: &str, configured: Vec<AddedToken>) -> Result<Tokenizer
     let fill = |(id, slot): (usize, Option<Token>)| {
         slot.filter(|token| !token.text.is_empty()).unwrap_or_else(|| Token::padding(id))
     };
-    let vocabulary = Vocabulary::new(slots.into_iter().enumerate().map(fill).collect(), pipeline.alphabet()?)?;
-    let merges = vocabulary.merges(file.model.merges.iter().map(|merge| match merge {
+    let alphabet = if kind == ModelKind::WordPiece { Alphabet::WordPiece } else { pipeline.alphabet()? };
+    let vocabulary = Vocabulary::new(slots.into_iter().enumerate().map(fill).collect(), alphabet)?;
+    let subwords = match kind {
+        ModelKind::Bpe => Subwords::Bpe,
+        ModelKind::WordPiece => Subwords::WordPiece {
+            longest_word: file.model.max_input_chars_per_word.map_or(Subwords::USUAL_LONGEST_WORD, usize::from),
+        },
+        ModelKind::Unigram => Subwords::Unigram(Arc::new(Unigram::new(&vocabulary, file.model.vocab.scores))),
+    };
+    let merges = vocabulary.merges(file.model.merges.unwrap_or_default().iter().map(|merge| match merge {
         MergeText::Pair(left, right) => Ok((&**left, &**right)),
         MergeText::Joined(text) => halves(text),
     }))?;
-    Ok(TokenizerJson { vocabulary, merges, pipeline, named_tokens: file.role_to_token.unwrap_or_default() })
-}
-
-fn ensure_bpe(kind: Option<&str>) -> Result<()> {
-    match kind {
-        None | Some("BPE") => Ok(()),
-        Some(kind) => bail!("the tokenizer model {kind:?} is not supported, only BPE"),
-    }
+    Ok(TokenizerJson { vocabulary, subwords, merges, pipeline, named_tokens: file.role_to_token.unwrap_or_default() })
 }
 
 fn slot(slots: &mut Vec<Option<Token>>, id: u32) -> Result<&mut Option<Token>> {
@@ -118,13 +120,85 @@ struct Model<'a> {
     byte_fallback: Option<bool>,
     byte_level: Option<bool>,
     ignore_merges: Option<bool>,
+    unk_id: Option<usize>,
+    max_input_chars_per_word: Option<u16>,
     #[serde(borrow)]
-    vocab: FxHashMap<Borrowed<'a>, u32>,
+    vocab: Vocab<'a>,
     #[serde(borrow)]
-    merges: Vec<MergeText<'a>>,
+    merges: Option<Vec<MergeText<'a>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ModelKind {
+    Bpe,
+    WordPiece,
+    Unigram,
+}
+
+impl Model<'_> {
+    /// Older files name no type, and are told apart by their fields.
+    fn kind(&self) -> Result<ModelKind> {
+        let kind = match self.kind.as_deref() {
+            Some("BPE") => ModelKind::Bpe,
+            Some("WordPiece") => ModelKind::WordPiece,
+            Some("Unigram") => ModelKind::Unigram,
+            Some(kind) => bail!("the tokenizer model {kind:?} is not supported, only BPE, WordPiece and Unigram"),
+            None if self.merges.is_some() => ModelKind::Bpe,
+            None if self.vocab.scores.is_empty() => ModelKind::WordPiece,
+            None => ModelKind::Unigram,
+        };
+        match kind {
+            ModelKind::Bpe => ensure!(self.merges.is_some(), "BPE needs merges"),
+            ModelKind::WordPiece => {
+                let is_usual = self.continuing_subword_prefix.as_deref() == Some(CONTINUATION);
+                ensure!(is_usual, "WordPiece needs the continuing_subword_prefix {CONTINUATION}");
+            }
+            ModelKind::Unigram => {
+                ensure!(self.byte_fallback != Some(true), "Unigram with byte_fallback is not supported")
+            }
+        }
+        Ok(kind)
+    }
+}
+
+/// A map from tokens to ids, or for Unigram a list of tokens with their scores.
+#[derive(Default)]
+struct Vocab<'a> {
+    entries: Vec<(Borrowed<'a>, u32)>,
+    scores: Vec<f64>,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Vocab<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Vocab::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Vocab<'de> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("tokens with their ids or scores")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.entries.push(entry);
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some((text, score)) = list.next_element()? {
+            self.entries.push((text, self.scores.len() as u32));
+            self.scores.push(score);
+        }
+        Ok(self)
+    }
 }
 
 impl File<'_> {
+    /// Its model is called BPE in any case, since the library is not asked to cut words.
     fn outline(&self) -> Value {
         let mut outline = json!({
             "version": self.version.as_deref().unwrap_or("1.0"),
@@ -150,19 +224,8 @@ impl File<'_> {
     }
 }
 
-#[derive(Deserialize)]
-struct Outline {
-    model: ModelKind,
-}
-
-#[derive(Deserialize)]
-struct ModelKind {
-    #[serde(rename = "type")]
-    kind: Option<String>,
-}
-
 /// Serde borrows a `Cow` only as a direct field.
-#[derive(Deserialize, PartialEq, Eq, Hash)]
+#[derive(Deserialize)]
 struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// `["a", "b"]`, or `"a b"` in older files. An untagged enum would buffer every entry.

@@ -13,6 +13,8 @@ pub(super) enum TokenizerKind {
     ScoredPieces,
     /// SentencePiece's alphabet, with a list of merges.
     MergedPieces,
+    WordPiece,
+    Unigram,
 }
 
 fn table() -> BTreeMap<&'static str, TokenizerKind> {

@@ -4,13 +4,23 @@ use anyhow::Result;
 use kerncast_checkpoint::gguf::{Metadata, SUPPRESSED_TOKENS};
 use kerncast_checkpoint::settings::refuse_unknown;
 
-use super::{is_about_text, key};
+use super::{is_about_text, key, kinds::TokenizerKind};
 
 /// Any value of these is read or has no effect. Some are large, so they are left out before the rest is looked at.
-const TABLES: [&str; 6] =
-    [key::TOKENS, key::TYPES, key::SCORES, key::MERGES, SUPPRESSED_TOKENS, "tokenizer.huggingface.json"];
+const TABLES: [&str; 7] = [
+    key::CHARACTER_MAP,
+    key::TOKENS,
+    key::TYPES,
+    key::SCORES,
+    key::MERGES,
+    SUPPRESSED_TOKENS,
+    "tokenizer.huggingface.json",
+];
 
-const READ: [&str; 9] = [
+const READ: [&str; 12] = [
+    key::ADD_EOS,
+    key::ADD_SEP,
+    key::TOKEN_TYPES,
     key::MODEL,
     key::PRE,
     key::ADD_BOS,
@@ -22,12 +32,9 @@ const READ: [&str; 9] = [
     "tokenizer.chat_template*",
 ];
 
-/// A prompt to be answered gets no token after it, and an answer is printed as its tokens spell it.
-const WITHOUT_EFFECT: [&str; 7] = [
-    "tokenizer.ggml.add_eos_token",
-    "tokenizer.ggml.add_sep_token",
+/// An answer is printed as its tokens spell it.
+const WITHOUT_EFFECT: [&str; 4] = [
     "tokenizer.ggml.clean_spaces",
-    "tokenizer.ggml.token_type_count",
     "general.sampling.mirostat_tau",
     "general.sampling.mirostat_eta",
     "general.sampling.xtc_threshold",
@@ -40,8 +47,13 @@ const TURNED_OFF: [&str; 4] = [
     "general.sampling.penalty_last_n=-1",
 ];
 
-pub(super) fn check(metadata: &Metadata) -> Result<()> {
+pub(super) fn check(metadata: &Metadata, kind: TokenizerKind) -> Result<()> {
+    let own: &[&str] = match kind {
+        TokenizerKind::WordPiece => &[key::LOWERCASE, key::STRIP_ACCENTS],
+        TokenizerKind::Unigram => &[key::REMOVE_EXTRA_SPACES],
+        _ => &[],
+    };
     let stated = metadata.iter().filter(|(key, _)| is_about_text(key) && !TABLES.contains(&key.as_str()));
     let stated = stated.map(|(key, value)| (key.clone(), value.to_json())).collect();
-    refuse_unknown(&stated, &[&READ[..], &key::SAMPLING, &WITHOUT_EFFECT, &TURNED_OFF].concat())
+    refuse_unknown(&stated, &[own, &READ, &key::SAMPLING, &WITHOUT_EFFECT, &TURNED_OFF].concat())
 }

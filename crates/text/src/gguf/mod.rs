@@ -6,9 +6,11 @@ mod known;
 mod pre_tokenizers;
 mod read;
 mod sentencepiece;
+mod unigram;
+mod word_piece;
 mod write;
 
-pub(crate) use self::{pre_tokenizers::pattern_of, sentencepiece::SpacePrefix};
+pub(crate) use self::{pre_tokenizers::pattern_of, sentencepiece::SpacePrefix, unigram::UnigramSteps};
 
 use kerncast_checkpoint::gguf::{Metadata, Value};
 
@@ -23,6 +25,15 @@ mod key {
     pub const SCORES: &str = "tokenizer.ggml.scores";
     pub const MERGES: &str = "tokenizer.ggml.merges";
     pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
+    pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
+    pub const ADD_SEP: &str = "tokenizer.ggml.add_sep_token";
+    pub const SEP: &str = "tokenizer.ggml.seperator_token_id";
+    pub const CLS: &str = "tokenizer.ggml.cls_token_id";
+    pub const LOWERCASE: &str = "tokenizer.ggml.normalizer.lowercase";
+    pub const STRIP_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";
+    pub const CHARACTER_MAP: &str = "tokenizer.ggml.precompiled_charsmap";
+    pub const REMOVE_EXTRA_SPACES: &str = "tokenizer.ggml.remove_extra_whitespaces";
+    pub const TOKEN_TYPES: &str = "tokenizer.ggml.token_type_count";
     pub const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
     pub const PREPEND_SCHEME: &str = "tokenizer.ggml.metaspace.prepend_scheme";
     pub const BOS: &str = "tokenizer.ggml.bos_token_id";
@@ -51,7 +62,7 @@ mod key {
         ("eos_token", EOS),
         ("unk_token", UNKNOWN),
         ("pad_token", "tokenizer.ggml.padding_token_id"),
-        ("sep_token", "tokenizer.ggml.seperator_token_id"),
+        ("sep_token", SEP),
         ("mask_token", "tokenizer.ggml.mask_token_id"),
     ];
 

@@ -9,8 +9,11 @@ use kerncast_checkpoint::gguf::{Metadata, Value};
 use super::kinds::TokenizerKind;
 use super::pre_tokenizers::PreTokenizer;
 use super::sentencepiece::{self, SpacePrefix};
-use super::{NO_VOCABULARY, ends, key, known, token_type};
-use crate::description::{DEFAULT_TEMPLATE, Description, Templates};
+use super::word_piece::{self, Casing};
+use super::{NO_VOCABULARY, UnigramSteps, ends, key, known, token_type};
+use crate::description::{DEFAULT_TEMPLATE, Description, Subwords, Templates};
+use crate::encoder::Unigram;
+use crate::frame::{PairSeparators, Separators};
 use crate::pipeline::Pipeline;
 use crate::sampling::Sampling;
 use crate::vocabulary::{Alphabet, Kind, Token, Vocabulary, halves};
@@ -26,20 +29,31 @@ pub(crate) fn read(metadata: &Metadata) -> Result<Description> {
     // Some files name their kind of tokenizer rightly only as the pre-tokenizer.
     let by_pre = keys.get(key::PRE, Value::as_str)?.and_then(|name| TokenizerKind::named(name).ok());
     let kind = by_pre.filter(|&kind| kind == TokenizerKind::MergedPieces).unwrap_or(kind);
-    known::check(metadata)?;
-    let scored = kind == TokenizerKind::ScoredPieces;
+    known::check(metadata, kind)?;
     let mut tokens = tokens(&keys)?;
+    if kind == TokenizerKind::WordPiece {
+        tokens.iter_mut().for_each(word_piece::respell_from_gguf);
+    }
 
-    // SentencePiece's usual layout is implied.
-    let implied = [(key::UNKNOWN, 0), (key::BOS, 1), (key::EOS, 2)].into_iter().filter(|_| scored);
-    let mut ids: BTreeMap<&str, u32> = implied.filter(|&(_, id)| (id as usize) < tokens.len()).collect();
-    for key in key::NAMED_TOKENS.map(|(_, key)| key).into_iter().chain(key::ENDS) {
+    // The usual layout is implied.
+    let implied: &[(&str, u32)] = match kind {
+        TokenizerKind::ScoredPieces => &[(key::UNKNOWN, 0), (key::BOS, 1), (key::EOS, 2)],
+        TokenizerKind::WordPiece => &[(key::UNKNOWN, 100), (key::BOS, 101), (key::SEP, 102)],
+        TokenizerKind::Unigram => &[(key::EOS, 1), (key::UNKNOWN, 2)],
+        _ => &[],
+    };
+    let mut ids: BTreeMap<&str, u32> =
+        implied.iter().copied().filter(|&(_, id)| (id as usize) < tokens.len()).collect();
+    for key in key::NAMED_TOKENS.map(|(_, key)| key).into_iter().chain(key::ENDS).chain([key::CLS]) {
         // Converters write -1, signed or not, for a token that the model lacks.
         if let Some(id) = keys.get(key, Value::as_i64)?.filter(|&id| id != -1 && id != i64::from(u32::MAX)) {
             let count = tokens.len();
             ensure!((0..count as i64).contains(&id), "{key} is {id}, but there are only {count} tokens");
             ids.insert(key, id as u32);
         }
+    }
+    if let Some(&first) = ids.get(key::CLS).filter(|_| kind == TokenizerKind::WordPiece) {
+        ids.insert(key::BOS, first);
     }
     let mut end_tokens = BTreeSet::from_iter(ends::by_spelling(&tokens));
     end_tokens.extend(key::ENDS.iter().filter_map(|key| ids.get(key)));
@@ -56,7 +70,8 @@ pub(crate) fn read(metadata: &Metadata) -> Result<Description> {
     let Model { pipeline, alphabet, adds_bos } = model(kind, &keys, spelling(key::UNKNOWN))?;
     let mut prompt_prefix = Vec::new();
     // Early files of this kind say that they add none, and their models cannot do without.
-    let needs_bos = kind == TokenizerKind::MergedPieces && ids.contains_key(key::BOS);
+    let needs_bos =
+        matches!(kind, TokenizerKind::MergedPieces | TokenizerKind::WordPiece) && ids.contains_key(key::BOS);
     if needs_bos || keys.get(key::ADD_BOS, Value::as_bool)?.unwrap_or(adds_bos) {
         prompt_prefix.push(*ids.get(key::BOS).with_context(|| format!("the model adds BOS, but has no {}", key::BOS))?);
     }
@@ -64,23 +79,45 @@ pub(crate) fn read(metadata: &Metadata) -> Result<Description> {
     let named = key::NAMED_TOKENS.iter().filter_map(|&(name, key)| Some((name.to_owned(), spelling(key)?.to_owned())));
     let named_tokens = named.collect();
     let vocabulary = Vocabulary::new(tokens, alphabet)?;
-    let merges = if scored {
-        let scores = keys.per_token(key::SCORES, vocabulary.tokens.len(), |score| Some(score.as_f64()? as f32))?;
-        sentencepiece::merges(&vocabulary, &scores)
-    } else {
-        vocabulary.merges(keys.list(key::MERGES, Value::as_str)?.into_iter().map(halves))?
+    let scores = || keys.per_token(key::SCORES, vocabulary.tokens.len(), Value::as_f64);
+    let (subwords, merges) = match kind {
+        TokenizerKind::ScoredPieces => (Subwords::Bpe, sentencepiece::merges(&vocabulary, &scores()?)),
+        TokenizerKind::ByteLevel | TokenizerKind::MergedPieces => {
+            (Subwords::Bpe, vocabulary.merges(keys.list(key::MERGES, Value::as_str)?.into_iter().map(halves))?)
+        }
+        TokenizerKind::WordPiece => (Subwords::WordPiece { longest_word: Subwords::USUAL_LONGEST_WORD }, Vec::new()),
+        TokenizerKind::Unigram => (Subwords::Unigram(Arc::new(Unigram::new(&vocabulary, scores()?))), Vec::new()),
     };
     Ok(Description {
         named_tokens,
         vocabulary: Arc::new(vocabulary),
+        subwords,
         merges,
         pipeline,
+        separators: separators(kind, &keys, &ids, &prompt_prefix)?,
         prompt_prefix,
         chat_bos,
         end_tokens: end_tokens.into_iter().collect(),
         sampling: sampling(&keys)?,
         templates: templates(&keys),
     })
+}
+
+fn separators(kind: TokenizerKind, keys: &Keys, ids: &BTreeMap<&str, u32>, before: &[u32]) -> Result<Separators> {
+    let id_of = |key: &str| Vec::from_iter(ids.get(key).copied());
+    let is_set = |key: &str, default: bool| anyhow::Ok(keys.get(key, Value::as_bool)?.unwrap_or(default));
+    let (after, between) = match kind {
+        TokenizerKind::WordPiece => (id_of(key::SEP), id_of(key::SEP)),
+        _ if is_set(key::ADD_EOS, kind == TokenizerKind::Unigram)? => {
+            // Files from before the key have the separator that their models were trained with.
+            let second = if is_set(key::ADD_SEP, true)? { id_of(key::SEP) } else { Vec::new() };
+            (id_of(key::EOS), [id_of(key::EOS), second].concat())
+        }
+        _ => return Ok(Separators::default()),
+    };
+    let has_types = kind == TokenizerKind::WordPiece;
+    let pair = PairSeparators { before: before.into(), between, after: after.clone(), has_types };
+    Ok(Separators { after, pair: Some(pair) })
 }
 
 struct Keys<'a>(&'a Metadata);
@@ -145,6 +182,23 @@ fn model(kind: TokenizerKind, keys: &Keys, unknown_token: Option<&str>) -> Resul
         }
         TokenizerKind::ScoredPieces => sentencepiece(space_prefix(keys)?),
         TokenizerKind::MergedPieces => sentencepiece(SpacePrefix::Never),
+        TokenizerKind::WordPiece => {
+            let lowercase = keys.get(key::LOWERCASE, Value::as_bool)?.unwrap_or(true);
+            let strip_accents = keys.get(key::STRIP_ACCENTS, Value::as_bool)?.unwrap_or(lowercase);
+            let pipeline = Casing { lowercase, strip_accents }.pipeline(unknown_token)?;
+            Ok(Model { pipeline, alphabet: Alphabet::WordPiece, adds_bos: true })
+        }
+        TokenizerKind::Unigram => {
+            let bytes = |map: &Value| map.as_array()?.iter().map(|byte| Some(byte.as_i64()? as u8)).collect();
+            let steps = UnigramSteps {
+                character_map: keys.get(key::CHARACTER_MAP, bytes)?.unwrap_or_default(),
+                splits_at_spaces: keys.get(key::REMOVE_EXTRA_SPACES, Value::as_bool)? == Some(true),
+                prefixes: keys.get(key::ADD_SPACE_PREFIX, Value::as_bool)? == Some(true),
+                ..UnigramSteps::default()
+            };
+            let alphabet = Alphabet::SentencePiece { space_prefix: steps.prefixes };
+            Ok(Model { pipeline: steps.pipeline(unknown_token)?, alphabet, adds_bos: false })
+        }
     }
 }
 

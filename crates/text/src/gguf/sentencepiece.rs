@@ -41,7 +41,7 @@ impl SpacePrefix {
     pub fn recognise(pipeline: &Pipeline) -> Result<SpacePrefix> {
         ensure!(pipeline.flag("byte_fallback"), "SentencePiece in GGUF needs byte_fallback");
         ensure!(!pipeline.flag("ignore_merges"), "SentencePiece in GGUF has no ignore_merges");
-        let mut steps = ["normalizer", "piece_normalizer", "pre_tokenizer"].map(|stage| pipeline.stage(stage)).concat();
+        let mut steps = pipeline.steps_before_words();
         // By then no space is left to split at.
         steps.pop_if(|step| step["type"] == "Split" && step["pattern"]["String"] == " " && step["invert"] != true);
         let marks_spaces = |step: &Value| replaces(step, " ", SPACE_MARK);
@@ -79,7 +79,7 @@ fn unions(vocabulary: &Vocabulary, rank: impl Fn(u32) -> u32) -> Vec<Merge> {
 }
 
 /// Equal scores share a rank, so that the leftmost of them goes first.
-pub(super) fn merges(vocabulary: &Vocabulary, scores: &[f32]) -> Vec<Merge> {
+pub(super) fn merges(vocabulary: &Vocabulary, scores: &[f64]) -> Vec<Merge> {
     let mut descending = scores.to_vec();
     descending.sort_by(|a, b| b.total_cmp(a));
     unions(vocabulary, |id| descending.partition_point(|&score| score > scores[id as usize]) as u32)

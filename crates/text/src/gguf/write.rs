@@ -6,22 +6,29 @@ use kerncast_checkpoint::gguf::{Metadata, Value};
 use super::kinds::TokenizerKind;
 use super::pre_tokenizers::PreTokenizer;
 use super::sentencepiece::{self, SpacePrefix};
-use super::{ends, key, token_type};
-use crate::description::{DEFAULT_TEMPLATE, Description};
+use super::word_piece::{self, Casing};
+use super::{UnigramSteps, ends, key, token_type};
+use crate::description::{DEFAULT_TEMPLATE, Description, Subwords};
+use crate::encoder::Unigram;
 use crate::sampling::Sampling;
 use crate::vocabulary::{Alphabet, Kind, MAX_TOKENS, Matching, Token};
 
 type Entries = Vec<(&'static str, Value)>;
 
-pub(crate) fn write(description: &Description, rows: usize) -> Result<Metadata> {
-    let tokens = fitted(description, rows)?;
-    let mut entries = match description.vocabulary.alphabet {
-        Alphabet::ByteLevel => byte_level(description, &tokens)?,
-        Alphabet::SentencePiece { .. } => sentencepiece(description, &tokens)?,
+pub(crate) fn write(description: &Description, rows: usize, embeds: bool) -> Result<Metadata> {
+    let mut tokens = fitted(description, rows)?;
+    let mut entries = match (&description.subwords, description.vocabulary.alphabet) {
+        (Subwords::WordPiece { .. }, _) => word_pieces(description, &mut tokens)?,
+        (Subwords::Unigram(unigram), _) => unigrams(description, unigram, rows)?,
+        (Subwords::Bpe, Alphabet::ByteLevel) => byte_level(description, &tokens)?,
+        (Subwords::Bpe, _) => sentencepiece(description, &tokens)?,
     };
     entries.push((key::TOKENS, Value::Array(tokens.iter().map(|token| string(&token.text)).collect())));
     entries.push((key::TYPES, Value::Array(tokens.iter().map(|token| type_of(description, token)).collect())));
     entries.extend(special_tokens(description, &tokens)?);
+    if embeds {
+        entries.extend(separators(description)?);
+    }
     entries.extend(sampling(description.sampling));
     let mut metadata: Metadata = entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
     add_templates(description, &mut metadata)?;
@@ -41,7 +48,9 @@ fn fitted(description: &Description, rows: usize) -> Result<Vec<Token>> {
     let fits = dropped.iter().all(|token| matches!(token.kind, Kind::Control | Kind::Unused))
         && merged.chain(description.prompt_prefix.iter().copied()).all(|id| (id as usize) < rows);
     ensure!(fits, "the tokenizer has {} tokens, but the embedding has only {rows} rows", all.len());
-    for token in kept {
+    // The token that masks a word is only for training.
+    let mask = description.named_tokens.get("mask_token").map(String::as_str);
+    for token in kept.iter().filter(|token| Some(&*token.text) != mask) {
         let Matching { single_word, lstrip, rstrip, .. } = token.matching;
         ensure!(!(single_word || lstrip || rstrip), "GGUF cannot say how {:?} treats the text beside it", token.text);
     }
@@ -68,6 +77,51 @@ fn sentencepiece(description: &Description, tokens: &[Token]) -> Result<Entries>
     ];
     if let SpacePrefix::Metaspace(scheme) = prefix {
         entries.push((key::PREPEND_SCHEME, Value::String(scheme)));
+    }
+    Ok(entries)
+}
+
+fn word_pieces(description: &Description, tokens: &mut [Token]) -> Result<Entries> {
+    let Casing { lowercase, strip_accents } = Casing::recognise(&description.pipeline)?;
+    tokens.iter_mut().for_each(word_piece::respell_for_gguf);
+    Ok(vec![
+        (key::MODEL, string(TokenizerKind::WordPiece.name())),
+        (key::LOWERCASE, Value::Bool(lowercase)),
+        (key::STRIP_ACCENTS, Value::Bool(strip_accents)),
+    ])
+}
+
+fn unigrams(description: &Description, unigram: &Unigram, rows: usize) -> Result<Entries> {
+    let steps = UnigramSteps::recognise(&description.pipeline)?;
+    let scores = unigram.scores.iter().copied().chain(std::iter::repeat(0.0)).take(rows);
+    let mut entries = vec![
+        (key::MODEL, string(TokenizerKind::Unigram.name())),
+        (key::SCORES, Value::Array(scores.map(|score| Value::F32(score as f32)).collect())),
+        (key::ADD_SPACE_PREFIX, Value::Bool(steps.prefixes)),
+        (key::REMOVE_EXTRA_SPACES, Value::Bool(steps.joins_spaces || steps.splits_at_spaces)),
+    ];
+    if !steps.character_map.is_empty() {
+        entries.push((key::CHARACTER_MAP, Value::Array(steps.character_map.into_iter().map(Value::U8).collect())));
+    }
+    Ok(entries)
+}
+
+/// What an embedding model's input ends with, and what its unknown text is.
+fn separators(description: &Description) -> Result<Entries> {
+    let unknown = description.pipeline.unknown_token().and_then(|text| description.vocabulary.id_of(text));
+    let mut entries = Vec::from_iter(unknown.map(|id| (key::UNKNOWN, Value::U32(id))));
+    let between = description.separators.pair.as_ref().map_or(&[][..], |pair| &pair.between);
+    match description.separators.after[..] {
+        [] => {}
+        [last] if matches!(description.subwords, Subwords::WordPiece { .. }) => {
+            entries.push((key::SEP, Value::U32(last)))
+        }
+        [last] => {
+            entries.extend([(key::EOS, Value::U32(last)), (key::ADD_EOS, Value::Bool(true))]);
+            entries.push((key::ADD_SEP, Value::Bool(between.len() > 1)));
+            entries.extend(between.get(1).map(|&id| (key::SEP, Value::U32(id))));
+        }
+        ref after => bail!("a text ends with {} tokens, and GGUF can state only one", after.len()),
     }
     Ok(entries)
 }

@@ -3,6 +3,7 @@
 mod composition;
 mod dialogue;
 mod patterns;
+mod pieces;
 mod probe;
 mod turn;
 
@@ -14,9 +15,10 @@ use self::{
     patterns::Patterns,
     turn::{Opening, Turn},
 };
+use crate::description::Subwords;
 use crate::encoder::Spaces;
-use crate::gguf::{SpacePrefix, pattern_of};
-use crate::vocabulary::{Alphabet, Kind, Token};
+use crate::gguf::{SpacePrefix, UnigramSteps, pattern_of};
+use crate::vocabulary::{Alphabet, Kind, SPACE_MARK, Token};
 use crate::{ChatOptions, Message, Text};
 
 const NO_TOKEN: u32 = u32::MAX;
@@ -67,18 +69,27 @@ fn spelled(mut entries: Vec<(String, [u32; 2])>, spellings: &mut Vec<u8>) -> Tab
     Table::Words(rows.collect())
 }
 
-/// What happens to text before BPE.
+/// What happens to text before its words are cut.
 #[derive(Default)]
-struct Steps<'a> {
+struct Steps {
     composes: bool,
     prepends_mark: bool,
     marks_spaces: bool,
-    patterns: Vec<&'a str>,
+    patterns: Vec<String>,
+    unigram: UnigramSteps,
 }
 
 impl Text {
-    fn steps(&self) -> Result<Steps<'_>> {
+    fn steps(&self) -> Result<Steps> {
         let pipeline = &self.description.pipeline;
+        match self.description.subwords {
+            Subwords::Bpe => {}
+            Subwords::WordPiece { .. } => return Ok(Steps { patterns: vec![self.word_breaks()?], ..Steps::default() }),
+            Subwords::Unigram(_) => {
+                let patterns = vec![format!("{SPACE_MARK}[^{SPACE_MARK}]*"), pieces::GRAPHEME.into()];
+                return Ok(Steps { patterns, unigram: UnigramSteps::recognise(pipeline)?, ..Steps::default() });
+            }
+        }
         if self.description.vocabulary.alphabet != Alphabet::ByteLevel {
             let prepends_mark = matches!(SpacePrefix::recognise(pipeline)?, SpacePrefix::Always);
             let marks_spaces = !pipeline.stage("normalizer").is_empty();
@@ -89,7 +100,9 @@ impl Text {
             [step] if step["type"] == "NFC" => true,
             [step, ..] => bail!("the normalizer {step} is not supported"),
         };
-        let pattern = |step| pattern_of(step).with_context(|| format!("the pre-tokenizer {step} is not supported"));
+        let pattern = |step| {
+            pattern_of(step).map(String::from).with_context(|| format!("the pre-tokenizer {step} is not supported"))
+        };
         let patterns = pipeline.stage("pre_tokenizer").into_iter().map(pattern).collect::<Result<_>>()?;
         Ok(Steps { composes, patterns, ..Steps::default() })
     }
@@ -129,7 +142,7 @@ impl Text {
         let dialogue = dialogue.ok().flatten().unwrap_or_default();
         let marks = marks.iter().map(|mark| self.encode(mark)).collect::<Result<Vec<_>, _>>()?;
         let mark_ends = (1..=marks.len()).map(|count| marks[..count].iter().map(Vec::len).sum::<usize>() as u32);
-        let patterns = Patterns::compile(&steps.patterns, &turn.trimmed)?;
+        let mut patterns = Patterns::compile(&steps.patterns, &turn.trimmed)?;
         let composition = if steps.composes { Composition::of_the_library()? } else { Composition::default() };
 
         let (mut printed, mut starts) = (Vec::new(), vec![0]);
@@ -146,11 +159,11 @@ impl Text {
         let symbols = symbols.filter_map(|(id, token)| Some([token.text.parse::<char>().ok()?.into(), id]));
 
         let (marks_later, prefix_first, prefix_others) = match self.encoder.words.spaces {
-            Spaces::Unchanged => (false, false, false),
+            Spaces::Unchanged | Spaces::MarkedWords => (false, false, false),
             Spaces::Prefixed => (false, true, true),
             Spaces::Marked { prefix_first, prefix_others } => (true, prefix_first, prefix_others),
         };
-        let drops_space = vocabulary.alphabet == Alphabet::SentencePiece { space_prefix: true };
+        let drops_space = vocabulary.alphabet.adds_space();
         let flags = [bpe.fuse_unknown, steps.composes, steps.prepends_mark, steps.marks_spaces, marks_later];
         let flags = flags.into_iter().chain([
             prefix_first,
@@ -162,8 +175,31 @@ impl Text {
         let settings = [is_byte_level.into(), bpe.unknown.unwrap_or(NO_TOKEN)].into_iter().chain(flags.map(u32::from));
 
         let mut spellings = Vec::new();
+        let (mut respellings, mut scores, mut grapheme) = (Vec::new(), Vec::new(), 0);
+        let subwords = match &self.description.subwords {
+            Subwords::Bpe => [0, 0],
+            Subwords::WordPiece { longest_word } => {
+                respellings = pieces::respellings(&self.encoder.words, &mut spellings)?;
+                [1, *longest_word as u32]
+            }
+            Subwords::Unigram(unigram) => {
+                scores = [&unigram.unknown_score]
+                    .into_iter()
+                    .chain(&unigram.scores)
+                    .flat_map(|score| score.to_le_bytes())
+                    .collect();
+                grapheme = patterns.starts.pop().unwrap_or_default();
+                [2, 0]
+            }
+        };
+        let UnigramSteps { character_map, strips_end, joins_spaces, splits_at_spaces, .. } = steps.unigram;
+        let spacing = [strips_end, joins_spaces, splits_at_spaces].map(u32::from);
+        let is_bpe = matches!(self.description.subwords, Subwords::Bpe);
+        let pieces = tokens().filter(|(id, _)| !is_bpe && vocabulary.is_piece(*id));
+        let pieces = spelled(pieces.map(|(id, token)| (token.text.to_string(), [id, 0])).collect(), &mut spellings);
+
         let tables = vec![
-            Table::Words(settings.collect()),
+            Table::Words(settings.chain(subwords).chain(spacing).chain([grapheme]).collect()),
             Table::Words(starts),
             Table::Bytes(printed),
             rows(bpe.merges.iter().map(|(&[left, right], &(rank, joined))| [left, right, rank, joined])),
@@ -203,6 +239,10 @@ impl Text {
             Table::Bytes(images.before.into()),
             Table::Words(mark_ends.collect()),
             Table::Words(marks.concat()),
+            pieces,
+            Table::Bytes(scores),
+            rows(respellings),
+            Table::Bytes(character_map),
         ];
         Ok(Tables { bytes: serialise(tables), no_chat, no_dialogue })
     }

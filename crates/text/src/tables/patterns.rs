@@ -24,7 +24,7 @@ fn set_of(characters: impl IntoIterator<Item = char>) -> ClassUnicode {
 }
 
 impl Patterns {
-    pub fn compile(sources: &[&str], trimmed: &[char]) -> Result<Self> {
+    pub fn compile(sources: &[String], trimmed: &[char]) -> Result<Self> {
         let matching = |test: fn(char) -> bool| set_of((char::MIN..=char::MAX).filter(|&character| test(character)));
         let words = matching(|character| character.is_alphanumeric() || character == '_');
         let sets = vec![matching(char::is_whitespace), words, set_of(trimmed.iter().copied())];

@@ -94,7 +94,7 @@ impl Folder {
     }
 
     pub fn metadata(&self) -> Metadata {
-        gguf_metadata(self.path(), None, ROWS).unwrap()
+        gguf_metadata(self.path(), None, ROWS, false).unwrap()
     }
 }
 

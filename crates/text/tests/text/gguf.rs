@@ -157,9 +157,9 @@ fn conversion_refuses_what_gguf_cannot_say() {
         ("sentencepiece", "/pre_tokenizer", json!({"type": "Whitespace"}), "Whitespace"),
     ];
     for (fixture, pointer, value, cause) in cases {
-        assert_refused(gguf_metadata(Folder::of(fixture).change(pointer, value).path(), None, ROWS), &[cause]);
+        assert_refused(gguf_metadata(Folder::of(fixture).change(pointer, value).path(), None, ROWS, false), &[cause]);
     }
-    assert_refused(gguf_metadata(Folder::of("chatml").path(), None, 300), &["only 300 rows"]);
+    assert_refused(gguf_metadata(Folder::of("chatml").path(), None, 300, false), &["only 300 rows"]);
 }
 
 #[test]
@@ -167,14 +167,14 @@ fn conversion_copies_the_text_keys_of_a_gguf_unread() {
     let mut expected = Folder::of("chatml").with("generation_config.json", json!({"do_sample": true})).metadata();
     expected.insert(key("pre"), string("not-in-the-table"));
     let (_folder, path) = write_gguf(&expected);
-    assert_eq!(gguf_metadata(&path, None, ROWS).unwrap(), expected);
+    assert_eq!(gguf_metadata(&path, None, ROWS, false).unwrap(), expected);
 }
 
 #[test]
 fn a_model_without_a_tokenizer_converts_to_no_vocab() {
     let expected = Metadata::from([(key("model"), string("no_vocab"))]);
     let (_folder, path) = write_gguf(&expected);
-    assert_eq!(gguf_metadata(&path, None, ROWS).unwrap(), expected);
+    assert_eq!(gguf_metadata(&path, None, ROWS, false).unwrap(), expected);
     let folder = Folder::of("chatml").with("config.json", "{}");
     std::fs::remove_file(folder.file("tokenizer.json")).unwrap();
     assert_eq!(folder.metadata(), expected);
