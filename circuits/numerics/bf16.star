@@ -8,7 +8,10 @@ REQUIRES = _REQUIRES
 LINEAR = {name: by_block | {1: needs(name + ".bf16_chain.v1")} for name, by_block in _LINEAR.items()}
 
 DERIVED = _DERIVED | {
+    "add_expert_weights_gradient": needs("add_expert_weights_gradient.bf16_chain.v1", "whole"),
     "add_weights_gradient": needs("add_weights_gradient.bf16_chain.v1", "whole"),
+    "expert_linear": LINEAR["expert_linear"][1],
+    "expert_linear_gradient": needs("expert_linear_gradient.bf16_chain.v1"),
     "linear": LINEAR["linear"][1],
     "linear_gradient": needs("linear_gradient.bf16_chain.v1"),
 }

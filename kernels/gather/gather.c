@@ -20,6 +20,13 @@ void kc_columns(float *y, const float *x, size_t rows, size_t width, size_t firs
     KC_FOR_ROWS(row, work, rows, count) memcpy(y + row * count, x + row * width + first, count * sizeof *y);
 }
 
+void kc_pad_columns(float *y, const float *x, size_t rows, size_t width, size_t first, size_t count, kc_work *work) {
+    KC_FOR_ROWS(row, work, rows, width) {
+        memset(y + row * width, 0, width * sizeof *y);
+        memcpy(y + row * width + first, x + row * count, count * sizeof *y);
+    }
+}
+
 void kc_unfold(float *y, const float *x, const uint32_t *places, size_t rows, size_t length, size_t width, size_t count,
                size_t stride, size_t before, bool by_column, kc_work *work) {
     KC_FOR_ROWS(row, work, rows, count * width)

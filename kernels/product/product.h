@@ -17,6 +17,11 @@ typedef struct {
     kc_format format;
 } kc_matrix;
 
+/* From a provider's parameters `weights`, `columns`, `depth`, and `type` or `format`. */
+#define KC_VARIABLE_MATRIX ((kc_matrix){weights, columns, depth, .layout = KC_PLAIN_ROWS})
+#define KC_WIDENED_MATRIX ((kc_matrix){weights, columns, depth, .layout = KC_FLOAT_PANELS, .type = type})
+#define KC_DECODED_MATRIX ((kc_matrix){weights, columns, depth, .layout = KC_QUANTIZED_PANELS, .format = format})
+
 /* out = left times right, or times the transpose of right. Rows of `out` are as long as it has columns. */
 typedef struct {
     float *out;
@@ -25,6 +30,7 @@ typedef struct {
     kc_matrix right;
     bool transposes, adds;
     bool rounds; /* the right operand to BF16; the left is then as kc_bf16_row leaves it, in pairs if the CPU takes them */
+    bool continues; /* it adds to chains that an earlier product has begun */
 } kc_whole_product;
 
 /* Packs depths `at` to `at + depth` of the strip that starts at `column`, padded with zeros to whole groups. */
@@ -44,5 +50,8 @@ kc_region kc_block_source(const kc_matrix *right, bool transposes, size_t column
 
 /* `scratch` holds KC_BLOCK_DEPTH * KC_STRIP floats. */
 void kc_product_tiles(const kc_whole_product *product, float *scratch, kc_work *work);
+
+/* Only the columns from `first`, which starts a strip, up to `end`, and on this thread alone. */
+void kc_product_columns(const kc_whole_product *product, size_t first, size_t end, float *scratch);
 
 #endif

@@ -12,12 +12,11 @@ static void times_weights(bool forward, float *out, const float *left, size_t ro
         KC_FOR_TILES(row, work, rows) kc_bf16_row(kc_has_bf16_dot(), rounded + row * stride, left + row * stride, stride);
         return;
     }
-    kc_whole_product product = {out, rounded ? rounded : left, stride, rows, weights, forward, false, rounded != NULL};
+    kc_whole_product product = {out, rounded ? rounded : left, stride, rows, weights, forward, .rounds = rounded != NULL};
     kc_product_tiles(&product, scratch, work);
 }
 
 #define SIZES size_t rows, size_t columns, size_t depth
-#define MATRIX(...) ((kc_matrix){weights, columns, depth, __VA_ARGS__})
 
 /* A provider in FP32 and one in BF16. The parameters after `matrix` are the interface's. */
 #define PROVIDERS(name, in_bf16, forward, matrix, ...)                                     \
@@ -28,22 +27,18 @@ static void times_weights(bool forward, float *out, const float *left, size_t ro
         times_weights(forward, out, left, rows, matrix, scratch, shared, stage, work);     \
     }
 
-#define VARIABLE MATRIX(.layout = KC_PLAIN_ROWS)
-#define WIDENED MATRIX(.layout = KC_FLOAT_PANELS, .type = type)
-#define DECODED MATRIX(.layout = KC_QUANTIZED_PANELS, .format = format)
-
-PROVIDERS(kc_linear_variable, kc_linear_variable_bf16, true, VARIABLE,
+PROVIDERS(kc_linear_variable, kc_linear_variable_bf16, true, KC_VARIABLE_MATRIX,
           float *out, const float *left, const float *weights, SIZES)
-PROVIDERS(kc_linear_widened, kc_linear_widened_bf16, true, WIDENED,
+PROVIDERS(kc_linear_widened, kc_linear_widened_bf16, true, KC_WIDENED_MATRIX,
           float *out, const void *left, const void *weights, SIZES, kc_float_type type)
-PROVIDERS(kc_linear_decoded, kc_linear_decoded_bf16, true, DECODED,
+PROVIDERS(kc_linear_decoded, kc_linear_decoded_bf16, true, KC_DECODED_MATRIX,
           float *out, const float *left, const void *weights, SIZES, kc_format format)
 
-PROVIDERS(kc_linear_gradient_variable, kc_linear_gradient_variable_bf16, false, VARIABLE,
+PROVIDERS(kc_linear_gradient_variable, kc_linear_gradient_variable_bf16, false, KC_VARIABLE_MATRIX,
           float *out, const float *left, const float *weights, SIZES)
-PROVIDERS(kc_linear_gradient_widened, kc_linear_gradient_widened_bf16, false, WIDENED,
+PROVIDERS(kc_linear_gradient_widened, kc_linear_gradient_widened_bf16, false, KC_WIDENED_MATRIX,
           float *out, const float *left, const void *weights, SIZES, kc_float_type type)
-PROVIDERS(kc_linear_gradient_decoded, kc_linear_gradient_decoded_bf16, false, DECODED,
+PROVIDERS(kc_linear_gradient_decoded, kc_linear_gradient_decoded_bf16, false, KC_DECODED_MATRIX,
           float *out, const float *left, const void *weights, SIZES, kc_format format)
 
 /* Like kc_transpose of up to TURNED_ROWS rows, to the rounded numbers from `first` on of each line. */
@@ -76,7 +71,7 @@ static void add_weights_gradient(bool rounds, float *sum, const float *dy, const
     }
     if (!rows) return;
     kc_matrix right = {x, rows, depth, .layout = KC_PLAIN_ROWS};
-    kc_product_tiles(&(kc_whole_product){sum, shared, stride, columns, right, false, true, rounds}, scratch, work);
+    kc_product_tiles(&(kc_whole_product){sum, shared, stride, columns, right, .adds = true, .rounds = rounds}, scratch, work);
 }
 
 void kc_add_weights_gradient(float *sum, const float *dy, const float *x, SIZES, void *scratch, void *shared, int stage,

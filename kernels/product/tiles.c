@@ -57,39 +57,52 @@ static void multiply_block(bool pairs, bool flushes, const kc_product *block, kc
         }
 }
 
+/* Some rows of the strip that starts at `column`. `packed` is the strip that the scratch holds whole, if any. */
+static void multiply_part(const kc_whole_product *product, size_t row, size_t rows, size_t column, size_t next_column,
+                          float *scratch, size_t *packed) {
+    const kc_matrix *right = &product->right;
+    size_t columns = columns_of(product), depth = product->transposes ? right->length : right->lines;
+    bool pairs = product->rounds && kc_has_bf16_dot();
+    size_t per_word = pairs ? 2 : 1;
+    for (size_t at = 0; at < depth; at += KC_BLOCK_DEPTH) {
+        size_t some = kc_min(KC_BLOCK_DEPTH, depth - at), next_at = at + some < depth ? at + some : 0;
+        if (*packed != column) kc_pack_block(scratch, right, product->transposes, column, at, some);
+        if (*packed != column && product->rounds)
+            kc_round_block(scratch, kc_min(KC_STRIP, columns - column), some, pairs);
+        if (some == depth) *packed = column;
+        kc_region next = {0};
+        if (next_at || next_column != *packed)
+            next = kc_block_source(right, product->transposes, next_at ? column : next_column, next_at,
+                                   kc_min(KC_BLOCK_DEPTH, depth - next_at));
+        multiply_block(pairs, product->rounds && product->adds && !product->continues && !at, &(kc_product){
+            .sums = product->out + row * columns + column, .sums_stride = columns,
+            .a = product->left + row * product->left_stride + at / per_word, .a_stride = product->left_stride,
+            .b = scratch, .b_stride = KC_GROUP, .rows = rows,
+            .columns = kc_min(KC_STRIP, columns - column), .depth = kc_ceil_div(some, per_word),
+            .from_zero = !at && !product->adds,
+        }, next);
+    }
+}
+
+void kc_product_columns(const kc_whole_product *product, size_t first, size_t end, float *scratch) {
+    size_t packed = SIZE_MAX;
+    for (size_t column = first; column < end; column += KC_STRIP)
+        multiply_part(product, 0, product->rows, column, column + KC_STRIP < end ? column + KC_STRIP : column, scratch,
+                      &packed);
+}
+
 /* `count` strips from `first` on, each cut into `parts`. Strips are counted through one band of rows after another. */
 static void multiply_strips(const kc_whole_product *product, size_t first, size_t count, size_t parts, float *scratch,
                             kc_work *work) {
-    const kc_matrix *right = &product->right;
-    size_t columns = columns_of(product), depth = product->transposes ? right->length : right->lines;
-    size_t strips = kc_ceil_div(columns, KC_STRIP), rows = product->rows;
+    size_t strips = kc_ceil_div(columns_of(product), KC_STRIP), rows = product->rows;
     size_t band_rows = kc_round_up(kc_ceil_div(rows, kc_max(kc_ceil_div(rows, BAND_ROWS), 1)), ROWS);
     size_t part_rows = kc_round_up(kc_ceil_div(band_rows, parts), ROWS);
-    bool pairs = product->rounds && kc_has_bf16_dot();
-    size_t per_word = pairs ? 2 : 1;
-    size_t packed = SIZE_MAX; /* the strip that the scratch holds whole */
+    size_t packed = SIZE_MAX;
     KC_FOR_TILES(tile, work, count * parts) {
         size_t strip = first + tile / parts, band_end = kc_min(rows, (strip / strips + 1) * band_rows);
         size_t row = kc_min(band_end, strip / strips * band_rows + tile % parts * part_rows);
         size_t column = strip % strips * KC_STRIP, next_column = (first + (tile + 1) / parts) % strips * KC_STRIP;
-        for (size_t at = 0; at < depth; at += KC_BLOCK_DEPTH) {
-            size_t some = kc_min(KC_BLOCK_DEPTH, depth - at), next_at = at + some < depth ? at + some : 0;
-            if (packed != column) kc_pack_block(scratch, right, product->transposes, column, at, some);
-            if (packed != column && product->rounds)
-                kc_round_block(scratch, kc_min(KC_STRIP, columns - column), some, pairs);
-            if (some == depth) packed = column;
-            kc_region next = {0};
-            if (next_at || next_column != packed)
-                next = kc_block_source(right, product->transposes, next_at ? column : next_column, next_at,
-                                       kc_min(KC_BLOCK_DEPTH, depth - next_at));
-            multiply_block(pairs, product->rounds && product->adds && !at, &(kc_product){
-                .sums = product->out + row * columns + column, .sums_stride = columns,
-                .a = product->left + row * product->left_stride + at / per_word, .a_stride = product->left_stride,
-                .b = scratch, .b_stride = KC_GROUP, .rows = kc_min(part_rows, band_end - row),
-                .columns = kc_min(KC_STRIP, columns - column), .depth = kc_ceil_div(some, per_word),
-                .from_zero = !at && !product->adds,
-            }, next);
-        }
+        multiply_part(product, row, kc_min(part_rows, band_end - row), column, next_column, scratch, &packed);
     }
 }
 

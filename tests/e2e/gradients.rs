@@ -7,8 +7,23 @@ use tempfile::TempDir;
 
 use crate::support::{CC, NEON_CC, NEON_RUNNER, shared_cache};
 
-const TRIALS: [&str; 10] =
-    ["llama", "nanbeige", "qwen2", "qwen3", "gemma3", "qwen3_5", "nemotron_h", "gpt2", "lora", "lora_quantized"];
+const TRIALS: &[&str] = &[
+    "llama",
+    "nanbeige",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "gemma3",
+    "gemma4",
+    "gemma4_experts",
+    "qwen3_5",
+    "nemotron_h",
+    "gpt2",
+    "lora",
+    "lora_quantized",
+    "lora_experts",
+    "lora_gemma4",
+];
 
 fn compile(name: &str, target: Target) -> (Trial, Compilation, TempDir) {
     let (sources, folder) = (Sources::load(&[]).unwrap(), tempfile::tempdir().unwrap());
@@ -36,7 +51,7 @@ fn every_gradient_and_200_steps_of_adamw_follow_pytorch() {
 #[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
 fn a_step_of_training_has_the_interpreters_bits_on_emulated_neon() {
     let bench = Bench::new(shared_cache(), Target::Neon, NEON_CC, NEON_RUNNER).unwrap();
-    for name in ["llama", "qwen3_5", "lora_quantized"] {
+    for name in ["llama", "qwen3_5", "lora_quantized", "lora_experts"] {
         let (trial, compilation, _folder) = compile(name, Target::Neon);
         let recording = trial.training.unwrap().record(&compilation, trial.vocabulary).unwrap();
         let (Compilation { sources, lowered, program, .. }, weights) =

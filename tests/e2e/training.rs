@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    support::{Run, data, kerncast, log_softmax, runnable_targets},
+    support::{Run, data, kerncast, log_softmax, repository, runnable_targets},
     tiny::Tiny,
 };
 
@@ -77,6 +77,7 @@ fn weights_are_the_same_on_every_target_and_thread_count_with_or_without_recompu
     for (name, options, file) in [
         ("gemma3", "", "model.safetensors"),
         ("nemotron_h", "", "model.safetensors"),
+        ("gemma4_experts", "", "model.safetensors"),
         ("qwen3_5", "--lora 3 --quant q4_0", "adapter_model.safetensors"),
     ] {
         let (lab, options) = (Lab::new(name), format!("--steps 3 --context 150 --accumulate 2 --lr 1e-3 {options}"));
@@ -298,12 +299,11 @@ fn a_stored_run_whose_chats_had_no_bos_goes_on_without_one() {
 
 #[test]
 fn what_cannot_be_trained_is_refused_before_there_is_a_folder() {
-    let (lab, experts) = (Lab::new("qwen2"), Tiny::new("qwen3_moe"));
-    lab.train_from(&experts.path(), "run", "").fails(&[
-        "qwen3_moe.star:",
-        "cannot train through top_k",
-        "no gradient rule",
-    ]);
+    let lab = Lab::new("qwen2");
+    let circuit = fs::read_to_string(repository().join("circuits/qwen2.star")).unwrap();
+    fs::write(lab.path("mine.star"), circuit.replace("silu", "gelu")).unwrap();
+    let with_gelu = lab.train("run", "--circuit").arg(lab.path("mine.star"));
+    with_gelu.fails(&["mine.star:", "cannot train through gelu", "no gradient rule"]);
     lab.train_from(&lab.0.gguf("q8_0"), "run", "").fails(&["full training takes safetensors", "--lora"]);
     lab.train_from(&Tiny::new("llama_wide").gguf("q8_0"), "run", "--lora 2 --numerics ggml")
         .fails(&["numerics profile"]);

@@ -1,17 +1,22 @@
 """Record PyTorch, transformers and PEFT on the trials of training, as crates/conformance/src/lesson.rs reads them.
 
+    python tests/oracle/record_training_trials.py [NAME...]
+
 Needs torch, transformers 5.27.1, peft, gguf and blake3. PyTorch takes each example alone, so the trials also show
 that packed examples do not see each other.
 """
 
 import json
+import re
+import sys
+from collections.abc import Callable
 
 import numpy as np
 import peft
 import torch
 import transformers
 import trials
-from record_portable_trials import family, network
+from record_portable_trials import MORE_SETTINGS, family, network
 from trials import Checkpoint, Tiny
 
 STEPS = 200
@@ -24,6 +29,8 @@ SMALL_BATCHES = [[[21, 9], [7]], [[5, 12]], [[17], [3, 4]]]
 LORA = {"rank": 4, "alpha": 8.0, "targets": []}
 # Norms that count as 1 + w. With the usual w, attention is so sharp that PyTorch parts from itself here too.
 ADDED_TO_ONE = ("q_norm.weight", "k_norm.weight", "layernorm.weight", "model.norm.weight")
+# Gemma 4 does not scale its scores, to the same effect.
+UNSCALED_QUERIES = ("q_norm.weight",)
 # A trial's name, its config in tests/data/tiny.json, changes to that, and any vectors that lie near zero.
 FAMILIES = {
     "llama": ("llama_odd", {}),
@@ -34,8 +41,12 @@ FAMILIES = {
     "qwen3_5": ("qwen3_5", {"rms_norm_eps": 1e-3}, ADDED_TO_ONE),
     "nemotron_h": ("nemotron_h", {}),
     "gpt2": ("gpt2", {}),
+    "qwen3_moe": ("qwen3_moe_mixed", {}),
+    "gemma4": ("gemma4", {}, UNSCALED_QUERIES),
+    "gemma4_experts": ("gemma4_experts", {}, UNSCALED_QUERIES),
 }
 MIXED_FORMATS = {"attn_v": "q6_k", "attn_k": "q8_0", "ffn_up": "iq4_xs", "ffn_down": "q5_1"}
+EXPERT_FORMATS = {"ffn_gate_inp": "f32", "ffn_up_exps": "bf16", "ffn_down_exps": "q6_k"}
 
 
 def mean_loss(model: torch.nn.Module, turn: int, passes: list[list[int]]) -> torch.Tensor:
@@ -65,6 +76,18 @@ def autocast_tolerance(model: torch.nn.Module, trained: dict, passes: list[list[
     return float(f"{2 * max((theirs - ours).norm() / ours.norm() for ours, theirs in pairs):.2g}")
 
 
+def stored_part(name: str, parameters: dict[str, torch.Tensor]) -> tuple[torch.Tensor, Callable]:
+    """The parameter that a tensor of the checkpoint is loaded into, and the function that finds it in there."""
+    renamed = {"backbone": "model", "embedding": "embeddings"}
+    name = ".".join(renamed.get(word, word) for word in name.split("."))
+    if name in parameters:
+        return parameters[name], lambda whole: whole
+    stem, expert, kind = re.fullmatch(r"(.*\.experts)\.(\d+)\.(\w+)_proj\.weight", name).groups()
+    if f"{stem}.{kind}_proj" in parameters:
+        return parameters[f"{stem}.{kind}_proj"], lambda whole: whole[int(expert)]
+    return parameters[f"{stem}.gate_up_proj"], lambda whole: whole[int(expert)].chunk(2)[kind == "up"]
+
+
 def record(
     name: str,
     checkpoint: Checkpoint,
@@ -75,17 +98,18 @@ def record(
     steps: int = STEPS,
 ) -> None:
     if lora:
-        config = peft.LoraConfig(r=lora["rank"], lora_alpha=lora["alpha"], target_modules="all-linear")
+        targets = lora["targets"] or "all-linear"
+        config = peft.LoraConfig(r=lora["rank"], lora_alpha=lora["alpha"], target_modules=targets)
         model = peft.get_peft_model(model, config).eval()
     trained = {key.replace(".default", ""): each for key, each in model.named_parameters() if each.requires_grad}
     if lora:
         for key, each in trained.items():
             each.data = torch.tensor((trials.hashed(key, each.numel()) - 127.5) / 2048).float().reshape(each.shape)
-    else:  # under the names that the checkpoint has them by
-        renamed = {"backbone": "model", "embedding": "embeddings"}
-        loaded = lambda key: ".".join(renamed.get(word, word) for word in key.split("."))  # noqa: E731
-        assert len(trained) == len(checkpoint.tensors())
-        trained = {key: trained[loaded(key)] for key in checkpoint.tensors()}
+        parts = {key: stored_part(key, trained) for key in trained}
+    else:
+        stored = [key for key in checkpoint.tensors() if key not in dict(model.named_buffers())]
+        parts = {key: stored_part(key, trained) for key in stored}
+        assert len({id(whole) for whole, _ in parts.values()}) == len(trained)
     groups = [
         {"params": [each for each in trained.values() if (each.ndim > 1) == decays], "weight_decay": rate}
         for decays, rate in [(True, RATES["weight_decay"]), (False, 0)]
@@ -96,7 +120,7 @@ def record(
         loss = mean_loss(model, step % len(batches), batches[step % len(batches)])
         loss.backward()
         if step == 0:
-            gradients = {key: sketch(key, each.grad) for key, each in trained.items()}
+            gradients = {key: sketch(key, find(whole.grad)) for key, (whole, find) in parts.items()}
         torch.nn.utils.clip_grad_norm_(trained.values(), RATES["most_norm"])
         optimizer.step()
         optimizer.zero_grad()
@@ -108,9 +132,28 @@ def record(
     print(f"{name}: the loss goes from {losses[0]} to {losses[-1]}")
 
 
+def quantized(architecture: str, formats: dict[str, str]) -> tuple[Tiny, torch.nn.Module]:
+    more = MORE_SETTINGS.get(architecture, ({}, {}))[0]
+    tiny = Tiny(architecture, lambda name: formats.get(name.split(".")[-1], "q4_k"), more_settings=more)
+    return tiny, network(tiny)
+
+
+def adapting(*targets: str) -> dict:
+    return LORA | {"targets": list(targets)}
+
+
+# Each gives a checkpoint, its model, the batches and any adapter.
+TRIALS = {name: lambda own=own: (*family(*own), BATCHES, None) for name, own in FAMILIES.items()} | {
+    "lora": lambda: (*family("gpt2", {}), BATCHES, LORA),
+    "lora_quantized": lambda: (*quantized("llama", MIXED_FORMATS), SMALL_BATCHES, LORA),
+    "lora_experts": lambda: (*quantized("qwen3moe", EXPERT_FORMATS), SMALL_BATCHES, adapting("q_proj", "o_proj")),
+    "lora_gemma4": lambda: (
+        *family(*FAMILIES["gemma4"]),
+        BATCHES,
+        adapting("k_proj", "up_proj", "per_layer_input_gate"),
+    ),
+}
+
 if __name__ == "__main__":
-    for each, described in FAMILIES.items():
-        record(f"train_{each}", *family(*described), BATCHES, None)
-    record("train_lora", *family("gpt2", {}), BATCHES, LORA)
-    mixed = Tiny("llama", lambda name: MIXED_FORMATS.get(name.split(".")[-1], "q4_k"))
-    record("train_lora_quantized", mixed, network(mixed), SMALL_BATCHES, LORA)
+    for each in sys.argv[1:] or TRIALS:
+        record(f"train_{each}", *TRIALS[each]())

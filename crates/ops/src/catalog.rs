@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow};
 use kerncast_ir::{Application, Graph, Model, ValueId};
 
 use crate::{
-    Operation, Tape, attention, elementwise, experts, full_attention, gather, grid, layer_norm, linear, loss,
-    optimizer, packed_attention, packed_recurrent, pooling, quantize, recurrent, rms_norm, rope, slopes, tape::Catalog,
-    vectors,
+    Operation, Tape, attention, elementwise, expert_gradients, experts, full_attention, gather, grid, layer_norm,
+    linear, loss, optimizer, packed_attention, packed_recurrent, pooling, quantize, recurrent, rms_norm, rope,
+    routing_gradients, slopes, tape::Catalog, vectors,
 };
 
 pub static OPERATIONS: &[&Operation] = &[
@@ -17,6 +17,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &elementwise::ADD_BIAS,
     &vectors::ADD_COLUMN_SUMS,
     &gather::ADD_EMBEDDING_GRADIENT,
+    &expert_gradients::ADD_EXPERT_WEIGHTS_GRADIENT,
     &packed_recurrent::ADD_TAPS_GRADIENT,
     &linear::ADD_WEIGHTS_GRADIENT,
     &attention::ATTENTION,
@@ -30,6 +31,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &loss::CROSS_ENTROPY_GRADIENT,
     &gather::EMBEDDING,
     &experts::EXPERT_LINEAR,
+    &expert_gradients::EXPERT_LINEAR_GRADIENT,
     &full_attention::FULL_ATTENTION,
     &recurrent::GATED_DELTA,
     &elementwise::GELU,
@@ -42,6 +44,8 @@ pub static OPERATIONS: &[&Operation] = &[
     &linear::LINEAR_GRADIENT,
     &elementwise::LOG10,
     &experts::MIX_EXPERTS,
+    &routing_gradients::MIX_EXPERTS_GRADIENT,
+    &routing_gradients::MIX_WEIGHTS_GRADIENT,
     &elementwise::MUL,
     &rms_norm::NORM_GRADIENT,
     &packed_attention::PACKED_ATTENTION,
@@ -49,6 +53,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &packed_recurrent::PACKED_CONV,
     &packed_recurrent::PACKED_SCAN,
     &packed_recurrent::PACKED_SCAN_GRADIENT,
+    &gather::PAD_COLUMNS,
     &pooling::POOL_ROWS,
     &quantize::QUANTIZE,
     &vectors::READ_VECTOR,
@@ -59,6 +64,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &rope::ROPE_GRADIENT,
     &rope::ROTATIONS,
     &experts::ROUTE_WEIGHTS,
+    &routing_gradients::ROUTE_WEIGHTS_GRADIENT,
     &elementwise::SCALE,
     &elementwise::SCALE_COLUMNS,
     &recurrent::SELECTIVE_SCAN,
@@ -74,6 +80,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &optimizer::SQUARE_SUMS,
     &rope::STEPPED_ROTATIONS,
     &grid::STRETCHED_EMBEDDING,
+    &expert_gradients::SUM_SLOTS,
     &full_attention::TEXT_ATTENTION,
     &experts::TOP_K,
     &gather::UNFOLD,

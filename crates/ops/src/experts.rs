@@ -3,7 +3,10 @@
 use anyhow::ensure;
 use kerncast_ir::{AttributeKind, DType, Signature};
 
-use crate::{Call, Contract, Data, Gradient, Operation, Tensor, linear, math, quantized_linear};
+use crate::{
+    Call, Contract, Data, Gradient, Operation, Tensor, expert_gradients, linear, math, quantized_linear,
+    routing_gradients,
+};
 
 const SCORES: (&str, &[&str]) = ("scores", &["rows", "experts"]);
 const CHOSEN: (&str, &[&str]) = ("chosen", &["rows", "slots"]);
@@ -31,7 +34,7 @@ pub static TOP_K: Operation = Operation {
         });
         Data::Indices(rows.collect())
     })],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Zero,
 };
 
 /// The softmax at each chosen expert, over all experts or, if `among_chosen`, over those; times that expert's factor.
@@ -46,7 +49,7 @@ pub static ROUTE_WEIGHTS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("route_weights.in_order.v1", softmax_in_order)],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Rule(routing_gradients::route_weights_rule),
 };
 
 fn softmax_in_order(call: &mut Call) -> Data {
@@ -89,7 +92,7 @@ pub static EXPERT_LINEAR: Operation = Operation {
         Contract::new("expert_linear.blocks_of_256.v1", |call| each_slot(call, quantized_linear::blocks_of_256))
             .only_for(|types| types[0].dtype == DType::Q8x256),
     ],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Rule(expert_gradients::rule),
 };
 
 fn each_slot(call: &Call, linear: fn(&mut Call) -> Data) -> Data {
@@ -122,5 +125,5 @@ pub static MIX_EXPERTS: Operation = Operation {
         }
         Data::Floats(y)
     })],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Rule(routing_gradients::mix_experts_rule),
 };

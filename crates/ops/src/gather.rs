@@ -1,9 +1,9 @@
 //! Operations that move values and round nothing, and their gradients.
 
-use anyhow::ensure;
-use kerncast_ir::{AttributeKind, DType, Signature};
+use anyhow::{Result, ensure};
+use kerncast_ir::{AttributeKind, DType, Operands, Signature};
 
-use crate::{Call, Contract, Data, Gradient, Operation, Tensor};
+use crate::{Call, Contract, Data, Gradient, Operation, Tensor, tape::number};
 
 fn gather(table: &Tensor, indices: &Tensor) -> Data {
     Data::Floats(indices.indices().iter().flat_map(|&row| table.row(row as usize)).collect())
@@ -79,7 +79,9 @@ pub static SPREAD_ROWS: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("spread_rows.exact.v1", spread)],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Rule(|tape, node, dy| {
+        tape.give(node.inputs[0], |tape| tape.op("select_rows", &[dy, node.inputs[1]]))
+    }),
 };
 
 fn spread(call: &mut Call) -> Data {
@@ -97,19 +99,44 @@ pub static COLUMNS: Operation = Operation {
         inputs: &[("x", &["rows", "width"])],
         attributes: &[("first", AttributeKind::Offset), ("count", AttributeKind::Size)],
         output: &["rows", "count"],
-        check: |operands| {
-            let (end, width) = (operands.size("first")? + operands.size("count")?, operands.size("width")?);
-            ensure!(end <= width, "rows of {width} have no columns up to {end}");
-            operands.floats(&[0])
-        },
+        check: columns_fit,
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("columns.exact.v1", |call| {
         let rows = call.inputs[0].floats().chunks(call.inputs[0].width());
         Data::Floats(rows.flat_map(|row| &row[call.size("first")..][..call.size("count")]).copied().collect())
     })],
+    gradient: Gradient::Rule(|tape, node, dy| {
+        let attributes = [("first", number(node, "first")), ("width", tape.width(node.inputs[0]) as f64)];
+        tape.give(node.inputs[0], |tape| tape.with("pad_columns", &[dy], &attributes))
+    }),
+};
+
+/// Puts columns back in their place from `first` on, among zeros.
+pub static PAD_COLUMNS: Operation = Operation {
+    signature: Signature {
+        name: "pad_columns",
+        inputs: &[("x", &["rows", "count"])],
+        attributes: &[("first", AttributeKind::Offset), ("width", AttributeKind::Size)],
+        output: &["rows", "width"],
+        check: columns_fit,
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("pad_columns.exact.v1", |call| {
+        let mut y = vec![0.0; call.shape[0] * call.shape[1]];
+        for (padded, row) in y.chunks_mut(call.shape[1]).zip(call.inputs[0].floats().chunks(call.inputs[0].width())) {
+            padded[call.size("first")..][..row.len()].copy_from_slice(row);
+        }
+        Data::Floats(y)
+    })],
     gradient: Gradient::Missing,
 };
+
+fn columns_fit(operands: &Operands) -> Result<DType> {
+    let (end, width) = (operands.size("first")? + operands.size("count")?, operands.size("width")?);
+    ensure!(end <= width, "rows of {width} have no columns up to {end}");
+    operands.floats(&[0])
+}
 
 /// For each place, the `count` rows from `place * stride - before` on, side by side; or if `by_column`, with the
 /// `count` values of each column together. Rows outside `x` are zeros.

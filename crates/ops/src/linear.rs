@@ -52,9 +52,7 @@ pub static LINEAR_GRADIENT: Operation = Operation {
     },
     contracts: &[
         Contract::new("linear_gradient.float_chain.v1", input_gradient),
-        Contract::new("linear_gradient.bf16_chain.v1", |call| {
-            on_operands(call, &[math::to_bf16, math::to_bf16], input_gradient)
-        }),
+        Contract::new("linear_gradient.bf16_chain.v1", input_gradient_in_bf16),
     ],
     gradient: Gradient::Missing,
 };
@@ -70,21 +68,29 @@ pub static ADD_WEIGHTS_GRADIENT: Operation = Operation {
     },
     contracts: &[
         Contract::new("add_weights_gradient.float_chain.v1", weights_gradient),
-        Contract::new("add_weights_gradient.bf16_chain.v1", |call| match call.inputs[1].shape[0] {
-            0 => weights_gradient(call),
-            _ => on_operands(call, &[math::flushed, math::to_bf16, math::to_bf16], weights_gradient),
-        }),
+        Contract::new("add_weights_gradient.bf16_chain.v1", weights_gradient_in_bf16),
     ],
     gradient: Gradient::Missing,
 };
 
-fn input_gradient(call: &mut Call) -> Data {
+pub(crate) fn input_gradient_in_bf16(call: &mut Call) -> Data {
+    on_operands(call, &[math::to_bf16, math::to_bf16], input_gradient)
+}
+
+pub(crate) fn weights_gradient_in_bf16(call: &mut Call) -> Data {
+    match call.inputs[1].shape[0] {
+        0 => weights_gradient(call),
+        _ => on_operands(call, &[math::flushed, math::to_bf16, math::to_bf16], weights_gradient),
+    }
+}
+
+pub(crate) fn input_gradient(call: &mut Call) -> Data {
     let (dy, weights) = (call.inputs[0], call.inputs[1]);
     let factor = |row: usize, column: usize| dy.floats()[row * dy.width() + column];
     add_products(vec![0.0; call.shape[0] * call.shape[1]], factor, weights)
 }
 
-fn weights_gradient(call: &mut Call) -> Data {
+pub(crate) fn weights_gradient(call: &mut Call) -> Data {
     let factor = |column: usize, row: usize| call.inputs[1].floats()[row * call.shape[0] + column];
     add_products(call.inputs[0].floats().to_vec(), factor, call.inputs[2])
 }

@@ -16,6 +16,8 @@ type Rule = fn(&mut Tape, &Node, ValueId) -> Result<()>;
 pub enum Gradient {
     /// Training through it is a compile error.
     Missing,
+    /// Its result is a choice, which no small change of its operands moves.
+    Zero,
     Rule(Rule),
     /// Its result is cheaper to compute again than to keep for the backward pass.
     Cheap(Rule),
@@ -178,7 +180,8 @@ impl<'a> Tape<'a> {
 
     fn append(&mut self, mut application: Application) -> Result<ValueId> {
         (application.section, application.span) = self.place.clone();
-        let is_active = application.inputs.iter().any(|input| self.active.contains(input));
+        let is_choice = matches!(*(self.catalog.gradient)(application.signature.name)?, Gradient::Zero);
+        let is_active = !is_choice && application.inputs.iter().any(|input| self.active.contains(input));
         for input in &application.inputs {
             if self.producers.get(input).is_some_and(|&at| self.graph.nodes[at].section != application.section) {
                 self.section_inputs.insert(*input);
