@@ -42,6 +42,7 @@ mod support;
 mod tiny;
 mod training;
 mod training_data;
+mod training_graphs;
 mod training_stops;
 mod user_kernels;
 mod walk_throughs;

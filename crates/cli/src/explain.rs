@@ -5,7 +5,7 @@ use kerncast_compiler::emit;
 use kerncast_engine::Compilation;
 use kerncast_inspect::explain::{Decisions, Explanation, Memory};
 
-use crate::{model_args::ModelArgs, output::say};
+use crate::{model_args::ModelArgs, output::say, training_args::TrainingArgs};
 
 /// Reads no weights and builds nothing, so it works for any --target.
 #[derive(clap::Args)]
@@ -21,6 +21,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    training: TrainingArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -40,8 +42,17 @@ enum View {
 }
 
 impl Args {
+    fn compile(&self) -> Result<Compilation> {
+        let path = self.model.locate()?;
+        let options = self.model.options();
+        if !self.training.train {
+            return Compilation::new(&path, &options);
+        }
+        self.training.compile(self.training.trainee(&path, &options)?, &options, self.model.context)
+    }
+
     pub fn run(self) -> Result<()> {
-        let Compilation { lowered, program, .. } = &Compilation::new(&self.model.locate()?, &self.model.options())?;
+        let Compilation { lowered, program, .. } = &self.compile()?;
         let mut explanation = Explanation::of(lowered);
         if let Some(only) = &self.only {
             for plan in &mut explanation.plans {

@@ -20,6 +20,7 @@ mod run;
 mod serve;
 mod tokenize;
 mod train;
+mod training_args;
 mod transcribe;
 mod xray;
 

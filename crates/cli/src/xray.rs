@@ -7,25 +7,31 @@ use std::{
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
-use kerncast_engine::{Model, Options, Prompt};
-use kerncast_inspect::xray::{Comparison, Compiled, Dump, Interpreted, Side, Snapshot};
+use kerncast_checkpoint::Checkpoint;
+use kerncast_engine::{Cache, Compilation, Model, Options, Prompt, Toolchain, training::Trainable};
+use kerncast_inspect::xray::{Comparison, Compiled, Dump, Interpreted, Side, Snapshot, Training};
+use kerncast_registry::Target;
 use kerncast_text::Text;
 
 use crate::{
     feeding::{Feeding, read_tokens},
     media_args::MediaArgs,
     model_args::{ModelArgs, target},
-    output::{say, write_file},
+    output::{Inputs, say, write_file},
+    training_args::TrainingArgs,
 };
 
 const INTERPRETER: &str = "interpreter";
 /// One step of prefill, then decode, when no tokens are given.
 const SAMPLE_PREFILL: usize = 9;
 const SAMPLE_DECODE: usize = 2;
+/// Half of an adapter's gradients are zero in the first.
+const TRAINING_STEPS: usize = 2;
 
 /// With no tokens, it reads a few arbitrary ones in both phases. A difference exits 1.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input"))]
+#[command(mut_arg("train", |train| train.conflicts_with_all(["images", "audio", "batch", "prefill"])))]
 pub struct Args {
     /// `interpreter`, a target, or a dump file, which brings its own tokens [default: interpreter, unless --save]
     #[arg(long, value_name = "WHAT")]
@@ -57,21 +63,69 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    training: TrainingArgs,
+}
+
+/// What the model is compared with.
+enum Against {
+    Nothing,
+    Interpreter,
+    Target(Target),
+    Dump(Dump),
+}
+
+impl Against {
+    fn dump(&self) -> Option<&Dump> {
+        if let Self::Dump(dump) = self { Some(dump) } else { None }
+    }
 }
 
 impl Args {
+    fn has_input(&self) -> bool {
+        self.tokens.is_some() || self.prompt.is_some()
+    }
+
+    fn against(&self) -> Result<Against> {
+        let name = match self.against.as_deref() {
+            None if self.save.is_some() => return Ok(Against::Nothing),
+            None | Some(INTERPRETER) => return Ok(Against::Interpreter),
+            Some(name) => name,
+        };
+        if let Ok(target) = target(name) {
+            return Ok(Against::Target(target));
+        }
+        let dump = Dump::read(Path::new(name))?;
+        ensure!(!self.has_input(), "a dump brings its own tokens; leave out --tokens and --prompt");
+        Ok(Against::Dump(dump))
+    }
+
+    fn wants(&self, checkpoint: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|part| checkpoint.contains(part))
+    }
+
+    /// The files that are read. Refuses to save over one.
+    fn inputs(&self, checkpoint: &Checkpoint, against: &Against) -> Result<Inputs> {
+        let dump_path = against.dump().and(self.against.as_deref()).map(Path::new);
+        let inputs = self.model.inputs(checkpoint)?.and(self.tokens.as_deref()).and(dump_path).and(self.media.files());
+        self.save.iter().try_for_each(|file| inputs.ensure_spared_by(file))?;
+        Ok(inputs)
+    }
+
+    fn tokens(&self, checkpoint: &Checkpoint, vocabulary: usize) -> Result<Vec<u32>> {
+        Ok(match (&self.tokens, &self.prompt) {
+            (Some(file), _) => read_tokens(file)?,
+            (_, Some(prompt)) => Text::of(checkpoint)?.encode_prompt(prompt)?,
+            _ => (1..=SAMPLE_PREFILL + SAMPLE_DECODE).map(|count| (count * 7919 % vocabulary) as u32).collect(),
+        })
+    }
+
     /// What to read, and the rows of each step.
     fn steps(&self, model: &Model, dump: Option<&Dump>) -> Result<(Prompt, Vec<usize>)> {
-        let has_input = self.tokens.is_some() || self.prompt.is_some();
-        ensure!(!has_input || dump.is_none(), "a dump brings its own tokens; leave out --tokens and --prompt");
         if let Some(dump) = dump {
             return Ok((self.media.prompt(model, &dump.steps.concat())?, dump.steps.iter().map(Vec::len).collect()));
         }
-        let mut tokens = match (&self.tokens, &self.prompt) {
-            (Some(file), _) => read_tokens(file)?,
-            (_, Some(prompt)) => Text::of(&model.compilation.checkpoint)?.encode_prompt(prompt)?,
-            _ => (1..=SAMPLE_PREFILL + SAMPLE_DECODE).map(|count| (count * 7919 % model.vocabulary()) as u32).collect(),
-        };
+        let mut tokens = self.tokens(&model.compilation.checkpoint, model.vocabulary())?;
         if self.tokens.is_none() && !self.media.images.is_empty() {
             let placeholder = model.placeholder(&Text::of(&model.compilation.checkpoint)?)?;
             tokens.retain(|&token| token != placeholder);
@@ -81,7 +135,7 @@ impl Args {
         let sample = Feeding { batch: 1, prefill: prompt.tokens.len().saturating_sub(SAMPLE_DECODE) };
         // A step for each view, since all that a step captures is held at once.
         let (mut ends, mut fed) = (BTreeSet::from_iter(prompt.spans().map(|span| span.end)), 0);
-        for rows in if has_input { &self.feeding } else { &sample }.steps(model, &prompt) {
+        for rows in if self.has_input() { &self.feeding } else { &sample }.steps(model, &prompt) {
             fed += rows;
             ends.insert(fed);
         }
@@ -91,51 +145,100 @@ impl Args {
 
     pub fn run(self) -> Result<()> {
         ensure!(self.tolerance >= 0.0, "a tolerance cannot be {}", self.tolerance);
-        let against = self.against.as_deref().or(self.save.is_none().then_some(INTERPRETER));
-        let other_target = against.and_then(|name| target(name).ok());
-        let dump_path = against.filter(|name| *name != INTERPRETER && other_target.is_none()).map(Path::new);
-        let dump = dump_path.map(Dump::read).transpose()?;
-
+        let against = self.against()?;
         // A user's kernels are not vetted here: a wrong one is what this command is for.
-        let (path, options) = (self.media.locate(&self.model)?, self.model.options());
-        let model = Model::load(&path, &options)?;
-        let inputs = self.model.inputs(&model.compilation.checkpoint)?;
-        let inputs = inputs.and(self.tokens.as_deref()).and(dump_path).and(self.media.files());
-        self.save.iter().try_for_each(|file| inputs.ensure_spared_by(file))?;
-        let twin = other_target.map(|target| Model::load(&path, &Options { target, ..options })).transpose()?;
-        let (prompt, steps) = self.steps(&model, dump.as_ref())?;
-        let (mut tokens, threads) = (&prompt.tokens[..], self.model.threads());
-        model.check(&model.sequence(self.model.context(&model))?, tokens)?;
+        let path = self.media.locate(&self.model)?;
+        if self.training.train { self.in_training(&path, against) } else { self.in_inference(&path, against) }
+    }
 
-        let wanted = |name: &str| self.only.is_empty() || self.only.iter().any(|part| name.contains(part));
-        let mut ours = Compiled::new(&model, threads, &prompt, &wanted)?;
-        let mut theirs: Option<Box<dyn Side>> = match (against, &twin, dump) {
-            (None, ..) => None,
-            (_, Some(twin), _) => Some(Box::new(Compiled::new(twin, threads, &prompt, &wanted)?)),
-            (.., Some(dump)) => Some(Box::new(dump)),
-            _ => Some(Box::new(Interpreted::new(&model.compilation, &prompt, &wanted)?)),
+    fn in_inference(&self, path: &Path, against: Against) -> Result<()> {
+        let options = self.model.options();
+        let model = Model::load(path, &options)?;
+        let inputs = self.inputs(&model.compilation.checkpoint, &against)?;
+        let (prompt, sizes) = self.steps(&model, against.dump())?;
+        let mut tokens = &prompt.tokens[..];
+        model.check(&model.sequence(self.model.context(&model))?, tokens)?;
+        let steps = Vec::from_iter(sizes.iter().map(|&rows| tokens.split_off(..rows).unwrap_or_default().to_vec()));
+
+        let (threads, wanted) = (self.model.threads(), |name: &str| self.wants(name));
+        let twin;
+        let theirs: Option<Box<dyn Side>> = match against {
+            Against::Nothing => None,
+            Against::Interpreter => Some(Box::new(Interpreted::new(&model.compilation, &prompt, &wanted)?)),
+            Against::Target(target) => {
+                twin = Model::load(path, &Options { target, ..options })?;
+                Some(Box::new(Compiled::new(&twin, threads, &prompt, &wanted)?))
+            }
+            Against::Dump(dump) => Some(Box::new(dump)),
         };
-        let title = against.map_or("", |name| if name == INTERPRETER { "the interpreter" } else { name });
+        let mut ours = Compiled::new(&model, threads, &prompt, &wanted)?;
+        self.compare(&model.compilation, &mut ours, theirs, &steps, &inputs)
+    }
+
+    fn in_training(&self, path: &Path, against: Against) -> Result<()> {
+        let options = self.model.options();
+        let trainee = self.training.trainee(path, &options)?;
+        let inputs = self.inputs(&trainee.checkpoint, &against)?;
+        let vocabulary = trainee.vocabulary;
+        let steps = match against.dump() {
+            Some(dump) => dump.steps.clone(),
+            None => vec![self.tokens(&trainee.checkpoint, vocabulary)?; TRAINING_STEPS],
+        };
+        let compilation = self.training.compile(trainee, &options, self.model.context)?;
+        let context = compilation.lowered.model.entries[0].phases[0].bounds[0];
+        for tokens in &steps {
+            let count = tokens.len();
+            ensure!((2..=context + 1).contains(&count), "a pass of {context} tokens cannot learn from {count}");
+            let stray = tokens.iter().find(|&&token| token as usize >= vocabulary);
+            ensure!(stray.is_none(), "the token {} is outside the vocabulary of {vocabulary}", stray.unwrap_or(&0));
+        }
+
+        let (threads, wanted) = (self.model.threads(), |name: &str| self.wants(name));
+        let (twin, built_twin);
+        let theirs: Option<Box<dyn Side>> = match against {
+            Against::Nothing => None,
+            Against::Interpreter => Some(Box::new(Training::interpreted(&compilation, &wanted)?)),
+            Against::Target(target) => {
+                let options = Options { target, ..options };
+                twin = self.training.compile(self.training.trainee(path, &options)?, &options, self.model.context)?;
+                built_twin = build(&twin)?;
+                Some(Box::new(Training::compiled(&built_twin, threads, &wanted)?))
+            }
+            Against::Dump(dump) => Some(Box::new(dump)),
+        };
+        let built = build(&compilation)?;
+        self.compare(&compilation, &mut Training::compiled(&built, threads, &wanted)?, theirs, &steps, &inputs)
+    }
+
+    fn compare(
+        &self,
+        compilation: &Compilation,
+        ours: &mut dyn Side,
+        mut theirs: Option<Box<dyn Side + '_>>,
+        steps: &[Vec<u32>],
+        inputs: &Inputs,
+    ) -> Result<()> {
+        let title = self.against.as_deref().filter(|name| *name != INTERPRETER).unwrap_or("the interpreter");
         let (mut comparison, mut saved) = (Comparison::new(title.to_owned(), self.tolerance), Dump::default());
         let mut captured = false;
-        let bar = ProgressBar::new(tokens.len() as u64).with_finish(ProgressFinish::AndClear);
-        for rows in steps {
-            let step = tokens.split_off(..rows).unwrap_or_default();
+        let tokens = steps.iter().map(Vec::len).sum::<usize>();
+        let bar = ProgressBar::new(tokens as u64).with_finish(ProgressFinish::AndClear);
+        for step in steps {
             let snapshot = ours.step(step, &Snapshot::new())?;
             captured |= !snapshot.is_empty();
             if let Some(theirs) = &mut theirs {
-                comparison.add(&model.compilation.lowered, step.len(), &snapshot, &theirs.step(step, &snapshot)?)?;
+                comparison.add(&compilation.lowered, step.len(), &snapshot, &theirs.step(step, &snapshot)?)?;
             }
             self.save.iter().for_each(|_| saved.push(step, &snapshot));
             bar.inc(step.len() as u64);
         }
         drop(bar);
         ensure!(captured, "no checkpoint that reaches memory has {:?} in its name", self.only);
-        let has_compared = against.is_none() || !comparison.checkpoints.is_empty();
+        let has_compared = theirs.is_none() || !comparison.checkpoints.is_empty();
         ensure!(has_compared, "no captured checkpoint has the name of one in {title}");
 
-        self.save.iter().try_for_each(|file| write_file(file, &inputs, |out| saved.write(out)))?;
-        match (against, self.json, self.table) {
+        self.save.iter().try_for_each(|file| write_file(file, inputs, |out| saved.write(out)))?;
+        match (theirs, self.json, self.table) {
             (None, ..) => {}
             (_, true, _) => say(serde_json::to_string(&comparison)?)?,
             (.., true) => say(format_args!("{comparison:#}"))?,
@@ -144,4 +247,10 @@ impl Args {
         ensure!(comparison.first_difference.is_none(), "the model differs from {title}");
         Ok(())
     }
+}
+
+fn build(compilation: &Compilation) -> Result<Trainable<'_>> {
+    let cache = Cache::standard()?;
+    let toolchain = Toolchain::for_this_cpu(compilation.lowered.target)?;
+    Trainable::build(compilation, &cache, &toolchain, |own| own.weights(&cache))
 }

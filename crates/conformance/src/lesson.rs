@@ -8,7 +8,7 @@ use kerncast_engine::{
     Compilation, Lora,
     training::{Batch, Machine, Native, Trainer, Update},
 };
-use kerncast_ir::{Role, Weight};
+use kerncast_ir::Role;
 use kerncast_ops::Interpreter;
 use serde::Deserialize;
 
@@ -85,10 +85,7 @@ impl Lesson {
     /// The first step, on the interpreter.
     pub fn record(&self, compilation: &Compilation, vocabulary: u8) -> Result<Recording> {
         let model = &compilation.lowered.model;
-        // No node reads these: they have become variables.
-        let is_fresh = |weight: &Weight| weight.tensors().any(|name| model.fresh.contains_key(name));
-        let read = |weight: &Weight| if is_fresh(weight) { Ok(Vec::new()) } else { compilation.read_weight(weight) };
-        let interpreter = Interpreter::new(model, read)?;
+        let interpreter = Interpreter::new(model, |weight| compilation.read_weight(weight))?;
         let mut trainer = Trainer::new(compilation, Recorder(interpreter, Recording::with_variables(model)))?;
         self.start(&mut trainer)?;
         let passes = self.passes(0, vocabulary);

@@ -84,8 +84,11 @@ impl Compilation {
         Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered })
     }
 
-    /// All of a weight, in its format.
+    /// All of a weight, in its format. Of a fresh one there is nothing: it has become a variable, and no node reads it.
     pub fn read_weight(&self, weight: &Weight) -> Result<Vec<u8>> {
+        if weight.tensors().any(|name| self.lowered.model.fresh.contains_key(name)) {
+            return Ok(Vec::new());
+        }
         read_rows(&self.checkpoint, weight, 0..weight.rows())
     }
 }

@@ -122,7 +122,8 @@ impl Choices {
         Ok(Self { epochs: self.epochs, steps: merged.steps.filter(|_| self.epochs.is_none()), ..merged })
     }
 
-    pub(crate) fn adapter(&mut self) -> Option<Lora> {
+    /// The adapter to train, if any. Fills in its defaults.
+    pub fn adapter(&mut self) -> Option<Lora> {
         let rank = self.lora?;
         Some(Lora {
             rank,

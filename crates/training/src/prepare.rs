@@ -26,10 +26,8 @@ use crate::{
     state::State,
 };
 
-const USUAL_CONTEXT: usize = 512;
 /// A longer chat needs `--context`.
 const LONGEST_USUAL_CONTEXT: usize = 4096;
-const MAX_CONTEXT: usize = 1 << 15;
 
 pub struct Job<'a> {
     /// The base's files, and how an adapter names it.
@@ -86,9 +84,8 @@ fn read_examples(
     if !choices.adds_chat_bos {
         text.leave_bos_to_the_template();
     }
-    let limit = trainee.model.max_length.min(MAX_CONTEXT);
-    let most_rows = choices.context.unwrap_or(LONGEST_USUAL_CONTEXT.min(limit));
-    ensure!(most_rows <= limit, "--context is {most_rows}; this model trains on at most {limit} tokens");
+    let most_rows = choices.context.unwrap_or(LONGEST_USUAL_CONTEXT.min(trainee.max_rows()));
+    trainee.ensure_takes(most_rows)?;
     let reader = RowReader { ignored: &choices.ignore_fields, is_raw: choices.raw || !text.has_chat_template() };
     let rows = data_file::read(job.data, &reader)?;
     let name = || job.data.display().to_string();
@@ -107,7 +104,7 @@ fn read_examples(
     let chats = ChatEncoder { text: &text, most_rows, remedy };
     let encoder = Encoder { text: &text, chats, vocabulary: trainee.vocabulary };
     let encoded = encoder.encode(rows).with_context(name)?;
-    let needed = encoded.iter().map(|(_, row)| row.rows_needed()).fold(USUAL_CONTEXT, usize::max);
+    let needed = encoded.iter().map(|(_, row)| row.rows_needed()).fold(Trainee::USUAL_ROWS, usize::max);
     let context = *choices.context.get_or_insert(needed.min(most_rows));
     let fitted = Fitted::new(encoded, context, &text.encode_prompt("")?);
     report_cut(&fitted.dropped, "left out, with all trained tokens cut off", context);

@@ -16,11 +16,13 @@ use crate::{
     Cache, Compilation, Lora, Options, PackedWeights, Sources, Toolchain,
     compilation::hydrate,
     model::load,
-    native::{Library, Session},
+    native::{Library, Observer, Session},
 };
 
 /// Above this, layers are computed again in the backward pass, unless the caller says otherwise.
 const MOST_KEPT_BYTES: usize = 1 << 30;
+
+const MAX_ROWS: usize = 1 << 15;
 
 /// A model's circuit, before it is differentiated.
 pub struct Trainee {
@@ -34,6 +36,9 @@ pub struct Trainee {
 }
 
 impl Trainee {
+    /// The tokens in a pass, unless the caller or the data ask for more.
+    pub const USUAL_ROWS: usize = 512;
+
     /// With `lora`, only that is trained. A blank checkpoint starts from noise.
     pub fn new(checkpoint: Checkpoint, options: &Options, lora: Option<&Lora>) -> Result<Self> {
         let is_plain = checkpoint.container == Container::Safetensors && options.quant.is_none();
@@ -52,6 +57,17 @@ impl Trainee {
             lora.start(&mut model)?.apply(&mut model)?;
         }
         Ok(Self { checkpoint, model, vocabulary, ties_embeddings, has_adapter: lora.is_some(), target: options.target })
+    }
+
+    /// The most tokens in a pass that may be asked for.
+    pub fn max_rows(&self) -> usize {
+        self.model.max_length.min(MAX_ROWS)
+    }
+
+    pub fn ensure_takes(&self, rows: usize) -> Result<()> {
+        let limit = self.max_rows();
+        ensure!(rows <= limit, "--context is {rows}; this model trains on at most {limit} tokens");
+        Ok(())
     }
 
     /// For passes of up to `rows` tokens.
@@ -101,16 +117,28 @@ impl Native {
     pub fn profile(&mut self, on: bool) -> Vec<f64> {
         self.0.profile(on)
     }
-}
 
-impl Machine for Native {
-    fn run(&mut self, lowered: &Lowered, plan: usize, dims: &[usize], inputs: &[&[u8]]) -> Result<Vec<f32>> {
+    /// As [`Machine::run`], and shows the observer each result that reaches memory.
+    pub fn observed_run(
+        &mut self,
+        lowered: &Lowered,
+        plan: usize,
+        dims: &[usize],
+        inputs: &[&[u8]],
+        observer: Option<&mut Observer>,
+    ) -> Result<Vec<f32>> {
         let graph = lowered.graph(&lowered.plans[plan]);
         let outputs = graph.output_types().into_iter().map(|ty| vec![0f32; ty.bytes(dims) / 4]);
         let mut outputs: Vec<Vec<f32>> = outputs.collect();
         let mut bytes = Vec::from_iter(outputs.iter_mut().map(|output| bytemuck::cast_slice_mut(output)));
-        self.0.run(lowered, plan, dims, inputs, &mut bytes, None)?;
+        self.0.run(lowered, plan, dims, inputs, &mut bytes, observer)?;
         Ok(outputs.concat())
+    }
+}
+
+impl Machine for Native {
+    fn run(&mut self, lowered: &Lowered, plan: usize, dims: &[usize], inputs: &[&[u8]]) -> Result<Vec<f32>> {
+        self.observed_run(lowered, plan, dims, inputs, None)
     }
 
     fn variables(&mut self) -> &mut [f32] {

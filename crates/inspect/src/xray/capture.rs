@@ -51,7 +51,7 @@ impl Names {
 }
 
 /// The rows of a second view in one step follow those of the first.
-fn add_result(snapshot: &mut Snapshot, name: &str, width: usize, data: Data) {
+pub(super) fn add_result(snapshot: &mut Snapshot, name: &str, width: usize, data: Data) {
     let mut add = |part: &str, width: usize, values: Vec<f32>| {
         snapshot.entry(format!("{name}{part}")).or_insert(Rows { width, values: Vec::new() }).values.extend(values);
     };

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use kerncast_compiler::Lowered;
 use serde::Serialize;
 
-use super::{ENCODERS, Rows, Snapshot, checkpoint_names, is_of_an_encoder};
+use super::{Rows, Snapshot, WITH_OWN_ROWS, checkpoint_names, has_own_rows};
 
 const PARTS: [&str; 5] = ["", ".codes", ".steps", ".keys", ".values"];
 
@@ -47,7 +47,7 @@ pub struct Difference {
     pub provider: String,
     pub map: String,
     pub token: usize,
-    /// In an encoder, the patch or frame; `token` is then the first of the step.
+    /// In an encoder the patch or frame, and in training the row of the result; `token` is then the first of the step.
     pub row: Option<usize>,
     pub element: usize,
     pub ours: f32,
@@ -71,8 +71,9 @@ impl Comparison {
     pub fn add(&mut self, lowered: &Lowered, rows: usize, ours: &Snapshot, theirs: &Snapshot) -> Result<()> {
         self.not_compared.extend(theirs.keys().filter(|name| !ours.contains_key(*name)).cloned());
         let dims = [rows, rows];
-        let encoders = ENCODERS.into_iter().filter(|entry| lowered.model.entry(entry).is_some());
-        for (entry, dims) in encoders.map(|entry| (entry, &[][..])).chain([("embed", &dims[..1]), ("forward", &dims)]) {
+        let entries = WITH_OWN_ROWS.map(|entry| (entry, &[][..])).into_iter();
+        let entries = entries.chain([("embed", &dims[..1]), ("forward", &dims)]);
+        for (entry, dims) in entries.filter(|(entry, _)| lowered.model.entry(entry).is_some()) {
             let plan = &lowered.plans[lowered.tightest_plan(entry, dims)?];
             let graph = lowered.graph(plan);
             for (index, (node, name)) in graph.nodes.iter().zip(checkpoint_names(graph)).enumerate() {
@@ -83,8 +84,8 @@ impl Comparison {
                     let step = plan.steps.iter().find(|step| step.choice.nodes().contains(&index));
                     let provider = step.expect("every node is computed").choice.provider();
                     self.first_difference = Some(Difference {
-                        row: is_of_an_encoder(&checkpoint).then_some(at / ours.width),
-                        token: self.tokens + if is_of_an_encoder(&checkpoint) { 0 } else { at / ours.width },
+                        row: has_own_rows(&checkpoint).then_some(at / ours.width),
+                        token: self.tokens + if has_own_rows(&checkpoint) { 0 } else { at / ours.width },
                         checkpoint,
                         section: node.section.clone(),
                         operation: node.signature.name,
@@ -109,7 +110,7 @@ impl Comparison {
         let (width, against) = (ours.width, &self.against);
         ensure!(width == theirs.width, "{checkpoint} has rows of {width}, and of {} in {against}", theirs.width);
         ensure!(
-            !is_of_an_encoder(checkpoint) || ours.values.len() == theirs.values.len(),
+            !has_own_rows(checkpoint) || ours.values.len() == theirs.values.len(),
             "{checkpoint} has fewer rows in {against}"
         );
         let index = *self.index.entry(checkpoint.to_owned()).or_insert_with(|| {

@@ -1,12 +1,12 @@
-//! Checkpoints in a safetensors file: an FP32 tensor for each, with a row for each token; in an encoder, for each of its
-//! own rows. The metadata `steps` is a JSON array with the tokens of each step.
+//! Checkpoints in a safetensors file: an FP32 tensor for each, with a row for each token; in an encoder and in training,
+//! for each of its own rows. The metadata `steps` is a JSON array with the tokens of each step.
 
 use std::{collections::HashMap, io::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 
-use super::{Rows, Side, Snapshot, is_of_an_encoder};
+use super::{Rows, Side, Snapshot, has_own_rows};
 
 #[derive(Default)]
 pub struct Dump {
@@ -27,7 +27,7 @@ impl Dump {
         let (rows, mut checkpoints) = (steps.iter().map(Vec::len).sum::<usize>(), Snapshot::new());
         ensure!(rows > 0, "it has no tokens");
         for (name, tensor) in SafeTensors::deserialize(bytes)?.iter() {
-            let rows = tensor.shape().first().copied().filter(|&own| own > 0 && is_of_an_encoder(name)).unwrap_or(rows);
+            let rows = tensor.shape().first().copied().filter(|&own| own > 0 && has_own_rows(name)).unwrap_or(rows);
             let fits = tensor.dtype() == Dtype::F32 && tensor.shape().first() == Some(&rows);
             ensure!(fits, "{name:?} must be FP32, with a row for each of the {rows} tokens");
             let values: Vec<f32> = tensor.data().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
@@ -47,10 +47,8 @@ impl Dump {
     /// Leaves out a checkpoint that some step did not capture.
     pub fn write(&self, out: &mut dyn Write) -> Result<()> {
         let rows = self.steps.iter().map(Vec::len).sum::<usize>();
-        let whole = self
-            .checkpoints
-            .iter()
-            .filter(|(name, held)| is_of_an_encoder(name) || held.values.len() == rows * held.width);
+        let whole =
+            self.checkpoints.iter().filter(|(name, held)| has_own_rows(name) || held.values.len() == rows * held.width);
         let views = whole.map(|(name, Rows { width, values })| {
             Ok((name, TensorView::new(Dtype::F32, vec![values.len() / width, *width], bytemuck::cast_slice(values))?))
         });
@@ -62,7 +60,7 @@ impl Dump {
 impl Side for Dump {
     fn step(&mut self, tokens: &[u32], beside: &Snapshot) -> Result<Snapshot> {
         let parts = self.checkpoints.iter_mut().filter_map(|(name, Rows { width, values })| {
-            let count = match is_of_an_encoder(name) {
+            let count = match has_own_rows(name) {
                 true => beside.get(name)?.values.len().min(values.len()),
                 false => tokens.len() * *width,
             };

@@ -3,6 +3,7 @@
 mod capture;
 mod compare;
 mod dump;
+mod training;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,9 @@ use anyhow::Result;
 pub use capture::{Compiled, Interpreted};
 pub use compare::{Comparison, Difference};
 pub use dump::Dump;
+use kerncast_compiler::Differentiation;
 use kerncast_ir::{Graph, Speech, Vision};
+pub use training::Training;
 
 /// The values of one checkpoint, a row for each token.
 #[derive(Clone, Debug, Default)]
@@ -29,15 +32,22 @@ pub trait Side {
     fn step(&mut self, tokens: &[u32], beside: &Snapshot) -> Result<Snapshot>;
 }
 
-/// The entries that run before `embed`. Their rows are patches or frames, not tokens.
-const ENCODERS: [&str; 3] = [Speech::FEATURES, Speech::ENTRY, Vision::ENTRY];
+/// The entries whose rows are not one for each token, in the order that they run: encoders, and those of training.
+const WITH_OWN_ROWS: [&str; 6] = [
+    Speech::FEATURES,
+    Speech::ENTRY,
+    Vision::ENTRY,
+    Differentiation::GRADIENTS,
+    Differentiation::NORMS,
+    Differentiation::UPDATE,
+];
 
-/// Those of an encoder start with its name.
+/// Those of an entry with its own rows start with its name.
 fn checkpoint_names(graph: &Graph) -> impl Iterator<Item = String> {
-    let prefix = if ENCODERS.contains(&&*graph.name) { format!("{}.", graph.name) } else { String::new() };
+    let prefix = if WITH_OWN_ROWS.contains(&&*graph.name) { format!("{}.", graph.name) } else { String::new() };
     graph.checkpoint_names().into_iter().map(move |name| format!("{prefix}{name}"))
 }
 
-fn is_of_an_encoder(checkpoint: &str) -> bool {
-    checkpoint.split_once('.').is_some_and(|(entry, _)| ENCODERS.contains(&entry))
+fn has_own_rows(checkpoint: &str) -> bool {
+    checkpoint.split_once('.').is_some_and(|(entry, _)| WITH_OWN_ROWS.contains(&entry))
 }
