@@ -1,8 +1,9 @@
-"""Gemma 3 (text): a norm before and after each block, and mostly sliding layers, which have a RoPE of their own.
+"""Gemma 3: a norm before and after each block, and mostly sliding layers, which have a RoPE of their own.
 
 EmbeddingGemma is the same with attention both ways.
 """
 
+load("gemma3_vision.star", "encoder", vision_settings="settings")
 load("lib/blocks.star", "gated_ffn")
 load("lib/decoder.star", "entries", "layers", "logits")
 load("lib/embedder.star", "stated_pooling", "text_entry", "text_layers", "vectors")
@@ -20,10 +21,12 @@ load(
     "require",
     "write",
 )
+load("lib/vision.star", "sees")
 load("lib/weights.star", "common_tensors", "held", "weight_finder")
 load("lib/windows.star", "sliding_layers")
 
-ARCHITECTURES = ["gemma3", "gemma3_text", "gemma-embedding"]
+ARCHITECTURES = ["gemma3", "gemma3_text", "gemma-embedding", "gemma3+gemma3"]
+OPTIONAL_ENCODERS = ["gemma3", "gemma3_text", "gemma3+gemma3"]
 NO_EFFECT = ["mm_tokens_per_image"]
 
 DEFAULTS = {
@@ -112,7 +115,7 @@ def rotations_by_kind(checkpoint, cfg, positions, full_default, head_sizes={}):
     }
 
 
-def _leave_images_out(cfg):
+def _pass_over_image_keys(cfg):
     """Google's GGUF files describe the image encoder too. So do Ollama's, which leave out the scaling of RoPE."""
     no_effect(cfg, "mm.*", "vision.*")
     has_encoder = any([key.startswith("vision.") or key.startswith("mm.") for key in cfg.raw])
@@ -147,7 +150,7 @@ def build(checkpoint):
     architecture = "gemma3" if causal else "gemma-embedding"
     cfg = decoder_settings(checkpoint, architecture, defaults, gguf_qk="unchanged", causal=causal)
     cfg = window_settings(cfg, 4096, causal)
-    _leave_images_out(cfg)
+    _pass_over_image_keys(cfg)
 
     # GGUF omits the scalar. It is the head size in every published model but the one with 62 layers.
     implied = cfg.hidden // cfg.heads if cfg.layers == 62 else cfg.head_size
@@ -156,12 +159,17 @@ def build(checkpoint):
         gguf_obstacle("its query_pre_attn_scalar is not %d" % implied)
     cfg = extended(cfg, scale=power(scalar, -0.5))
 
-    w = weight_finder(checkpoint, cfg, sandwich_tensors(cfg, plus=1))
+    images = vision_settings(checkpoint, cfg) if causal and sees(checkpoint) else None
+    w = weight_finder(checkpoint, cfg, sandwich_tensors(cfg, plus=1), sees=images != None)
     if not causal:
         _embed(checkpoint, cfg, w)
         return
-    inputs = entries(cfg, w, embedding_scale=power(cfg.hidden, 0.5))
-    x = layers(
-        inputs.x, w, cfg, layer, inputs.wanted, rotations=rotations_by_kind(checkpoint, cfg, inputs.positions, {})
-    )
+    inputs = entries(cfg, w, embedding_scale=power(cfg.hidden, 0.5), least_step=images.rows if images else 0)
+    shared = {
+        "rotations": rotations_by_kind(checkpoint, cfg, inputs.positions, {}),
+        "joined": input("joined", "index", ["rows"], limit=2) if images else None,
+    }
+    x = layers(inputs.x, w, cfg, layer, inputs.wanted, **shared)
     logits(rms_norm(x, w("output_norm"), cfg.epsilon), w, cfg, cfg.cap)
+    if images:
+        encoder(checkpoint, images, cfg)

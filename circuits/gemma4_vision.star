@@ -7,7 +7,6 @@ load(
     "add_bias",
     "axial_rotations",
     "clamp",
-    "columns",
     "embedding",
     "full_attention",
     "gelu_tanh",
@@ -18,11 +17,10 @@ load(
     "rope",
     "scale",
     "scale_columns",
-    "unfold",
 )
 load("lib/rope.star", "plain_frequencies")
 load("lib/settings.star", "count", "extended", "flag", "given", "number", "positive", "require", "write")
-load("lib/vision.star", "see", "vision_settings")
+load("lib/vision.star", "see", "summed", "vision_settings")
 load("lib/weights.star", "held", "part")
 
 # It is part of gemma4.star.
@@ -189,12 +187,7 @@ def encoder(checkpoint, cfg, text):
         x = _layer(x, in_layer(w, index), turns, cfg)
 
     section("pooler")
-    area = cfg.merge * cfg.merge
-    squares = unfold(x, image.squares, area, area)
-    x = columns(squares, 0, cfg.hidden)
-    for patch in range(1, area):
-        x = add(x, columns(squares, patch * cfg.hidden, cfg.hidden))
-    x = named("pooled", scale(x, power(cfg.hidden, 0.5) / area))
+    x = named("pooled", scale(summed(x, image, cfg), power(cfg.hidden, 0.5) / (cfg.merge * cfg.merge)))
     if cfg.standardizes:
         x = scale_columns(
             add_bias(x, constant("negated std_bias", [-bias for bias in read(w("v.std_bias"))])), w("v.std_scale")

@@ -1,10 +1,10 @@
 """SmolVLM and Idefics3: Llama, with a SigLIP encoder that reads an image as tiles and an overview."""
 
-load("lib/encoder.star", "affine", "encoder_layer", "encoder_weights", "in_layer", "normed")
-load("lib/ops.star", "add", "gelu_tanh", "linear", "stretched_embedding", "unfold")
-load("lib/settings.star", "count", "extended", "given", "number", "positive", "require", "write")
-load("lib/vision.star", "nested", "see", "sees", "vision_settings")
-load("lib/weights.star", "held")
+load("lib/encoder.star", "encoder_weights")
+load("lib/ops.star", "linear")
+load("lib/settings.star", "count", "extended", "given", "positive", "require", "write")
+load("lib/siglip.star", "siglip", "siglip_settings", "siglip_tensors")
+load("lib/vision.star", "merged", "nested", "see", "sees", "vision_settings")
 load("llama.star", build_llama="build", llama_no_effect="NO_EFFECT")
 
 ARCHITECTURES = ["idefics3", "smolvlm", "llama+idefics3"]
@@ -27,26 +27,6 @@ _DEFAULTS = {"hidden": 1152, "ffn": 3072, "layers": 12, "heads": 16, "patch": 32
 _PROCESSOR = {"image_mean": 0.5, "image_std": 0.5, "do_normalize": True, "resample": 1}
 _MAX_LONGEST = 4096
 _AROUND = "<fake_token_around_image>"
-
-
-def _tensors(cfg, text):
-    square, vector, inner = [cfg.hidden, cfg.hidden], [cfg.hidden], "vision_model."
-    return {"attn_" + part: ("self_attn.%s_proj" % part, square) for part in ["q", "k", "v", "out"]} | {
-        "v.patch_embd": held(inner + "embeddings.patch_embedding", [cfg.hidden, 3, cfg.patch, cfg.patch], exact=True),
-        "v.position_embd": held(inner + "embeddings.position_embedding", [cfg.side * cfg.side, cfg.hidden], exact=True),
-        "ln1": ("layer_norm1", vector),
-        "ln2": ("layer_norm2", vector),
-        "ffn_up": ("mlp.fc1", [cfg.ffn, cfg.hidden]),
-        "ffn_down": ("mlp.fc2", [cfg.hidden, cfg.ffn]),
-        "v.post_ln": (inner + "post_layernorm", vector),
-        "mm.model.fc": ("connector.modality_projection.proj", [text.hidden, cfg.hidden * cfg.merge * cfg.merge]),
-    }
-
-
-def _with_early_names(checkpoint, cfg):
-    """The first mmproj files of these models call the two feed-forward matrices by each other's names."""
-    up = checkpoint.tensors.get("v.blk.0.ffn_up.bias")
-    return up != None and up["shape"] == [cfg.hidden] and cfg.hidden != cfg.ffn
 
 
 def _steps(checkpoint, cfg):
@@ -97,37 +77,16 @@ def _steps(checkpoint, cfg):
 
 
 def _encoder(checkpoint, text):
-    cfg = vision_settings(checkpoint, "idefics3", text, _DEFAULTS | _PROCESSOR)
+    cfg = siglip_settings(vision_settings(checkpoint, "idefics3", text, _DEFAULTS | _PROCESSOR))
     merge = given(cfg, "projector.scale_factor") if cfg.gguf else checkpoint.settings.get("scale_factor", 2)
-    tile = count(cfg, "image_size", "image_size", 224)
-    cfg = extended(
-        cfg,
-        tile=tile,
-        side=tile // cfg.patch,
-        merge=write(cfg, "projector.scale_factor", positive("scale_factor", merge)),
-        epsilon=number(cfg, "layer_norm_eps", "attention.layer_norm_epsilon", 1e-6),
-    )
-    tensors, renamed = _tensors(cfg, text), {}
-    if _with_early_names(checkpoint, cfg):
-        tensors |= {"ffn_up": tensors["ffn_down"], "ffn_down": tensors["ffn_up"]}
-        renamed = {
-            a + end: b + end for a, b in [("ffn_up", "ffn_down"), ("ffn_down", "ffn_up")] for end in ["", ".bias"]
-        }
-    found = encoder_weights(checkpoint, tensors, "vision_model.encoder.layers", cfg.layers)
-
-    def w(name, layer=None):
-        return found(renamed.get(name, name), layer)
-
+    cfg = extended(cfg, merge=write(cfg, "projector.scale_factor", positive("scale_factor", merge)))
+    tensors = siglip_tensors(cfg, "vision_model") | {
+        "mm.model.fc": ("connector.modality_projection.proj", [text.hidden, cfg.hidden * cfg.merge * cfg.merge]),
+    }
+    w = encoder_weights(checkpoint, tensors, "vision_model.encoder.layers", cfg.layers)
     rows, steps = _steps(checkpoint, cfg)
     image = see(cfg, rows, cfg.merge, cfg.side, **steps)
-    places = stretched_embedding(image.y, image.x, w("v.position_embd"), cfg.side)
-    x = named("placed", add(affine(image.pixels, w, "v.patch_embd"), places))
-    for index in range(cfg.layers):
-        own = in_layer(w, index)
-        x = encoder_layer(x, own, cfg, lambda h: [affine(h, own, "attn_" + part) for part in "qkv".elems()], gelu_tanh)
-    section("connector")
-    merged = unfold(normed(x, w, "v.post_ln", cfg), image.squares, cfg.merge * cfg.merge, cfg.merge * cfg.merge)
-    output("embeddings", linear(merged, w("mm.model.fc")))
+    output("embeddings", linear(merged(siglip(image, w, cfg), image, cfg), w("mm.model.fc")))
 
 
 def build(checkpoint):

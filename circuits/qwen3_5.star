@@ -1,4 +1,4 @@
-"""Qwen3.5 (text): gated DeltaNet in most layers, and gated attention with partial RoPE in the rest."""
+"""Qwen3.5: gated DeltaNet in most layers, and gated attention with partial RoPE in the rest."""
 
 load("lib/blocks.star", "convolved", "gated_ffn")
 load("lib/decoder.star", "decoder", "entries", "layers", "logits")
@@ -19,11 +19,15 @@ load(
     "sigmoid",
     "silu",
 )
+load("lib/qwen_images.star", "interleaved_axes", "on_a_grid")
 load("lib/rope.star", "rope_angles", "rope_parameters")
 load("lib/settings.star", "count", "decoder_settings", "each_layer", "extended", "given", "require", "write")
+load("lib/vision.star", "sees")
 load("lib/weights.star", "common_tensors", "held", "part", "split", "weight_finder")
+load("qwen3_vision.star", "encoder", vision_settings="settings")
 
-ARCHITECTURES = ["qwen3_5", "qwen3_5_text", "qwen35"]
+ARCHITECTURES = ["qwen3_5", "qwen3_5_text", "qwen35", "qwen35+qwen3vl_merger"]
+OPTIONAL_ENCODERS = ARCHITECTURES
 NO_EFFECT = ["mamba_ssm_dtype", "language_model_only", "mtp_*", "mlp_only_layers=[]", 'output_gate_type="swish"']
 
 
@@ -69,9 +73,10 @@ def _mtp_layer(inputs, hidden, w, cache, angles, cfg):
     return layer(joined_linear(token, before, w("eh_proj")), w, step, extended(cfg, recurrent=[False]))
 
 
-def _decoder_with_mtp(cfg, w, own, angles):
+def _decoder_with_mtp(cfg, w, own, angles, main_angles):
+    """The head knows no grid: it takes `angles` of time alone."""
     inputs = entries(cfg, w)
-    rotations = named("rotations", angles(inputs.positions))
+    rotations = named("rotations", main_angles(inputs.positions))
     x = layers(inputs.x, w, cfg, layer, inputs.wanted, last_with_state=cfg.layers, rotations=rotations)
     hidden = rms_norm(x, w("output_norm"), cfg.epsilon)
     kept = select_rows(hidden, inputs.wanted)
@@ -186,11 +191,18 @@ def build(checkpoint):
         (given(cfg, "rope.dimension_sections", parameters.get("mrope_section", [11, 11, 10])) + [0])[:4],
     )
     angles = rope_angles(checkpoint, cfg, parameters, partial=True)
+    images, main_angles = None, angles
+    if sees(checkpoint):
+        images = vision_settings(checkpoint, cfg, has_deepstack=False)
+        axes = interleaved_axes(cfg, parameters, [11, 11, 10])
+        main_angles = on_a_grid(rope_angles(checkpoint, cfg, parameters, partial=True, axes=axes), cfg)
     norms_plus = _norms_plus(checkpoint)
     tensors = _tensors(cfg, norms_plus)
-    w = weight_finder(checkpoint, cfg, tensors)
+    w = weight_finder(checkpoint, cfg, tensors, sees=images != None)
     head = _mtp_weights(checkpoint, cfg, tensors, norms_plus) if checkpoint.speculates else None
     if head:
-        _decoder_with_mtp(cfg, w, head, angles)
+        _decoder_with_mtp(cfg, w, head, angles, main_angles)
     else:
-        decoder(cfg, w, angles, layer)
+        decoder(cfg, w, main_angles, layer)
+    if images:
+        encoder(checkpoint, images, cfg)

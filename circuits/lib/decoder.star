@@ -60,7 +60,7 @@ def layers(x, w, cfg, layer, wanted, count=None, last_with_state=None, **shared)
             return kv_cache("cache.%d" % index, kv_heads, head_size, window)
 
         def attend(q, k, v, window=None):
-            return attention(q, kv_append(cache(window), k, v), cfg.scale)
+            return attention(q, kv_append(cache(window), k, v), cfg.scale, joined=shared.get("joined"))
 
         keep = (lambda rows: select_rows(rows, wanted)) if wanted and index == last else (lambda rows: rows)
         step = struct(**({"index": index, "cache": cache, "attend": attend, "keep": keep, "wanted": wanted} | shared))

@@ -5,6 +5,20 @@ load("lib/quant.star", "block_length", "recipe", "stored_format")
 load("lib/weights.star", "entry_of", "product", "reshaped")
 
 
+_EARLY_NAMES = {
+    one + end: other + end for one, other in [("ffn_up", "ffn_down"), ("ffn_down", "ffn_up")] for end in ["", ".bias"]
+}
+
+
+def _has_early_names(checkpoint, tensors):
+    """The first mmproj files call the two feed-forward matrices by each other's names."""
+    up = checkpoint.tensors.get("v.blk.0.ffn_up.bias")
+    if up == None or "ffn_up" not in tensors:
+        return False
+    outputs, inputs = entry_of(tensors, "ffn_up").shape
+    return up["shape"] == [inputs] and inputs != outputs
+
+
 def encoder_weights(checkpoint, tensors, layers, count, prefix="v.blk", for_images=True):
     """Gives w(name, layer = None) by GGUF name, as weight_finder does. A matrix comes with two dimensions.
 
@@ -12,6 +26,7 @@ def encoder_weights(checkpoint, tensors, layers, count, prefix="v.blk", for_imag
     few and suffer from coarse formats, a recipe gives them at least 8 bits.
     """
     gguf = checkpoint.container == "gguf"
+    renamed = _EARLY_NAMES if _has_early_names(checkpoint, tensors) else {}
 
     def w(name, layer=None, optional=False, export=True):
         entry, is_whole_name = entry_of(tensors, name), name.endswith(".bias")
@@ -22,7 +37,8 @@ def encoder_weights(checkpoint, tensors, layers, count, prefix="v.blk", for_imag
         names = [
             root + place + stem + end for root in ["model.", ""] for stem in entry.names for end in [".weight", ""]
         ]
-        names = [own] if gguf else [each for each in names if not (is_whole_name and each.endswith(".weight"))]
+        stored = own.replace(name, renamed.get(name, name))
+        names = [stored] if gguf else [each for each in names if not (is_whole_name and each.endswith(".weight"))]
         found = [each for each in names if each in checkpoint.tensors]
         if not found:
             return None if optional else fail("the tensor %r is missing" % names[0])
@@ -34,7 +50,7 @@ def encoder_weights(checkpoint, tensors, layers, count, prefix="v.blk", for_imag
             chosen = recipe(checkpoint.quant)
             chosen = recipe("q8_0") if for_images and block_length(chosen.base) > 1 else chosen
             store = stored_format(chosen, name, shape[-1], layer, count)
-        view = weight(own, view, store=store)
+        view = weight(own, view, store=store, plus=0 if gguf else entry.plus)
         if export and for_images:
             columns = entry.gguf_columns() if entry.gguf_columns and not gguf else None
             gguf_tensor(view, gguf_columns=columns, shape=entry.gguf_shape, projector=True)

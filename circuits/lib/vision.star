@@ -1,6 +1,7 @@
 """What image encoders share: their settings in either container, and the entry that they are."""
 
 load("lib/harmless.star", "CONFIG", "GENERATION", "PROCESSOR")
+load("lib/ops.star", "add", "columns", "unfold")
 load(
     "lib/settings.star",
     "count",
@@ -38,6 +39,9 @@ _PROCESSOR_WITHOUT_EFFECT = [
     "video_*",
     "audio_*",
 ]
+
+# An activation function, and the flag that stands for it in an mmproj file.
+_ACTIVATIONS = {"gelu_pytorch_tanh": "clip.use_gelu", "silu": "clip.use_silu"}
 
 # By Pillow's numbers.
 _FILTERS = {1: "lanczos", 2: "bilinear", 3: "bicubic"}
@@ -102,9 +106,10 @@ def vision_settings(checkpoint, projector, text, defaults, keys={}):
             "the image encoder has %d layers, but there are only %d tensors"
             % (fields["layers"], len(checkpoint.tensors))
         )
+    activation = defaults.get("activation", "gelu_pytorch_tanh")
     for key in ["hidden_act", "hidden_activation"]:
-        require(cfg, key, "gelu_pytorch_tanh")
-    for key in ["num_channels", "in_channels"]:
+        require(cfg, key, activation)
+    for key in ["num_channels", "in_channels", "in_chans"]:
         require(cfg, key, 3)
     for key in ["do_resize", "do_rescale"]:
         require(processor, key, True)
@@ -116,7 +121,7 @@ def vision_settings(checkpoint, projector, text, defaults, keys={}):
     require(cfg, "projector_type", projector)
 
     general = {"general.architecture": "clip", "general.type": "mmproj", "clip.projector_type": projector}
-    for key, value in (general | {"clip.has_vision_encoder": True, "clip.use_gelu": True}).items():
+    for key, value in (general | {"clip.has_vision_encoder": True, _ACTIVATIONS[activation]: True}).items():
         gguf_setting(key, value, projector=True)
     return extended(
         cfg,
@@ -137,7 +142,8 @@ def nested(cfg, key, inner, default):
 def see(cfg, most_rows, merge, limit, **steps):
     """Declares the steps around the encoder, and starts its entry. `limit` bounds a patch's y and x.
 
-    Gives `pixels` with their `y` and `x`, and the `squares` that merge, counted from zero.
+    Gives `pixels` with their `y` and `x`, and for each row of the prompt which of the `squares` it is made from. With a
+    `window` among the steps, also each patch's position `in_window`.
     """
     refuse_unread(cfg)
     refuse_unread(cfg.processor)
@@ -149,4 +155,19 @@ def see(cfg, most_rows, merge, limit, **steps):
         y=input("y", "index", ["patches"], limit=limit),
         x=input("x", "index", ["patches"], limit=limit),
         squares=input("squares", "index", ["rows"], limit="patches"),
+        in_window=input("in_window", "index", ["patches"], limit="patches") if steps.get("window") else None,
     )
+
+
+def merged(x, image, cfg):
+    """A row for each square, with those of its patches side by side."""
+    return unfold(x, image.squares, cfg.merge * cfg.merge, cfg.merge * cfg.merge)
+
+
+def summed(x, image, cfg):
+    """A row for each square: the sum of those of its patches."""
+    squares = merged(x, image, cfg)
+    total = columns(squares, 0, cfg.hidden)
+    for patch in range(1, cfg.merge * cfg.merge):
+        total = add(total, columns(squares, patch * cfg.hidden, cfg.hidden))
+    return total

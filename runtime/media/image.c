@@ -31,13 +31,45 @@ kc_status kc_plan_views(const kc_vision *vision, size_t width, size_t height, kc
     return plan(vision, width, height, sizes, views);
 }
 
-/* The squares that merge go row by row, and so do the patches in each. Gives the end of what it wrote. */
+typedef struct {
+    size_t y, x, in_window;
+} place;
+
+/* Windows go row by row, and so do the squares in each, and the patches in each of those. The last windows may be short. */
+static place place_of(const kc_vision *vision, size_t down, size_t across, size_t patch) {
+    size_t merge = vision->merge, side = vision->window ? vision->window : kc_max(down, across);
+    size_t square = patch / (merge * merge);
+    size_t in_square = patch % (merge * merge);
+    size_t top = square / (side * across) * side;
+    size_t high = kc_min(side, down - top);
+    size_t left = (square - top * across) / (high * side) * side;
+    size_t wide = kc_min(side, across - left);
+    size_t in_window = square - top * across - left * high;
+    return (place){
+        .y = (top + in_window / wide) * merge + in_square / merge,
+        .x = (left + in_window % wide) * merge + in_square % merge,
+        .in_window = in_window * merge * merge + in_square,
+    };
+}
+
+void kc_place_patches(const kc_vision *vision, size_t down, size_t across, const kc_places *places) {
+    size_t merge = vision->merge;
+    for (size_t patch = 0; patch < down * across * merge * merge; patch++) {
+        place own = place_of(vision, down, across, patch);
+        places->y[patch] = (uint32_t)own.y;
+        places->x[patch] = (uint32_t)own.x;
+        places->in_window[patch] = (uint32_t)own.in_window;
+        places->squares[own.y / merge * across + own.x / merge] = (uint32_t)(patch / (merge * merge));
+    }
+}
+
+/* Gives the end of what it wrote. */
 static uint8_t *cut(const kc_vision *vision, const uint8_t *corner, size_t stride, kc_views views, uint8_t *out) {
-    size_t side = vision->patch, merge = vision->merge, across = views.width / (side * merge), area = side * side;
+    size_t side = vision->patch, unit = side * vision->merge, area = side * side;
     size_t channel_step = vision->channels_last ? 1 : area, pixel_step = vision->channels_last ? 3 : 1;
     for (size_t patch = 0; patch < views.width * views.height / area; patch++, out += 3 * area) {
-        size_t square = patch / (merge * merge), y = square / across * merge + patch / merge % merge;
-        const uint8_t *from = corner + 3 * side * (y * stride + square % across * merge + patch % merge);
+        place own = place_of(vision, views.height / unit, views.width / unit, patch);
+        const uint8_t *from = corner + 3 * side * (own.y * stride + own.x);
         for (size_t row = 0; row < side; row++, from += 3 * stride)
             for (size_t column = 0; column < side; column++)
                 for (size_t channel = 0; channel < 3; channel++)

@@ -17,6 +17,7 @@ typedef struct {
     kc_filter filter;
     size_t tile, most_tiles; /* along a side */
     size_t patch, merge, most_patches;
+    size_t window; /* in squares along a side, or 0 for none */
     bool channels_last;
 } kc_vision;
 
@@ -38,6 +39,15 @@ typedef struct {
 KC_API kc_status kc_plan_views(const kc_vision *vision, size_t width, size_t height, kc_views *views);
 /* Writes 3 * width * height bytes for each view. It allocates room for the resized images meanwhile. */
 KC_API kc_status kc_cut_views(const kc_vision *vision, const kc_pixels *image, uint8_t *patches);
+
+/* The indices that the encoder takes beside the patches of a view. */
+typedef struct {
+    uint32_t *y, *x, *in_window; /* for each patch */
+    uint32_t *squares;           /* for each row of the prompt, which square of the patches it is made from */
+} kc_places;
+
+/* For a view of `down` by `across` squares. */
+KC_API void kc_place_patches(const kc_vision *vision, size_t down, size_t across, const kc_places *places);
 
 /* Gives a new image to free(), or NULL. */
 uint8_t *kc_resize(kc_pixels image, size_t width, size_t height, kc_filter filter);

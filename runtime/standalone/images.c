@@ -3,7 +3,7 @@
 
 #include "handle.h"
 
-enum { PLACEHOLDER, BEFORE, BEFORE_OVERVIEW, AFTER, BEFORE_TILES };
+enum { PLACEHOLDER, ROW_PLACEHOLDER, BEFORE, BEFORE_OVERVIEW, AFTER, BEFORE_TILES };
 
 static kc_table mark_of(const kcm_handle *self, size_t index) {
     const uint32_t *file = (const uint32_t *)self->tokenizer, *ends = kc_table_of(file, KC_MARK_ENDS).words;
@@ -11,8 +11,31 @@ static kc_table mark_of(const kcm_handle *self, size_t index) {
     return (kc_table){kc_table_of(file, KC_MARKS).words + start, ends[index] - start};
 }
 
+static bool is_line_breaks(kc_text text) {
+    const uint8_t *at = text.start;
+    while (at < text.end && *at == '\n') at++;
+    return kc_length(text) && at == text.end;
+}
+
+/* Line breaks that meet are encoded as one text, as they would be if the marks were written into the prompt. */
 static void append(kcm_handle *self, kc_table tokens) {
-    kc_append(&self->tokens, tokens.words, tokens.count * sizeof *tokens.words);
+    const uint32_t *file = (const uint32_t *)self->tokenizer;
+    size_t length = self->tokens.length / sizeof(uint32_t), joined = 0;
+    if (tokens.count && length) {
+        kc_text last = kc_printed(file, ((const uint32_t *)self->tokens.bytes)[length - 1]);
+        kc_text first = kc_printed(file, tokens.words[0]);
+        if (is_line_breaks(last) && is_line_breaks(first)) {
+            kc_buffer both = {0};
+            kc_append(&both, last.start, kc_length(last));
+            kc_append(&both, first.start, kc_length(first));
+            self->tokens.length -= sizeof(uint32_t);
+            self->tokens.failed |= both.failed;
+            if (!both.failed) kc_encode(file, kc_text_of(&both), false, &self->tokens);
+            free(both.bytes);
+            joined = 1;
+        }
+    }
+    kc_append(&self->tokens, tokens.words + joined, (tokens.count - joined) * sizeof *tokens.words);
 }
 
 static kcm_status encode(kcm_handle *self, const uint8_t *patches, const kc_view *view, void *const *outputs) {
@@ -21,20 +44,16 @@ static kcm_status encode(kcm_handle *self, const uint8_t *patches, const kc_view
     size_t merge = vision->merge, area = vision->patch * vision->patch, rows = view->down * view->across;
     size_t count = rows * merge * merge, run = vision->channels_last ? 1 : area;
     float *pixels = malloc(3 * area * count * sizeof *pixels);
-    uint32_t *places = malloc(3 * count * sizeof *places);
+    uint32_t *indices = malloc(4 * count * sizeof *indices);
     kc_status status = KC_OUT_OF_MEMORY;
-    if (pixels && places) {
+    if (pixels && indices) {
         for (size_t at = 0; at < 3 * area * count; at++) pixels[at] = LEVELS[at / run % 3][patches[at]];
-        for (size_t patch = 0; patch < count; patch++) {
-            size_t square = patch / (merge * merge);
-            places[patch] = (uint32_t)(square / view->across * merge + patch / merge % merge);
-            places[count + patch] = (uint32_t)(square % view->across * merge + patch % merge);
-            places[2 * count + patch] = (uint32_t)patch;
-        }
-        const void *inputs[] = {pixels, places, places + count, places + 2 * count};
+        kc_places places = {indices, indices + count, indices + 2 * count, indices + 3 * count};
+        kc_place_patches(vision, view->down, view->across, &places);
+        const void *inputs[] = {pixels, places.y, places.x, places.squares, places.in_window};
         status = kc_run(self->session, KC_IMAGE_PLAN, &(kc_step){(size_t[]){count, rows}, inputs, outputs, NULL, 0});
     }
-    free(pixels), free(places);
+    free(pixels), free(indices);
     return kc_from_runtime(status);
 }
 
@@ -59,7 +78,7 @@ static kcm_status read_view(kcm_handle *self, const uint8_t *patches, size_t dow
     kc_view view = {.start = self->tokens.length / sizeof(uint32_t), .down = down, .across = across};
     size_t rows = down * across, fed = self->sequence->length;
     if (view.start + rows > self->sequence->capacity) return KCM_CONTEXT_FULL;
-    for (size_t row = 0; row < rows; row++) append(self, mark_of(self, PLACEHOLDER));
+    for (size_t row = 0; row < rows; row++) append(self, mark_of(self, ROW_PLACEHOLDER));
     float *memory = self->tokens.failed ? NULL : malloc(KC_IMAGE_OUTPUTS * rows * KC_HIDDEN * sizeof *memory);
     if (!memory) return KCM_OUT_OF_MEMORY;
     kcm_status status = kc_append_tokens(self, (const uint32_t *)self->tokens.bytes + fed, view.start - fed, NULL);
@@ -101,9 +120,11 @@ kcm_status kcm_generate_with_images(kcm_handle *self, const char *prompt, size_t
 
     kcm_reset(self);
     self->tokens.length = 0, self->tokens.failed = false;
-    for (size_t at = 0; !status && at < length; at++)
-        if (tokens[at] == placeholder) status = read_image(self, *images++);
-        else append(self, (kc_table){tokens + at, 1});
+    for (size_t start = 0, end; !status && start < length; start = end + 1) {
+        for (end = start; end < length && tokens[end] != placeholder;) end++;
+        append(self, (kc_table){tokens + start, end - start});
+        if (end < length) status = read_image(self, *images++);
+    }
     free(written.bytes);
     if (!status && self->tokens.failed) status = KCM_OUT_OF_MEMORY;
     return status ? status : kc_answer(self, request, write, context);

@@ -14,10 +14,19 @@ use crate::{
     tiny,
 };
 
-pub const SEEING: [&str; 3] = ["idefics3", "qwen3_vl", "gemma4_vision"];
-/// From token 312 on.
-const MARKS: [&str; 7] =
-    ["<image>", "<|image_pad|>", "<|image|>", "<|image>", "<image|>", "<fake_token_around_image>", "<global-img>"];
+pub const SEEING: [&str; 6] =
+    ["idefics3", "qwen3_vl", "gemma4_vision", "qwen3_5_vision", "qwen2_5_vl", "gemma3_vision"];
+const PLACEHOLDER: u32 = 312;
+
+/// A family's own tokens, from its placeholder on.
+fn marks(name: &str) -> &'static [&'static str] {
+    match name.split('_').next().unwrap() {
+        "qwen2" | "qwen3" => &["<|image_pad|>"],
+        "gemma3" => &["<start_of_image>", "<end_of_image>", "<image_soft_token>"],
+        "gemma4" => &["<|image|>", "<|image>", "<image|>"],
+        _ => &["<image>", "<fake_token_around_image>", "<global-img>"],
+    }
+}
 
 pub struct Encoded {
     pub trial: Trial,
@@ -31,19 +40,20 @@ impl Encoded {
         let files =
             [repository().join("kernels/trials"), data("encoders")].map(|at| at.join(format!("{name}.trial.json")));
         let trial = Trial::parse(&files.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap()).unwrap();
-        let mark = SEEING.iter().position(|family| family[..4] == name[..4]).unwrap_or(0);
-        let own = Self { trial, placeholder: 312 + mark as u32, folder: tempfile::tempdir().unwrap() };
+        let own = Self { trial, placeholder: PLACEHOLDER, folder: tempfile::tempdir().unwrap() };
         own.trial.write(&own.path()).unwrap();
         for file in ["tokenizer.json", "tokenizer_config.json"] {
             fs::copy(repository().join("crates/text/tests/data/chatml").join(file), own.path().join(file)).unwrap();
         }
         let template = "{% for message in messages %}<|im_start|>{{ message.role }}\n{% for part in message.content %}\
-            {% if part.type == 'image' %}[MARK<|endoftext|>{% elif part.type == 'text' %}{{ part.text }}{% endif %}\
+            {% if part.type == 'image' %}IMAGE{% elif part.type == 'text' %}{{ part.text }}{% endif %}\
             {% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n";
-        fs::write(own.path().join("chat_template.jinja"), template.replace("MARK", MARKS[mark])).unwrap();
+        // As in the published templates, nothing stands between Gemma 3's marks and the line breaks around them.
+        let image = if name == "gemma3_vision" { "MARK" } else { "[MARK<|endoftext|>" }.replace("MARK", marks(name)[0]);
+        fs::write(own.path().join("chat_template.jinja"), template.replace("IMAGE", &image)).unwrap();
         own.with("tokenizer.json", |tokenizer| {
             let added = tokenizer["added_tokens"].as_array_mut().unwrap();
-            for (id, content) in (312..).zip(MARKS) {
+            for (id, content) in (PLACEHOLDER..).zip(marks(name)) {
                 added.push(added[0].clone());
                 let token = added.last_mut().unwrap();
                 (token["id"], token["content"]) = (json!(id), json!(content));

@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use base64::Engine;
 use kerncast::{ChatOptions, Message, Options, Pixels, Prompt, Target, Text};
+use kerncast_checkpoint::gguf::{self, TensorInfo};
 use kerncast_conformance::{Bench, record_prompt};
 use kerncast_engine::Compilation;
 use serde_json::{Value, json};
@@ -40,6 +41,12 @@ fn the_comparison_notices_each_setting() {
         ("gemma4_vision", "config.json", "/text_config/use_bidirectional_attention", json!(null)),
         ("gemma4_causal", "config.json", "/text_config/pad_token_id", json!(0)),
         ("idefics3", "preprocessor_config.json", "/size/longest_edge", json!(92)),
+        ("qwen3_5_vision", "config.json", "/text_config/rope_parameters/mrope_section", json!([6, 1, 1])),
+        ("qwen2_5_vl", "config.json", "/rope_scaling/mrope_section", json!([6, 4, 6])),
+        ("qwen2_5_vl", "config.json", "/vision_config/window_size", json!(448)),
+        ("qwen2_5_vl", "config.json", "/vision_config/fullatt_block_indexes", json!([])),
+        ("gemma3_vision", "config.json", "/text_config/sliding_window", json!(1000)),
+        ("gemma3_vision", "preprocessor_config.json", "/resample", json!(3)),
     ] {
         let tiny = Encoded::new(name).with(file, |settings| *settings.pointer_mut(key).unwrap() = value);
         assert!(compare(&tiny, &tiny.path()).unwrap_err().contains("transformers 5.27.1 in FP32 has"), "{key}");
@@ -52,7 +59,7 @@ fn with_pictures(tiny: &Encoded, words: &str) -> Run {
 
 #[test]
 fn targets_threads_and_batches_give_the_same_bits() {
-    for (name, quant) in SEEING.into_iter().zip(["q8_0", "bf16", "q8_0"]) {
+    for (name, quant) in SEEING.into_iter().zip(["q8_0", "bf16"].into_iter().cycle()) {
         let (tiny, mut tokens) = (Encoded::new(name), tiny::tokens(20));
         (tokens[3], tokens[11]) = (tiny.placeholder, tiny.placeholder);
         let logits = |options: &str| {
@@ -118,7 +125,7 @@ fn xray_sees_into_an_encoder() {
 
 #[test]
 fn a_follow_up_encodes_nothing_again_and_another_image_is_not_mistaken_for_the_first() {
-    for tiny in [Encoded::new("idefics3"), Encoded::new("qwen3_vl"), with_long_spans()] {
+    for tiny in ["idefics3", "qwen3_5_vision"].map(Encoded::new).into_iter().chain([with_long_spans()]) {
         let (model, text) = (load(&tiny.path(), &Options::default()), Text::load(&tiny.path()).unwrap());
         let prompt = |shade: u8, later: &[Message]| {
             let image = model.image(&Pixels::new(40, 30, vec![shade; 3600]).unwrap()).unwrap();
@@ -199,7 +206,8 @@ fn the_server_answers_as_run_does_and_keys_its_prefixes_on_pixels() {
 fn tiny_and_very_long_images_work_and_a_limit_holds() {
     for name in SEEING {
         let tiny = Encoded::new(name);
-        for limit in [None, Some(17)] {
+        // Every image of Gemma 3 takes the same.
+        for limit in [None, Some(if name == "gemma3_vision" { 36 } else { 17 })] {
             let model = load(&tiny.path(), &Options { image_tokens: limit, ..Options::default() });
             for (width, height) in [(1, 1), (2, 3), (1, 20_000), (20_000, 1), (5000, 7), (33, 1500), (700, 699)] {
                 let image = model.image(&Pixels::new(width, height, vec![7; 3 * width * height]).unwrap());
@@ -246,4 +254,62 @@ fn what_is_missing_or_wrong_is_named() {
 
     let unread = tiny.with("config.json", |config| config["vision_config"]["depth"] = json!(2));
     run(&unread.path()).fails(&["would have no effect", "visual.blocks.2"]);
+}
+
+#[test]
+fn text_has_the_same_bits_with_the_encoder_and_without() {
+    for name in ["qwen3_5_vision", "qwen2_5_vl", "gemma3_vision"] {
+        let tiny = Encoded::new(name);
+        let logits = |options: &str| kerncast("logits").arg(tiny.path()).words(options).logits(&tiny::tokens(40));
+        assert!(same_bits(&logits(""), &logits("--image-tokens 0")), "{name}");
+    }
+}
+
+#[test]
+fn where_an_encoder_is_optional_its_refusal_waits_for_an_image() {
+    let scanning = Encoded::new("gemma3_vision")
+        .with("preprocessor_config.json", |processor| processor["do_pan_and_scan"] = json!(true));
+    let unprepared = Encoded::new("qwen3_5_vision");
+    fs::remove_file(unprepared.path().join("preprocessor_config.json")).unwrap();
+    for (tiny, cause) in [(scanning, "do_pan_and_scan"), (unprepared, "needs preprocessor_config.json")] {
+        kerncast("run -n 2 -p Hi").arg(tiny.path()).stdout();
+        with_pictures(&tiny, "run -n 2 -p Hi").fails(&["takes no images", cause]);
+        assert!(kerncast("explain").arg(tiny.path()).stdout().contains(cause));
+    }
+}
+
+#[test]
+fn the_marks_of_an_image_are_encoded_with_the_text_around_them() {
+    let tiny = Encoded::new("gemma3_vision");
+    let (model, text) = (load(&tiny.path(), &Options::default()), Text::load(&tiny.path()).unwrap());
+    let images = vec![model.image(&Pixels::new(1, 1, vec![7; 3]).unwrap()).unwrap(); 2];
+    // The processor of transformers replaces each placeholder in the text, and then encodes that.
+    let written = "user\n<start_of_image><start_of_image>\nHi";
+    let marked = format!("\n\n<start_of_image>{}<end_of_image>\n\n", "<image_soft_token>".repeat(36));
+    let expected = text.encode(&written.replace("<start_of_image>", &marked)).unwrap();
+    let [short, expanded] = [text.encode(written).unwrap(), expected.clone()];
+    let [short, expanded] = [short, expanded].map(|tokens| model.prompt(&text, &tokens, &images).unwrap());
+    assert_eq!([&short.tokens, &expanded.tokens], [&expected; 2]);
+    assert!(short.spans().eq(expanded.spans()) && short.spans().count() == 2);
+}
+
+#[test]
+fn early_mmproj_files_may_swap_the_names_of_the_feed_forward_matrices() {
+    for name in ["gemma3_vision", "qwen2_5_vl"] {
+        let tiny = Encoded::new(name);
+        let (model, projector) = (tiny.gguf("f32"), tiny.folder.path().join("mmproj-tiny-f32.gguf"));
+        let file = kerncast_checkpoint::Checkpoint::open(&projector).unwrap();
+        let swapped = |name: &str| name.replace("_up", "_").replace("_down", "_up").replace("ffn_.", "ffn_down.");
+        let tensors = file.tensors.iter().map(|(name, tensor)| TensorInfo {
+            name: swapped(name),
+            format: tensor.format.unwrap(),
+            shape: tensor.shape.clone(),
+        });
+        let data =
+            Vec::from_iter(file.tensors.iter().map(|(name, own)| file.read(name, 0..own.bytes as usize).unwrap()));
+        let (metadata, mut bytes) = (gguf::read_metadata(&projector).unwrap(), Vec::new());
+        gguf::write(&mut bytes, &metadata, &Vec::from_iter(tensors), |at, out| Ok(out.write_all(&data[at])?)).unwrap();
+        fs::write(projector, bytes).unwrap();
+        assert_eq!(compare(&tiny, &model), Ok(()), "{name}");
+    }
 }

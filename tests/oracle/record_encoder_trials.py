@@ -1,10 +1,13 @@
 """Record FP32 transformers, with its own processors, on the trials of models that take images or speech.
 
+    python tests/oracle/record_encoder_trials.py [NAME...]
+
 Needs what record_portable_trials.py does, and pillow. A tolerance is twice the largest error that rounding keys and
 values to FP16 causes in transformers itself.
 """
 
 import json
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +25,8 @@ IMAGE_TOKEN = 300
 CITED_BY_MAPS = ["idefics3", "qwen3_vl", "gemma4_vision", "whisper"]
 # Clamps lie between 0.5 and 2, on their own side of zero.
 PATTERNS = {"_min": "bf16_negative", "_max": "bf16_norm"}
+# The input that marks the rows of images, where it has not the usual name.
+TOKEN_TYPES = {"idefics3": None, "gemma3": "token_type_ids"}
 
 
 @dataclass
@@ -72,13 +77,14 @@ def image_inputs(entry: dict, model: PreTrainedModel, folder: Path, tokens: torc
 
     def process(images: list[Image.Image]) -> dict:
         inputs = processor(images=[images], return_tensors="pt")
-        return {key: value for key, value in inputs.items() if key != "num_soft_tokens_per_image"}
+        return {key: value for key, value in inputs.items() if key not in ("num_soft_tokens_per_image", "num_crops")}
 
     for (start, _, _), picture in zip(entry["images"], pictures(entry), strict=True):
         rows = rows_of_image(model, process([picture]))
         tokens[0, start : start + rows] = IMAGE_TOKEN
         print(f"  an image from token {start} to {start + rows}")
-    kinds = {} if model.config.model_type == "idefics3" else {"mm_token_type_ids": (tokens == IMAGE_TOKEN).int()}
+    name = TOKEN_TYPES.get(model.config.model_type, "mm_token_type_ids")
+    kinds = {name: (tokens == IMAGE_TOKEN).int()} if name else {}
     return process(pictures(entry)) | kinds | {"input_ids": tokens}
 
 
@@ -109,6 +115,7 @@ def record(name: str, entry: dict, folder: Path) -> None:
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    for each, fields in json.loads((DATA / "encoders.json").read_text()).items():
+    entries = json.loads((DATA / "encoders.json").read_text())
+    for each in sys.argv[1:] or entries:
         with tempfile.TemporaryDirectory() as scratch:
-            record(each, fields, Path(scratch))
+            record(each, entries[each], Path(scratch))

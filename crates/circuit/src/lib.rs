@@ -27,6 +27,7 @@ pub const READING_SOURCES: &[&str] = &[include_str!("reading.rs")];
 
 const ARCHITECTURES: &str = "ARCHITECTURES";
 const ASSISTANTS: &str = "ASSISTANTS";
+const OPTIONAL_ENCODERS: &str = "OPTIONAL_ENCODERS";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
@@ -80,7 +81,16 @@ impl Library {
         let model = build(&circuit, checkpoint, request, &hydration)
             .and_then(|()| hydration.0.into_inner().finish())
             .and_then(|model| model.verify().map(|()| Model { circuit: path.to_owned(), ..model }));
-        model.with_context(|| format!("{} does not fit {path}", checkpoint.path.display()))
+        let optional = listed(&circuit, OPTIONAL_ENCODERS)?;
+        let is_optional = architecture(checkpoint).is_ok_and(|name| optional.contains(&name));
+        match model {
+            // If the text model alone is sound, the refusal waits for an image.
+            Err(error) if is_optional && request.image_tokens != Some(0) => {
+                let text_model = self.evaluate(checkpoint, Request { image_tokens: Some(0), ..request })?;
+                Ok(Model { image_obstacle: Some(format!("{error:#}")), ..text_model })
+            }
+            _ => model.with_context(|| format!("{} does not fit {path}", checkpoint.path.display())),
+        }
     }
 
     /// Whether a family lists the checkpoint's architecture together with its projector.

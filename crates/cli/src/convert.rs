@@ -43,6 +43,9 @@ impl Args {
         let mut conversion = GgufConversion::new(&self.model.locate()?, &self.model.options())?;
         let inputs = self.model.inputs(conversion.checkpoint())?;
         let projector = projector::path_for(&self.output);
+        if let Some(obstacle) = conversion.image_obstacle() {
+            eprintln!("Only the text model is written, since the image encoder is refused: {obstacle}");
+        }
         let is_stream = self.output.exists() && !self.output.is_file();
         if conversion.has_projector() {
             ensure!(!is_stream, "the image encoder needs a second file; --image-tokens 0 leaves it out");

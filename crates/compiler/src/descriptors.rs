@@ -91,6 +91,7 @@ fn vision(lowered: &Lowered, vision: &Vision) -> String {
             ("most_tiles", &vision.before_tiles.len()),
             ("patch", &vision.patch),
             ("merge", &vision.merge),
+            ("window", &vision.window),
             ("most_patches", &bounds[0].min(bounds[1] * vision.merge * vision.merge)),
             ("channels_last", &vision.channels_last),
         ],

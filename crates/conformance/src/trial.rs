@@ -121,7 +121,7 @@ impl Trial {
             prompt.tokens.extend(tokens.get(prompt.tokens.len()..start).context("its images overlap")?);
             ensure!(width * height <= MAX_TOKENS, "a trial's image has at most {MAX_TOKENS} pixels");
             let pixels = Pixels::new(width, height, hashed_bytes(&format!("image {index}"), 3 * width * height))?;
-            prompt.push_image(&model.image(&pixels)?, 0, |_| Ok(Vec::new()))?;
+            prompt.push_image(&model.image(&pixels)?, 0, |_, _| Ok(()))?;
         }
         prompt.tokens.extend(tokens.get(prompt.tokens.len()..).context("an image reaches past its steps")?);
         let samples =

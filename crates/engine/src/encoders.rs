@@ -5,7 +5,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use kerncast_compiler::Lowered;
 use kerncast_ir::{Speech, Vision};
 
-use crate::image::{View, levels};
+use crate::{
+    image::{View, levels},
+    native::Places,
+};
 
 /// Runs a plan with these dimensions, inputs and outputs.
 pub type Runner<'a> = dyn FnMut(usize, &[usize], &[&[u8]], &mut [&mut [u8]]) -> Result<()> + 'a;
@@ -29,9 +32,10 @@ fn run_entry(lowered: &Lowered, entry: &str, dims: &[usize], given: &[&[u8]], ru
 pub(crate) fn encode_image(lowered: &Lowered, view: &View, run: &mut Runner) -> Result<Encoded> {
     let vision = lowered.model.vision.as_ref().context("the prompt has an image, and this model takes none")?;
     let patches = view.patches.as_ref().context("the sequence went back into an image; give it the prompt again")?;
-    let pixels = levels(vision, patches);
-    let [y, x] = view.places(vision.merge);
-    let inputs = [cast_slice(&pixels), cast_slice(&y), cast_slice(&x)];
+    let pixels = levels(vision, &patches.bytes);
+    let Places { y, x, in_window, squares } = &*patches.places;
+    let mut inputs = vec![cast_slice(&pixels), cast_slice(y), cast_slice(x), cast_slice(squares)];
+    inputs.extend((vision.window > 0).then_some(cast_slice(in_window)));
     run_entry(lowered, Vision::ENTRY, &[y.len(), view.rows()], &inputs, run)
 }
 

@@ -7,7 +7,7 @@ use kerncast_error::{Classify, ErrorKind, Result};
 use kerncast_ir::Vision;
 use kerncast_media::Pixels;
 
-use crate::Model;
+use crate::{Model, native::Places};
 
 /// What the encoder takes at once: a tile, or the whole image.
 #[derive(Clone, Debug)]
@@ -16,23 +16,18 @@ pub(crate) struct View {
     pub grid: [usize; 2],
     pub key: blake3::Hash,
     /// Dropped once a sequence has read them.
-    pub patches: Option<Arc<[u8]>>,
+    pub patches: Option<Patches>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Patches {
+    pub bytes: Arc<[u8]>,
+    pub places: Arc<Places>,
 }
 
 impl View {
     pub fn rows(&self) -> usize {
         self.grid[0] * self.grid[1]
-    }
-
-    /// The y and the x of each patch, in the order of `patches`.
-    pub fn places(&self, merge: usize) -> [Vec<u32>; 2] {
-        let places = (0..self.rows() * merge * merge).map(|patch| {
-            let (square, within) = (patch / (merge * merge), patch % (merge * merge));
-            let (y, x) =
-                (square / self.grid[1] * merge + within / merge, square % self.grid[1] * merge + within % merge);
-            (y as u32, x as u32)
-        });
-        <(Vec<u32>, Vec<u32>)>::into(places.unzip())
     }
 }
 
@@ -58,15 +53,20 @@ impl Image {
 
     /// All that the encoder is given, view after view.
     pub fn preprocessed(&self, vision: &Vision) -> Vec<f32> {
-        self.views.iter().flat_map(|(_, view)| levels(vision, view.patches.as_deref().unwrap_or_default())).collect()
+        let patches = self.views.iter().filter_map(|(_, view)| view.patches.as_ref());
+        patches.flat_map(|patches| levels(vision, &patches.bytes)).collect()
     }
 }
 
 impl Model {
     pub(crate) fn needs_vision(&self) -> Result<&Vision> {
-        self.vision().context(
-            "this model takes no images. A GGUF model that can needs its mmproj file, beside it or named with --mmproj",
-        ).kind(ErrorKind::Input)
+        let refusal = || match &self.compilation.lowered.model.image_obstacle {
+            Some(obstacle) => format!("this model takes no images, since its encoder is refused: {obstacle}"),
+            None => "this model takes no images. A GGUF model that can needs its mmproj file, beside it or named with \
+                     --mmproj"
+                .to_owned(),
+        };
+        self.vision().with_context(refusal).kind(ErrorKind::Input)
     }
 
     pub fn image(&self, pixels: &Pixels) -> Result<Image> {
@@ -75,8 +75,10 @@ impl Model {
         let grid = [layout.height, layout.width].map(|side| side / (vision.patch * vision.merge));
         let tiles = vision.before_tiles[..layout.tiles_down].iter().flat_map(|row| &row[..layout.tiles_across]);
         let texts = tiles.chain([if layout.views > 1 { &vision.before_overview } else { &vision.before }]);
-        let views = texts.zip(patches.chunks(patches.len() / layout.views)).map(|(text, patches)| {
-            (text.clone(), View { grid, key: blake3::hash(patches), patches: Some(patches.into()) })
+        let places = Arc::new(self.library.place_patches(grid, vision.merge).kind(ErrorKind::Input)?);
+        let views = texts.zip(patches.chunks(patches.len() / layout.views)).map(|(text, bytes)| {
+            let patches = Patches { bytes: bytes.into(), places: places.clone() };
+            (text.clone(), View { grid, key: blake3::hash(bytes), patches: Some(patches) })
         });
         Ok(Image { views: views.collect() })
     }

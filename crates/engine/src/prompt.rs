@@ -35,15 +35,15 @@ impl<T: AsRef<[u32]>> From<T> for Prompt {
 }
 
 impl Prompt {
-    /// Appends the views of an image. `mark` gives the tokens for the text before each.
+    /// Appends the views of an image. `mark` adds the text before each to the tokens.
     pub fn push_image(
         &mut self,
         image: &Image,
         placeholder: u32,
-        mut mark: impl FnMut(&str) -> Result<Vec<u32>>,
+        mut mark: impl FnMut(&mut Vec<u32>, &str) -> Result<()>,
     ) -> Result<()> {
         for (text, view) in &image.views {
-            self.tokens.extend(mark(text)?);
+            mark(&mut self.tokens, text)?;
             self.views.push(Placed { start: self.tokens.len(), view: view.clone() });
             self.tokens.extend(vec![placeholder; view.rows()]);
         }
@@ -69,6 +69,21 @@ impl Prompt {
     }
 }
 
+/// Line breaks that meet are encoded as one text, as they would be if an image's marks were written into the prompt.
+fn append(text: &Text, tokens: &mut Vec<u32>, mut more: &[u32]) -> Result<()> {
+    let line_breaks = |token: Option<&u32>| {
+        let bytes = text.bytes_of(*token?);
+        (!bytes.is_empty() && bytes.iter().all(|&byte| byte == b'\n')).then_some(bytes.len())
+    };
+    if let (Some(last), Some(first)) = (line_breaks(tokens.last()), line_breaks(more.first())) {
+        tokens.pop();
+        tokens.extend(text.encode(&"\n".repeat(last + first))?);
+        more = &more[1..];
+    }
+    tokens.extend(more);
+    Ok(())
+}
+
 impl Model {
     /// The token that stands for an image.
     pub fn placeholder(&self, text: &Text) -> Result<u32> {
@@ -84,14 +99,20 @@ impl Model {
         let (vision, placeholder) = (self.needs_vision()?, self.placeholder(text)?);
         let pieces: Vec<&[u32]> = tokens.split(|&token| token == placeholder).collect();
         let (places, given) = (pieces.len() - 1, images.len());
-        if places > given && places == images.iter().map(Image::rows).sum::<usize>() {
-            return Prompt::already_expanded(tokens, images, placeholder);
+        let for_rows = text.control_token(vision.row_placeholder())?;
+        let is_expanded = match for_rows == placeholder {
+            true => places > given && places == images.iter().map(Image::rows).sum::<usize>(),
+            false => tokens.contains(&for_rows),
+        };
+        if is_expanded {
+            return Prompt::already_expanded(tokens, images, for_rows);
         }
         require!(places == given, Input, "the prompt has {places} of {} for {given} images", vision.placeholder);
         let mut prompt = Prompt::from(pieces[0]);
         for (image, piece) in images.iter().zip(&pieces[1..]) {
-            prompt.push_image(image, placeholder, |mark| text.encode(mark))?;
-            prompt.tokens.extend([&text.encode(&vision.after)?, *piece].concat());
+            prompt.push_image(image, for_rows, |tokens, mark| append(text, tokens, &text.encode(mark)?))?;
+            prompt.tokens.extend(text.encode(&vision.after)?);
+            append(text, &mut prompt.tokens, piece)?;
         }
         Ok(prompt)
     }

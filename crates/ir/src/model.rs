@@ -29,6 +29,9 @@ pub struct Model {
     pub max_length: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vision: Option<Vision>,
+    /// Why the checkpoint's image encoder was refused, if the model goes on without it.
+    #[serde(skip)]
+    pub image_obstacle: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speech: Option<Speech>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -11,6 +11,7 @@ impl Vision {
         let sides = [self.patch, self.merge];
         ensure!(sides.iter().all(|side| (1..=256).contains(side)), "patch and merge must be from 1 to 256");
         ensure!((self.tile / self.patch).is_multiple_of(self.merge), "the patches of a tile must be whole squares");
+        ensure!(self.window <= 1 << 16, "a window has at most 65536 squares a side");
         let is_square = self.before_tiles.iter().all(|row| row.len() == self.before_tiles.len());
         ensure!(is_square, "before_tiles must have as many columns as rows");
         let are_levels = self.levels.len() == 3 * 256 && self.levels.iter().all(|level| level.is_finite());
@@ -18,9 +19,11 @@ impl Vision {
 
         let graph = model.entry(Self::ENTRY).with_context(|| format!("there is no entry {:?}", Self::ENTRY))?;
         let (patches, rows) = (Dim::Run(0), Dim::Run(1));
-        let fits = matches!(graph.input_types()[..], [pixels, y, x, numbers]
+        let fits = matches!(graph.input_types()[..], [pixels, y, x, squares, ref in_window @ ..]
             if *pixels == Type::floats(patches, self.patch_bytes())
-                && y.is_indices(patches) && x.is_indices(patches) && numbers.is_indices(rows));
+                && y.is_indices(patches) && x.is_indices(patches) && squares.is_indices(rows)
+                && in_window.len() == usize::from(self.window > 0)
+                && in_window.iter().all(|positions| positions.is_indices(patches)));
         let is_plain = graph.dims.len() == 2 && graph.phases.len() == 1 && graph.segmented_dim().is_none();
         ensure!(fits && is_plain, "the entry {:?} does not have the ports of an image encoder", Self::ENTRY);
         Ok(())

@@ -30,6 +30,10 @@ pub struct Vision {
     pub patch: usize,
     /// A square of this many patches a side becomes one row of the prompt. Its patches are given to the encoder together.
     pub merge: usize,
+    /// If not 0, squares are given window by window, each of up to this many a side. The entry then has one more input,
+    /// with each patch's position in its window.
+    #[serde(default)]
+    pub window: usize,
     /// Whether a patch is ordered [y][x][channel], and not [channel][y][x].
     #[serde(default)]
     pub channels_last: bool,
@@ -37,6 +41,9 @@ pub struct Vision {
     pub levels: Vec<f32>,
     /// The token that the chat template writes for an image.
     pub placeholder: String,
+    /// The token that a processor of transformers writes for each of its rows, if that is another.
+    #[serde(default)]
+    pub row_placeholder: Option<String>,
     /// What `forward` has for the token of an image's row.
     #[serde(default)]
     pub row_token: u32,
@@ -71,10 +78,14 @@ impl Vision {
         Ok(statements)
     }
 
-    /// The placeholder, and then all the texts, in the order that exported C counts them.
+    pub fn row_placeholder(&self) -> &str {
+        self.row_placeholder.as_ref().unwrap_or(&self.placeholder)
+    }
+
+    /// The two placeholders, and then all the texts, in the order that exported C counts them.
     pub fn marks(&self) -> Vec<&str> {
-        let single = [&self.placeholder, &self.before, &self.before_overview, &self.after];
-        single.into_iter().chain(self.before_tiles.iter().flatten()).map(String::as_str).collect()
+        let single = [&self.placeholder, self.row_placeholder(), &self.before, &self.before_overview, &self.after];
+        single.into_iter().chain(self.before_tiles.iter().flatten().map(String::as_str)).collect()
     }
 
     pub fn patch_bytes(&self) -> usize {

@@ -48,6 +48,11 @@ impl GgufConversion {
         &self.checkpoint
     }
 
+    /// Why the image encoder is not written, if it was refused.
+    pub fn image_obstacle(&self) -> Option<&str> {
+        self.model.image_obstacle.as_deref()
+    }
+
     /// Has the file say that no mmproj file beside it is its own.
     pub fn disown_projectors(&mut self) {
         self.disowns_projectors = true;

@@ -24,6 +24,15 @@ pub struct Views {
     pub height: usize,
 }
 
+/// The indices that an encoder takes beside the patches of a view, as `kc_places` describes them.
+#[derive(Debug)]
+pub struct Places {
+    pub y: Vec<u32>,
+    pub x: Vec<u32>,
+    pub in_window: Vec<u32>,
+    pub squares: Vec<u32>,
+}
+
 #[repr(C)]
 struct RawTokens(*const u32, usize);
 
@@ -94,6 +103,23 @@ impl Library {
             self.api.check(cut(vision, &RawPixels(pixels.rgb().as_ptr(), width, height), patches.as_mut_ptr()))?;
             Ok((views, patches))
         }
+    }
+
+    /// For a view of so many squares, down and across. `merge` must be the model's.
+    pub fn place_patches(&self, [down, across]: [usize; 2], merge: usize) -> Result<Places> {
+        let by_patch = || vec![0; down * across * merge * merge];
+        let mut places =
+            Places { y: by_patch(), x: by_patch(), in_window: by_patch(), squares: vec![0; down * across] };
+        let raw =
+            [&mut places.y, &mut places.x, &mut places.in_window, &mut places.squares].map(|own| own.as_mut_ptr());
+        // SAFETY: the types are those of image.h, and each list has the length that it states.
+        unsafe {
+            let vision = self.function::<unsafe extern "C" fn() -> Handle>("kc_compiled_vision")?();
+            let place: unsafe extern "C" fn(Handle, usize, usize, &[*mut u32; 4]) =
+                self.function("kc_place_patches")?;
+            place(vision, down, across, &raw);
+        }
+        Ok(places)
     }
 
     pub fn transcriber(self: &Arc<Self>) -> Result<Transcriber> {

@@ -13,6 +13,7 @@ mod state;
 pub use self::{
     abi::Limits,
     library::Library,
+    media::Places,
     pool::{PAGE, Page, Pool},
     sampler::Sampler,
     session::{Feed, Observer, Session, View},

@@ -15,7 +15,12 @@ pub use text::{Decisions, Memory};
 pub struct Explanation {
     pub circuit: String,
     pub target: Target,
+    /// Why the checkpoint's image encoder is left out, if it was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_obstacle: Option<String>,
     pub weight_bytes: usize,
+    /// In training: the trained weights, their gradients and the optimizer's moments.
+    pub variable_bytes: usize,
     /// Scratch that all plans share. Nothing in it outlives a step.
     pub arena_bytes: usize,
     pub thread_scratch_bytes: usize,
@@ -126,7 +131,9 @@ impl Explanation {
         Self {
             circuit: lowered.model.circuit.clone(),
             target: lowered.target,
+            image_obstacle: lowered.model.image_obstacle.clone(),
             weight_bytes: lowered.weights.bytes,
+            variable_bytes: lowered.model.variable_bytes(),
             arena_bytes: lowered.arena_bytes(),
             thread_scratch_bytes: lowered.thread_scratch_bytes(),
             states: states.collect(),

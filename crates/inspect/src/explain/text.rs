@@ -26,7 +26,13 @@ fn summary(out: &mut fmt::Formatter<'_>, explanation: &Explanation) -> fmt::Resu
     let Explanation { circuit, target, weight_bytes, arena_bytes, thread_scratch_bytes, states, .. } = explanation;
     writeln!(out, "circuit  {circuit}, for {target}")?;
     writeln!(out, "weights  {}, mapped read-only", size(*weight_bytes))?;
-    writeln!(out, "state    {} in {} buffers, kept by each sequence", explanation.state_size(), states.len())?;
+    if let Some(obstacle) = &explanation.image_obstacle {
+        writeln!(out, "images   refused: {obstacle}")?;
+    }
+    match explanation.variable_bytes {
+        0 => writeln!(out, "state    {} in {} buffers, kept by each sequence", explanation.state_size(), states.len())?,
+        bytes => writeln!(out, "trained  {} of values, gradients and moments", size(bytes))?,
+    }
     writeln!(out, "scratch  {} of arena, and {} for each thread", size(*arena_bytes), size(*thread_scratch_bytes))
 }
 
@@ -76,7 +82,9 @@ impl fmt::Display for Decisions<'_> {
 impl fmt::Display for Memory<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         summary(out, self.0)?;
-        writeln!(out, "\n== state")?;
+        if !self.0.states.is_empty() {
+            writeln!(out, "\n== state")?;
+        }
         for State { name, layout, fixed_bytes, bytes_per_token } in &self.0.states {
             let unit = if *fixed_bytes > 0 { "in all " } else { "a token" };
             writeln!(out, "{:>12} bytes {unit}  {layout}  {}", fixed_bytes + bytes_per_token, name.escape_debug())?;

@@ -129,7 +129,9 @@ fn variables(fields: &mut Fields) -> Result<Map<String, Value>> {
 }
 
 pub fn read(server: &Server, fields: &mut Fields, json: &mut JsonReader, format: Option<Format>) -> Result<Input> {
-    let mut reader = MessageReader { json, takes_images: server.model.vision().is_some(), images: Vec::new() };
+    let image_obstacle = server.model.compilation.lowered.model.image_obstacle.as_deref();
+    let mut reader =
+        MessageReader { json, takes_images: server.model.vision().is_some(), image_obstacle, images: Vec::new() };
     let messages = fields.list("messages")?.into_iter().map(|(path, message)| reader.message(&path, message));
     let messages = messages.collect::<Result<Vec<_>>>()?;
     ensure!(!messages.is_empty(), "messages needs at least one message");

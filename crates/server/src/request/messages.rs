@@ -42,6 +42,8 @@ impl ImageFile {
 pub struct MessageReader<'a> {
     pub json: &'a mut JsonReader,
     pub takes_images: bool,
+    /// Why it does not, if the model has an encoder that was refused.
+    pub image_obstacle: Option<&'a str>,
     pub images: Vec<ImageFile>,
 }
 
@@ -90,6 +92,9 @@ impl MessageReader<'_> {
                 ensure!(self.images.len() < MAX_IMAGES, "a chat holds at most {MAX_IMAGES} images");
                 self.images.push(ImageFile::from_url(&image_url(&mut fields)?)?);
                 Part::Image
+            }
+            "image_url" if let Some(obstacle) = self.image_obstacle => {
+                bail!("{path}: this model takes no images, since its encoder is refused: {obstacle}")
             }
             _ if self.takes_images => bail!("{path}: this model takes only text and image_url parts"),
             _ => bail!("{path}: this model takes only text parts"),
