@@ -1,7 +1,6 @@
 """The operations. Each asks for what the numerics profile says, unless the circuit passes its own `requires`."""
 
 load("@numerics", "KV_CACHE", "LINEAR", "REQUIRES")
-load("lib/quant.star", "block_length")
 
 
 def _op(name, operands, requires, **attributes):
@@ -115,7 +114,7 @@ def layer_norm(x, weight, bias, epsilon, requires=None):
 
 
 def _times_weights(name, x, weights, more, requires):
-    block = block_length(weights.dtype)
+    block = format_activation_block(weights.dtype)
     if not requires and block not in LINEAR.get(name, {}):
         fail("this numerics profile has no contract for %s weights, such as %s" % (weights.dtype, weights.name))
     if block > 1:

@@ -1,13 +1,14 @@
 /* Decodes rows of a table that is packed for a linear layer, so that tied weights are stored once. */
-#include "layout/weights.h"
+#include "layout/expand.h"
 
 static void decode_chunk(float *y, kc_format format, const uint8_t *chunk, size_t slabs, size_t column) {
     kc_factors factors;
     kc_read_factors(format, false, chunk, slabs, &factors);
     size_t lane = column % KC_LANES;
-    const uint8_t *codes = chunk + kc_codes_offset(format, slabs) + 4 * (column - lane);
+    kc_expanded room;
+    const uint8_t *codes = kc_any_code_planes(format, chunk, slabs, &room) + 4 * (column - lane);
     for (size_t at = 0; at < slabs * KC_SLAB; at += 4) {
-        size_t block = at / (unsigned)format.block, run = at / (unsigned)format.run;
+        size_t block = at / (unsigned)format.step_len, run = at / (unsigned)format.run;
         float step = factors.steps[block][column], floor = format.has_minimum ? factors.floors[block][column] : 0;
         if (format.scale_bits) step *= (float)factors.scales[run][column];
         if (format.scale_bits && format.has_minimum)
@@ -17,7 +18,7 @@ static void decode_chunk(float *y, kc_format format, const uint8_t *chunk, size_
                                 format.code_bits));
         for (size_t i = 0; i < 4; i++) {
             uint8_t code = group[lane][i];
-            y[at + i] = step * (float)(format.has_codebook ? format.codebook[code] : code - format.zero_point) - floor;
+            y[at + i] = step * (float)((format.has_codebook ? format.codebook[code] : code) - format.zero_point) - floor;
         }
     }
 }

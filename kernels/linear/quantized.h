@@ -25,6 +25,15 @@ _Static_assert(sizeof(gemm_scratch) <= 98 * 1024, "the maps ask for this much sc
 /* Short runs scale their sums so often that the totals must stay in registers too. */
 KC_INLINE size_t gemm_rows(void) { return KC_REGISTERS == 32 ? 6 : FORMAT.run == 16 ? 3 : 4; }
 
+/* Not inlined, since every shape of tile would have a copy. */
+static __attribute__((noinline, unused)) const uint8_t *expand(const uint8_t *chunk, kc_expanded *room) {
+    return kc_code_planes(FORMAT, chunk, KC_SLABS, room);
+}
+
+KC_INLINE const uint8_t *code_planes(const uint8_t *chunk, size_t slabs, kc_expanded *room) {
+    return FORMAT.coding == KC_IN_PLANES ? chunk + kc_codes_offset(FORMAT, slabs) : expand(chunk, room);
+}
+
 KC_INLINE const void *record_at(const void *x, size_t rows, size_t chunk, size_t row) {
     return (const uint8_t *)x + (chunk * rows + row) * record_bytes(FORMAT);
 }
@@ -53,15 +62,19 @@ KC_INLINE void stream_panel(int count, bool more, float *sums, const void *x, co
                             size_t depth, kc_stream *shared) {
     kc_stream stream = *shared; /* so that it stays in registers */
     tile_factors factors;
+    kc_expanded room;
     _Alignas(KC_LINE) uint8_t unpacked[KC_SLABS * UNPACKED_SLAB];
     for (size_t chunk = 0; chunk * KC_CHUNK < depth; chunk++, panel += kc_chunk_bytes(FORMAT, KC_SLABS)) {
         size_t slabs = FORMAT.block == 32 ? kc_slabs_in(chunk, depth) : KC_SLABS;
         read_tile_factors(FORMAT, panel, slabs, &factors);
+        bool is_streamed = FORMAT.coding == KC_IN_PLANES;
+        if (!is_streamed) kc_stream_advance(&stream, panel);
+        const uint8_t *codes = code_planes(panel, slabs, &room);
         for (int column = 0; column < KC_PANEL; column += GEMV_VECTORS * KC_LANES) {
             quantized_tile tile = {
-                .format = FORMAT, .rows = count, .vectors = GEMV_VECTORS, .packed = true, .stream = &stream,
-                .keeps = more, .unpacked = unpacked,
-                .codes = panel + kc_codes_offset(FORMAT, slabs), .factors = &factors, .column = column, .slabs = slabs,
+                .format = FORMAT, .rows = count, .vectors = GEMV_VECTORS, .packed = true,
+                .stream = is_streamed ? &stream : NULL, .keeps = more, .unpacked = unpacked,
+                .codes = codes, .factors = &factors, .column = column, .slabs = slabs,
                 .x = record_at(x, rows, chunk, 0), .sums = sums, .stride = KC_PANEL};
             add_chunk(tile);
             if (more) add_later_rows(tile, (size_t)count, rows);
@@ -107,7 +120,7 @@ KC_INLINE size_t gemv_streams(float *y, const void *x, const uint8_t *weights, s
 static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
                  kc_work *work) {
     size_t panel_bytes = kc_panel_bytes(FORMAT, depth);
-    if (KC_STREAMS > 1 && rows == 1) {
+    if (KC_STREAMS > 1 && rows == 1 && FORMAT.coding == KC_IN_PLANES) {
         size_t done = gemv_streams(y, x, weights, columns, depth, work);
         y += done, columns -= done, weights += done / KC_PANEL * panel_bytes;
     }
@@ -127,7 +140,8 @@ static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, s
 
 static void unpack_chunk(const uint8_t *chunk, size_t slabs, uint8_t codes[][UNPACKED_SLAB], tile_factors *factors) {
     read_tile_factors(FORMAT, chunk, slabs, factors);
-    const uint8_t *slab = chunk + kc_codes_offset(FORMAT, slabs);
+    kc_expanded room;
+    const uint8_t *slab = code_planes(chunk, slabs, &room);
     for (size_t i = 0; i < slabs; i++, slab += kc_slab_bytes(FORMAT))
         for (int at = 0; at < KC_LINE; at += 4 * KC_LANES)
             KC_UNROLL for (int group = 0; group < KC_SLAB_GROUPS; group++)

@@ -3,7 +3,7 @@
 #ifndef KC_QUANTIZED_TILE_H
 #define KC_QUANTIZED_TILE_H
 
-#include "layout/weights.h"
+#include "layout/expand.h"
 
 enum { MAX_ROWS = 8, MAX_VECTORS = 8, UNPACKED_SLAB = KC_SLAB_GROUPS * KC_LINE };
 
@@ -39,7 +39,7 @@ typedef struct {
 #define SUM(tile, r, v) ((tile).sums + (size_t)(r) * (tile).stride + (tile).column + (v) * KC_LANES)
 
 /* Whether weights span all 8 bits once unpacked. */
-KC_INLINE bool is_wide(kc_format format) { return format.code_bits == 8 || format.has_codebook; }
+KC_INLINE bool is_wide(kc_format format) { return format.largest == 255; }
 /* Whether dot products gather in 16-bit halves, each of which is then scaled. */
 KC_INLINE bool sums_in_halves(kc_format format) { return KC_DOT_IS_16_BIT && !is_wide(format); }
 /* The unpacked byte that stands for zero. Its share of a dot product is taken off with the activations' sum. */
@@ -50,7 +50,7 @@ KC_INLINE vi unpack_group(kc_format format, const uint8_t *slab, int group) {
     const vi top_bits = i_splat((int32_t)0x80808080u);
     vi codes = kc_group(slab, group, KC_SLAB_GROUPS, format.code_bits);
     if (format.has_codebook)
-        return KC_WIDE_ZERO ? i_xor(i_look_up(format.codebook, codes), top_bits) : i_look_up(format.codebook, codes);
+        return KC_WIDE_ZERO && is_wide(format) ? i_xor(i_look_up(format.codebook, codes), top_bits) : i_look_up(format.codebook, codes);
     return format.code_bits == 8 && !KC_WIDE_ZERO ? i_xor(codes, top_bits) : codes;
 }
 
@@ -65,7 +65,7 @@ KC_INLINE vi weight_group(quantized_tile tile, size_t slab, int group, int v) {
 
 /* Whether a run's dot product is scaled as a 16-bit number. It may need its codes centred on zero to fit. */
 KC_INLINE bool scales_as_half(kc_format format) {
-    return KC_MUL_IS_SLOW && !KC_DOT_IS_16_BIT && format.scale_bits && !is_wide(format) &&
+    return KC_MUL_IS_SLOW && !KC_DOT_IS_16_BIT && format.scale_bits && !format.has_codebook &&
            format.run * 127 << (format.code_bits - 1) <= INT16_MAX;
 }
 
@@ -74,11 +74,11 @@ KC_INLINE int centre(kc_format format) {
 }
 
 /* What a block of 256 still lacks after its dot products, in multiples of scale * activation. */
-KC_INLINE int late_offset(kc_format format) { return format.scale_bits ? centre(format) - zero_byte(format) : 0; }
+KC_INLINE int late_offset(kc_format format) { return format.block == KC_CHUNK ? centre(format) - zero_byte(format) : 0; }
 
 KC_INLINE void read_tile_factors(kc_format format, const uint8_t *chunk, size_t slabs, tile_factors *factors) {
     kc_read_factors(format, sums_in_halves(format), chunk, slabs, &factors->stored);
-    if (!late_offset(format)) return;
+    if (!late_offset(format) || !format.scale_bits) return;
     for (int column = 0; column < KC_PANEL; column += KC_LANES)
         KC_UNROLL for (int pair = 0; pair < kc_runs(format) / 2; pair++) {
             vi halves[2];
@@ -92,12 +92,23 @@ KC_INLINE void read_tile_factors(kc_format format, const uint8_t *chunk, size_t 
         }
 }
 
+/* A record has no such sums for blocks of 32. These are made in scalar registers, which are idle. */
+KC_INLINE int32_t sum_of_16(const int8_t *codes) {
+    uint64_t words[2], sums = 0;
+    memcpy(words, codes, sizeof words);
+    KC_UNROLL for (int i = 0; i < 4; i++) sums += (words[i / 2] ^ 0x8080808080808080u) >> i % 2 * 8 & 0x00ff00ff00ff00ffu;
+    return (int32_t)(sums * 0x0001000100010001u >> 48) - 16 * 128;
+}
+
 /* What a run's dot product starts from: for a block of 32, minus the zero byte's share. */
 KC_INLINE vi dot_start(quantized_tile tile, int r, size_t run) {
     kc_format format = tile.format;
     if (centre(format)) return i_splat_from(&((const kc_q8x256 *)tile.x)[r].centring[run]); /* the low half counts */
-    if (format.scale_bits || !zero_byte(format)) return i_splat(0);
-    vi negated_sum = i_splat(((const kc_q8x32 *)tile.x)[r].negated_sums[run]);
+    if (format.block == KC_CHUNK || !zero_byte(format)) return i_splat(0);
+    const kc_q8x32 *x = (const kc_q8x32 *)tile.x + r;
+    size_t slab = run * (size_t)format.run / KC_SLAB;
+    int32_t first_half = format.run == KC_SLAB ? 0 : sum_of_16(x->codes + slab * KC_SLAB);
+    vi negated_sum = i_splat(format.run == KC_SLAB || run % 2 ? x->negated_sums[slab] + first_half : -first_half);
     return i_shift_left(negated_sum, __builtin_ctz((unsigned)zero_byte(format)));
 }
 
@@ -131,7 +142,7 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
     vi dots[MAX_ROWS][MAX_VECTORS];
 #define SCALE(v) (format.scale_bits ? i_load(FACTOR(tile, v, stored.scales, run)) : i_splat(0x10001))
     if (sums_in_halves(format)) {
-        int fit = INT16_MAX / (2 * 127 << format.code_bits), batch = fit < groups ? fit : groups;
+        int fit = 1 << (31 - __builtin_clz(INT16_MAX / (2 * 127u * (unsigned)format.largest) | 1)), batch = fit < groups ? fit : groups;
         KC_UNROLL for (int done = 0; done < groups; done += batch) {
             EACH_OUTPUT(tile) dots[r][v] = i_splat(0);
             dot_groups(tile, slab, first + done, batch, dots);
@@ -159,17 +170,19 @@ KC_INLINE void add_small_blocks(quantized_tile tile) {
     vf sums[MAX_ROWS][MAX_VECTORS];
     EACH_OUTPUT(tile) sums[r][v] = f_load(SUM(tile, r, v));
     _Pragma("GCC unroll 1") for (size_t slab = 0; slab < tile.slabs; slab++) {
-        vi totals[MAX_ROWS][MAX_VECTORS];
-        EACH_OUTPUT(tile) totals[r][v] = i_splat(0);
         prefetch_slab(tile, slab);
-        add_run(tile, slab, 0, totals);
-        EACH_OUTPUT(tile) {
-            vf x_step = f_splat(x[r].steps[slab]);
-            sums[r][v] =
-                f_fma(f_from_int(totals[r][v]), f_mul(f_load(FACTOR(tile, v, stored.steps, slab)), x_step), sums[r][v]);
-            if (!tile.format.has_minimum) continue;
-            vf negated_sum = f_mul(f_from_int(i_splat(x[r].negated_sums[slab])), x_step);
-            sums[r][v] = f_fma(f_load(FACTOR(tile, v, stored.floors, slab)), negated_sum, sums[r][v]);
+        KC_UNROLL for (int run = 0; run < KC_SLAB / tile.format.run; run++) {
+            size_t step = (slab * KC_SLAB + (size_t)(run * tile.format.run)) / (size_t)tile.format.step_len;
+            vi totals[MAX_ROWS][MAX_VECTORS];
+            EACH_OUTPUT(tile) totals[r][v] = i_splat(0);
+            add_run(tile, slab, run, totals);
+            EACH_OUTPUT(tile) {
+                vf x_step = f_splat(x[r].steps[slab]), both = f_mul(f_load(FACTOR(tile, v, stored.steps, step)), x_step);
+                sums[r][v] = f_fma(f_from_int(totals[r][v]), both, sums[r][v]);
+                if (!tile.format.has_minimum) continue;
+                vf negated_sum = f_mul(f_from_int(i_splat(x[r].negated_sums[slab])), x_step);
+                sums[r][v] = f_fma(f_load(FACTOR(tile, v, stored.floors, slab)), negated_sum, sums[r][v]);
+            }
         }
     }
     EACH_OUTPUT(tile) f_store(SUM(tile, r, v), sums[r][v]);
@@ -181,7 +194,7 @@ KC_INLINE void add_run_sums(quantized_tile tile, bool minimums, vi totals[MAX_RO
     _Pragma("GCC unroll 1") for (int pair = 0; pair < kc_runs(tile.format) / 2; pair++) {
         vi factors[MAX_VECTORS];
         EACH_VECTOR(tile)
-        factors[v] =
+        factors[v] = !tile.format.scale_bits ? i_splat((int32_t)(0x10001u * (uint16_t)late_offset(tile.format))) :
             i_load(minimums ? FACTOR(tile, v, stored.minimum_pairs, pair) : FACTOR(tile, v, offset_pairs, pair));
         EACH_ROW(tile) {
             vi sums = i_splat_from((tile.format.run == 16 ? x[r].sums_of_16 : x[r].sums_of_32) + 2 * pair);

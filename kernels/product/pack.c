@@ -1,3 +1,4 @@
+#include "layout/expand.h"
 #include "product/product.h"
 #include "vector/transpose.h"
 
@@ -20,7 +21,7 @@ KC_INLINE void decode_slab(int code_bits, float *to, size_t stride, kc_format fo
         vf step = f_splat(0), floor = f_splat(0);
         KC_UNROLL for (int group = 0; group < KC_SLAB_GROUPS; group++) {
             if (group % 4 == 0) {
-                size_t block = format.block == KC_SLAB ? slab : 0;
+                size_t block = (slab * KC_SLAB + 4 * (size_t)group) >> __builtin_ctz((unsigned)format.step_len);
                 size_t run = format.run == KC_SLAB ? slab : 2 * slab + (size_t)group / 4;
                 step = f_load(&factors->steps[block][lane]);
                 if (format.has_minimum) floor = f_load(&factors->floors[block][lane]);
@@ -32,7 +33,7 @@ KC_INLINE void decode_slab(int code_bits, float *to, size_t stride, kc_format fo
             }
             vi bytes = kc_group(codes + 4 * lane, group, KC_SLAB_GROUPS, code_bits);
             if (format.has_codebook) bytes = i_xor(i_look_up(format.codebook, bytes), i_splat((int32_t)0x80808080));
-            vi zero = i_splat(format.has_codebook ? -128 : -format.zero_point);
+            vi zero = i_splat((format.has_codebook ? -128 : 0) - format.zero_point);
             KC_UNROLL for (int i = 0; i < 4; i++)
                 f_store(to + (size_t)(4 * group + i) * stride + lane,
                         f_sub(f_mul(step, f_from_int(i_add(i_byte(bytes, i), zero))), floor));
@@ -47,10 +48,12 @@ static void decode_piece(float *to, size_t stride, const kc_matrix *matrix, size
                            at / KC_CHUNK * kc_chunk_bytes(format, KC_SLABS);
     kc_factors factors;
     kc_read_factors(format, false, chunk, slabs, &factors);
+    kc_expanded room;
+    const uint8_t *planes = kc_any_code_planes(format, chunk, slabs, &room);
     for (size_t done = 0; done < count; done += KC_SLAB) {
         size_t slab = (at % KC_CHUNK + done) / KC_SLAB;
-        const uint8_t *codes = chunk + kc_codes_offset(format, slabs) + slab * kc_slab_bytes(format);
-        KC_UNROLL for (int bits = 2; bits <= 8; bits++)
+        const uint8_t *codes = planes + slab * kc_slab_bytes(format);
+        KC_UNROLL for (int bits = 1; bits <= 8; bits++)
             if (bits == format.code_bits && bits != 7)
                 decode_slab(bits, to + done * stride, stride, format, codes, &factors, slab);
     }

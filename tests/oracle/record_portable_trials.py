@@ -1,6 +1,6 @@
-"""Record FP32 transformers on the trials of the portable profile. The gguf package decodes their blocks.
+"""Record FP32 transformers on the trials of the portable profile. The gguf package or ggml decodes their blocks.
 
-Needs torch, transformers 5.27.1, gguf and blake3. A trial's tolerance is twice the largest error that an FP16 cache
+Needs torch, transformers 5.27.1, gguf, llama-cpp-python and blake3. A trial's tolerance is twice the largest error that an FP16 cache
 and 8-bit activations cause in transformers itself.
 """
 
@@ -14,7 +14,7 @@ import trials
 from record_models import DATA, HalfCache, tiny_model
 from trials import Checkpoint, Folder, Tiny
 
-FORMATS = ["f32", "f16", "bf16", *trials.HALVES]
+FORMATS = ["f32", "f16", "bf16", *trials.HALVES, *trials.OTHER_STEPS]
 # These also stand for attention and the cache, so they have two layers and cross a chunk of 128 tokens.
 LONG = {"f16": "qwen3", "q4_k": "llama"}
 # These tiny models hold the operations that have no weight format.
@@ -94,7 +94,7 @@ class RoundedActivations(torch.overrides.TorchFunctionMode):
 
     def __init__(self, form: str) -> None:
         super().__init__()
-        self.block = form in trials.HALVES and (256 if form.endswith(("_k", "_xs")) else 32)
+        self.block = form not in trials.FLOAT_PATTERNS and (256 if trials.block_size(form)[0] == 256 else 32)
 
     def __torch_function__(
         self, function: Callable, _: object, arguments: tuple = (), more: dict | None = None

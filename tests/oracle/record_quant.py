@@ -1,12 +1,13 @@
-"""Records the fixtures in crates/quant/tests/data. Needs numpy, gguf and llama-cpp-python."""
+"""Records the fixtures in crates/quant/tests/data. Needs numpy, gguf, blake3 and llama-cpp-python."""
 
 import ctypes
 from importlib.metadata import version
 from pathlib import Path
 
 import gguf
-import llama_cpp
 import numpy as np
+import trials
+from blake3 import blake3
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
@@ -51,8 +52,7 @@ def sample(shape: str) -> Floats:
 
 def ggml_round_trip(values: Floats, kind: Format) -> Floats:
     """Quantizes with ggml, without an importance matrix, and decodes the result."""
-    library = next((Path(llama_cpp.__file__).parent / "lib").glob("libggml-base.*"))
-    quantize = ctypes.CDLL(str(library)).ggml_quantize_chunk
+    quantize = trials.ggml().ggml_quantize_chunk
     pointer, count = ctypes.c_void_p, ctypes.c_int64
     quantize.argtypes = [ctypes.c_int, pointer, pointer, count, count, count, pointer]
     block_len, block_bytes = gguf.GGML_QUANT_SIZES[kind]
@@ -73,6 +73,11 @@ def main() -> None:
         for kind in FLOAT_FORMATS + BLOCK_FORMATS:
             blocks, values = random_blocks(kind)
             out.write(bytes([kind.value]) + blocks.tobytes() + values.astype("<f4").tobytes())
+
+    with (DATA / "decoded_hashes.txt").open("w") as out:
+        for form, (_, size) in trials.ONLY_READ.items():
+            values = trials.decode(form, trials.hashed(form, 4096 * size))
+            print(form, blake3(np.where(np.isfinite(values), values, 0).astype("<f4").tobytes()).hexdigest(), file=out)
 
     lines = [f"# sample, format, plain and weighted error of ggml in llama-cpp-python {version('llama-cpp-python')}"]
     for shape in ("bell", "tailed"):

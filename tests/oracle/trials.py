@@ -1,5 +1,7 @@
 """Tiny checkpoints with hashed weights, as crates/conformance/src/trial.rs builds them, and their trial files."""
 
+import ctypes
+import importlib.util
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,7 +22,20 @@ Pattern = list[tuple[int, int, int]]
 HALVES = {
     "q4_0": {0: 1}, "q5_0": {0: 1}, "q8_0": {0: 1}, "iq4_nl": {0: 1}, "iq4_xs": {0: 1}, "q3_k": {108: 1},
     "q6_k": {208: 1}, "q4_1": {0: 1, 2: -8}, "q5_1": {0: 1, 2: -16}, "q2_k": {80: 1, 82: 2}, "q4_k": {0: 1, 2: 8},
-    "q5_k": {0: 1, 2: 16},
+    "q5_k": {0: 1, 2: 16}, "iq1_s": {0: 1}, "iq2_xxs": {0: 1}, "iq2_xs": {0: 1}, "iq2_s": {0: 1}, "iq3_xxs": {0: 1},
+    "iq3_s": {0: 1}, "tq1_0": {52: 1}, "tq2_0": {64: 1}, "q1_0": {0: 1}, "q2_0": {0: 1},
+}  # fmt: skip
+# For the formats whose steps are not one FP16 number.
+OTHER_STEPS = {
+    "iq1_m": [(53, 0x0F, 0x00), (55, 0x0F, 0x20)],
+    "mxfp4": [(0, 0x01, 0x78)],
+    "nvfp4": [(run, 0x0F, 0x00) for run in range(4)],
+}
+# The elements and the bytes of a block. ggml itself decodes these, since the gguf package lacks some.
+ONLY_READ = {
+    "iq1_s": (256, 50), "iq1_m": (256, 56), "iq2_xxs": (256, 66), "iq2_xs": (256, 74), "iq2_s": (256, 82),
+    "iq3_xxs": (256, 98), "iq3_s": (256, 110), "tq1_0": (256, 54), "tq2_0": (256, 66), "mxfp4": (32, 17),
+    "nvfp4": (64, 36), "q1_0": (128, 18), "q2_0": (64, 18),
 }  # fmt: skip
 # Norms lie between 0.5 and 2, logarithms of rates between -8 and -2, and other floats near 1/16 with either sign.
 FLOAT_PATTERNS = {
@@ -38,8 +53,19 @@ def hashed(name: str, count: int) -> np.ndarray:
     return np.frombuffer(blake3(name.encode()).digest(count), np.uint8).copy()
 
 
+def ggml() -> ctypes.CDLL:
+    """From llama-cpp-python."""
+    return ctypes.CDLL(
+        str(next((Path(importlib.util.find_spec("llama_cpp").origin).parent / "lib").glob("libggml-base.*")))
+    )
+
+
+def block_size(form: str) -> tuple[int, int]:
+    return ONLY_READ.get(form) or gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[form.upper()]]
+
+
 def blocks(name: str, form: str, pattern: Pattern, shape: list[int]) -> np.ndarray:
-    length, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[form.upper()]]
+    length, size = block_size(form)
     data = hashed(name, int(np.prod(shape)) // length * size).reshape(-1, size)
     for offset, kept, fixed in pattern:
         data[:, offset] = data[:, offset] & kept | fixed
@@ -47,13 +73,18 @@ def blocks(name: str, form: str, pattern: Pattern, shape: list[int]) -> np.ndarr
 
 
 def decode(form: str, data: np.ndarray) -> np.ndarray:
-    return gguf.dequantize(data, gguf.GGMLQuantizationType[form.upper()])
+    if form not in ONLY_READ:
+        return gguf.dequantize(data, gguf.GGMLQuantizationType[form.upper()])
+    length, size = ONLY_READ[form]
+    values = np.zeros((*data.shape[:-1], data.shape[-1] // size * length), np.float32)
+    ggml()[f"dequantize_row_{form}"](data.ctypes, values.ctypes, ctypes.c_int64(values.size))
+    return values
 
 
 def pattern_of(form: str) -> Pattern:
     """Fixes the high byte of each step, at the power of two that brings the weights nearest to 1/16."""
-    if form in FLOAT_PATTERNS:
-        return FLOAT_PATTERNS[form]
+    if form in FLOAT_PATTERNS | OTHER_STEPS:
+        return (FLOAT_PATTERNS | OTHER_STEPS)[form]
 
     def at_scale(step: float) -> Pattern:
         halves = {offset: int(np.float16(step * times).view(np.uint16)) for offset, times in HALVES[form].items()}

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    Container, Modules, Tensor, gguf, modules, read_json, resolve, safetensors, tensor::Weights,
+    Container, Modules, Tensor, gguf, modules, read_json, resolve, safetensors, split_blocks, tensor::Weights,
     weight_file::WeightFile,
 };
 
@@ -36,6 +36,8 @@ pub struct Checkpoint {
     /// What [`Checkpoint::add_modules`] has read.
     pub modules: Modules,
     files: Vec<WeightFile>,
+    /// The steps of the tensors whose files hold them apart from their codes.
+    split_steps: BTreeMap<String, Tensor>,
 }
 
 fn read_object(path: &Path) -> Result<Map<String, Value>> {
@@ -114,13 +116,14 @@ impl Checkpoint {
         path: PathBuf,
         container: Container,
         settings: Map<String, Value>,
-        Weights { files, tensors }: Weights,
+        Weights { files, mut tensors }: Weights,
     ) -> Result<Self> {
         let (processor, generation) = match container {
             Container::Safetensors => (read_processor(&[&path])?, read_optional(&path.join("generation_config.json"))?),
             Container::Gguf => Default::default(),
         };
         Ok(Self {
+            split_steps: split_blocks::join(&mut tensors),
             path,
             container,
             settings,
@@ -187,6 +190,7 @@ impl Checkpoint {
     }
 
     fn take_tensors(&mut self, other: &mut Self, prefix: &str) -> Result<()> {
+        ensure!(other.split_steps.is_empty(), "{}: only the model itself may be in MXFP4", other.path.display());
         for (name, place) in std::mem::take(&mut other.tensors) {
             let name = format!("{prefix}{name}");
             ensure!(!self.tensors.contains_key(&name), "{}: the model has a tensor {name:?} too", other.path.display());
@@ -231,7 +235,16 @@ impl Checkpoint {
         let context = || format!("{}: tensor {name:?}", file.name());
         let inside = bytes.start <= bytes.end && bytes.end as u64 <= tensor.bytes;
         ensure!(inside, "{}: bytes {bytes:?} are outside its {}", context(), tensor.bytes);
-        file.read(tensor.offset + bytes.start as u64, bytes.len()).with_context(context)
+        let Some((steps, format)) = self.split_steps.get(name).zip(tensor.format) else {
+            return file.read(tensor.offset + bytes.start as u64, bytes.len()).with_context(context);
+        };
+        let first = bytes.start / format.block_bytes();
+        let count = bytes.end.div_ceil(format.block_bytes()) - first;
+        let codes =
+            file.read(tensor.offset + (first * split_blocks::CODE_BYTES) as u64, count * split_blocks::CODE_BYTES);
+        let steps = self.files[steps.file].read(steps.offset + first as u64, count);
+        let blocks = split_blocks::blocks(&codes.with_context(context)?, &steps.with_context(context)?);
+        Ok(blocks[bytes.start % format.block_bytes()..][..bytes.len()].to_vec())
     }
 
     /// As [`Checkpoint::files`], open.

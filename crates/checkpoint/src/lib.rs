@@ -17,6 +17,7 @@ mod safetensors_writer;
 pub mod saving;
 pub mod settings;
 mod side_file;
+mod split_blocks;
 mod tensor;
 mod weight_file;
 

@@ -348,6 +348,11 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
         Ok(format.parse::<Format>()?.block_len())
     }
 
+    /// How many activations share a step in a product with weights of a format; 1 if they stay floats.
+    fn format_activation_block(#[starlark(require = pos)] format: &str) -> anyhow::Result<usize> {
+        Ok(format.parse::<Format>()?.activation_block_len())
+    }
+
     /// Rounds to FP32.
     fn f32(#[starlark(require = pos)] number: UnpackFloat) -> anyhow::Result<f64> {
         Ok(f64::from(number.0 as f32))

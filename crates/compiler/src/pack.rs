@@ -1,7 +1,7 @@
 //! Rearranges weights for the kernels, changing no value. `kernels/layout/weights.h` reads these layouts.
 
 use kerncast_ir::Layout;
-use kerncast_quant::{Block, Format, Scheme};
+use kerncast_quant::{Block, Coding, Format, Grid, Scheme, Step};
 
 const COLUMNS: usize = 16;
 const FLOAT_COLUMNS: usize = 64;
@@ -71,7 +71,8 @@ struct Chunks {
 }
 
 impl Chunks {
-    fn step_bytes(self) -> usize {
+    /// Of one FP16 step for each column, and any floor.
+    fn halves_bytes(self) -> usize {
         2 * COLUMNS * (1 + usize::from(self.scheme.has_minimum))
     }
 
@@ -80,7 +81,11 @@ impl Chunks {
     }
 
     fn scales_offset(self, depth: usize) -> usize {
-        (depth / self.format.block_len() * self.step_bytes()).next_multiple_of(LINE)
+        let steps = depth / self.format.step_len();
+        match self.scheme.step {
+            Step::F16 { .. } => (steps * self.halves_bytes()).next_multiple_of(LINE),
+            Step::PowerOfTwo | Step::E4M3 => steps.div_ceil(4) * LINE,
+        }
     }
 
     fn codes_offset(self, depth: usize) -> usize {
@@ -89,7 +94,15 @@ impl Chunks {
     }
 
     fn bytes(self, depth: usize) -> usize {
-        if depth == 0 { 0 } else { self.codes_offset(depth) + depth / SLAB * planes_bytes(SLAB, self.scheme.code_bits) }
+        let codes = match self.scheme.coding {
+            _ if depth == 0 => return 0,
+            Coding::Plain => depth / SLAB * planes_bytes(SLAB, self.scheme.code_bits),
+            Coding::Ternary => planes_bytes(CHUNK / 4, 5) + planes_bytes(CHUNK / 4, 2),
+            Coding::Grid(grid) => {
+                planes_bytes(CHUNK / grid.len, grid.index_bits()) + plane_bytes(CHUNK, grid.has_signs.into())
+            }
+        };
+        self.codes_offset(depth) + codes
     }
 
     fn pack_panel(self, rows: &[u8], row_bytes: usize, panel: &mut [u8]) {
@@ -104,23 +117,67 @@ impl Chunks {
         let Self { format, scheme } = self;
         let depth = blocks.len() / format.block_bytes() * format.block_len();
         let (header, codes) = chunk.split_at_mut(self.codes_offset(depth));
-        let mut slabs = codes.chunks_mut(planes_bytes(SLAB, scheme.code_bits));
         for (index, bytes) in blocks.chunks(format.block_bytes()).enumerate() {
             let block = Block::read(format, bytes);
-            let steps = &mut header[index * self.step_bytes() + 2 * column..];
-            steps[..2].copy_from_slice(&block.step.to_le_bytes());
-            if scheme.has_minimum {
-                steps[2 * COLUMNS..][..2].copy_from_slice(&block.floor.to_le_bytes());
-            }
+            self.pack_steps(&block, index, column, header);
             if scheme.scale_bits > 0 {
                 let minimums = &block.minimums[..if scheme.has_minimum { self.runs() } else { 0 }];
                 let factors = [&block.scales[..self.runs()], minimums].concat();
                 write_planes(&mut header[self.scales_offset(depth)..], column, &factors, scheme.scale_bits);
             }
-            for (codes, slab) in block.codes[..format.block_len()].chunks(SLAB).zip(&mut slabs) {
-                write_planes(slab, column, codes, scheme.code_bits);
+            match scheme.coding {
+                Coding::Plain => {
+                    let slabs =
+                        codes.chunks_mut(planes_bytes(SLAB, scheme.code_bits)).skip(index * format.block_len() / SLAB);
+                    for (codes, slab) in block.codes[..format.block_len()].chunks(SLAB).zip(slabs) {
+                        write_planes(slab, column, codes, scheme.code_bits);
+                    }
+                }
+                Coding::Ternary => pack_ternary(&block, column, codes),
+                Coding::Grid(grid) => pack_on_grid(&block, grid, column, codes),
             }
         }
+    }
+
+    /// For the block with this `index` in its chunk.
+    fn pack_steps(self, block: &Block, index: usize, column: usize, header: &mut [u8]) {
+        if !matches!(self.scheme.step, Step::F16 { .. }) {
+            let count = self.format.block_len() / self.format.step_len();
+            for (at, byte) in (index * count..).zip(&block.step_bytes[..count]) {
+                header[at / 4 * LINE + 4 * column + at % 4] = *byte;
+            }
+            return;
+        }
+        let halves = &mut header[index * self.halves_bytes() + 2 * column..];
+        halves[..2].copy_from_slice(&block.step.to_le_bytes());
+        if self.scheme.has_minimum {
+            halves[2 * COLUMNS..][..2].copy_from_slice(&block.floor.to_le_bytes());
+        }
+    }
+}
+
+/// Of the four codes that would share a byte, three become one number in base 3.
+fn pack_ternary(block: &Block, column: usize, planes: &mut [u8]) {
+    let code = |byte: usize, field: usize| block.codes[byte / 4 * 16 + 4 * field + byte % 4];
+    let triples: [u8; CHUNK / 4] = std::array::from_fn(|byte| code(byte, 0) + 3 * code(byte, 1) + 9 * code(byte, 2));
+    let fourths: [u8; CHUNK / 4] = std::array::from_fn(|byte| code(byte, 3));
+    write_planes(planes, column, &triples, 5);
+    write_planes(&mut planes[planes_bytes(triples.len(), 5)..], column, &fourths, 2);
+}
+
+/// The low bytes of the indices, their other bits, and a line of signs for each slab with its even groups first.
+fn pack_on_grid(block: &Block, grid: &Grid, column: usize, planes: &mut [u8]) {
+    let count = CHUNK / grid.len;
+    let [low, high] = [0, 1].map(|byte| block.indices.map(|index| index.to_le_bytes()[byte]));
+    write_planes(planes, column, &low[..count], 8);
+    write_planes(&mut planes[plane_bytes(count, 8)..], column, &high[..count], grid.index_bits() - 8);
+    if grid.has_signs {
+        let signs: [u8; CHUNK] = std::array::from_fn(|at| {
+            let place = at % SLAB / 4;
+            let group = place % 4 * 2 + place / 4;
+            block.codes[at - at % SLAB + 4 * group + at % 4] / Grid::SIGN
+        });
+        write_planes(&mut planes[planes_bytes(count, grid.index_bits())..], column, &signs, 1);
     }
 }
 

@@ -69,8 +69,21 @@ pub fn weight(random: &mut StdRng, format: Format, rows: usize, width: usize) ->
 fn block(random: &mut StdRng, format: Format, row: usize) -> Vec<u8> {
     let fixed = [None, Some(0xff), Some(0x00), Some(0x80), Some(0x7f)].get(row % 11).copied().flatten();
     let mut bytes: Vec<u8> = (0..format.block_bytes()).map(|_| fixed.unwrap_or_else(|| random.random())).collect();
-    let largest = if row % 7 == 6 { 1e-5 } else { 0.02 };
-    let mut step = || f16::from_f32(random.random_range(-largest..largest));
-    Block { step: step(), floor: step(), ..Block::read(format, &bytes) }.write(format, &mut bytes);
-    bytes
+    let scheme = format.scheme().expect("the format has blocks");
+    let floats = |bytes: &[u8]| {
+        let block = Block::read(format, bytes);
+        let steps = (0..format.block_len() / scheme.run).map(|run| block.step_of(&scheme, run));
+        Vec::from_iter(steps.chain([block.floor.to_f32()]).map(f32::abs))
+    };
+    // The bytes that hold steps and floors are drawn until those are of a sensible size.
+    let zeros = vec![0; bytes.len()];
+    let holds_float = |at: &usize| floats(&[&zeros[..*at], &[0x31], &zeros[at + 1..]].concat()) != floats(&zeros);
+    let places: Vec<usize> =
+        (0..bytes.len()).filter(|at| *at < 4 || at + 8 >= bytes.len()).filter(holds_float).collect();
+    loop {
+        places.iter().for_each(|&at| bytes[at] = random.random());
+        if floats(&bytes).iter().all(|&float| float == 0.0 || (1e-8..0.5).contains(&float)) {
+            return bytes;
+        }
+    }
 }

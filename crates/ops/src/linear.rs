@@ -16,7 +16,8 @@ pub static LINEAR: Operation = Operation {
         check: |operands| {
             let (x, weights) = (operands.types[0].dtype, operands.types[1].dtype);
             let activations = matches!(x, DType::F32 | DType::Q8x32 | DType::Q8x256);
-            let blocks_agree = x == DType::F32 || x.block_len() == weights.block_len();
+            let blocks_agree = x == DType::F32
+                || matches!(weights, DType::Stored(format) if x.block_len() == format.activation_block_len());
             let matched = activations && matches!(weights, DType::Stored(_)) && blocks_agree;
             ensure!(matched, "{x} rows cannot multiply {weights} weights");
             Ok(DType::F32)

@@ -6,10 +6,12 @@ use kerncast_quant::{Block, Scheme};
 
 use crate::{Call, Data};
 
-/// One block of weights against one of activations.
+/// Some weights of one block against activations that share a step.
 pub(crate) struct Blocks<'a> {
     pub scheme: Scheme,
     pub weights: &'a Block,
+    /// Where they start in that block.
+    first: usize,
     pub codes: &'a [i8],
     pub x_step: f32,
 }
@@ -17,9 +19,9 @@ pub(crate) struct Blocks<'a> {
 impl Blocks<'_> {
     /// The exact sum of scale * level * code over some elements of one run.
     pub fn scaled(&self, elements: Range<usize>) -> i32 {
-        let pairs = self.codes[elements.clone()].iter().zip(&self.weights.codes[elements.clone()]);
+        let pairs = self.codes[elements.clone()].iter().zip(&self.weights.codes[self.first + elements.start..]);
         let dot: i32 = pairs.map(|(&x, &weight)| i32::from(x) * self.scheme.level(weight)).sum();
-        self.weights.scale(&self.scheme, elements.start / self.scheme.run) * dot
+        self.weights.scale(&self.scheme, (self.first + elements.start) / self.scheme.run) * dot
     }
 
     pub fn code_sum(&self, elements: Range<usize>) -> i32 {
@@ -35,6 +37,10 @@ impl Blocks<'_> {
         i32::from(self.weights.minimums[run]) * self.code_sum(self.run(run))
     }
 
+    fn step(&self) -> f32 {
+        self.weights.step_of(&self.scheme, self.first / self.scheme.run)
+    }
+
     /// Both sums over the whole block; the second only in a format with minimums.
     fn totals(&self) -> (i32, Option<i32>) {
         let runs = 0..self.codes.len() / self.scheme.run;
@@ -44,14 +50,14 @@ impl Blocks<'_> {
 }
 
 fn add_small_block(sum: f32, blocks: &Blocks) -> f32 {
-    let ((scaled, lowered), Block { step, floor, .. }) = (blocks.totals(), blocks.weights);
-    let sum = (scaled as f32).mul_add(step.to_f32() * blocks.x_step, sum);
+    let ((scaled, lowered), Block { floor, .. }) = (blocks.totals(), blocks.weights);
+    let sum = (scaled as f32).mul_add(blocks.step() * blocks.x_step, sum);
     lowered.map_or(sum, |lowered| floor.to_f32().mul_add((-lowered) as f32 * blocks.x_step, sum))
 }
 
 fn add_large_block(sum: f32, blocks: &Blocks) -> f32 {
-    let ((scaled, lowered), Block { step, floor, .. }) = (blocks.totals(), blocks.weights);
-    let scaled = scaled as f32 * step.to_f32();
+    let ((scaled, lowered), Block { floor, .. }) = (blocks.totals(), blocks.weights);
+    let scaled = scaled as f32 * blocks.step();
     lowered.map_or(scaled, |lowered| (lowered as f32).mul_add(-floor.to_f32(), scaled)).mul_add(blocks.x_step, sum)
 }
 
@@ -63,7 +69,7 @@ pub(crate) fn blocks_of_256(call: &mut Call) -> Data {
     quantized(call, add_large_block, |sum| sum)
 }
 
-/// Folds each output's blocks in depth order.
+/// Folds each output's blocks in depth order, cut wherever the step of the weights or of the activations changes.
 pub(crate) fn quantized<Sum: Copy + Default>(
     call: &Call,
     add: fn(Sum, &Blocks) -> Sum,
@@ -74,13 +80,21 @@ pub(crate) fn quantized<Sum: Copy + Default>(
         panic!("this contract is for quantized operands")
     };
     let scheme = format.scheme().expect("the signature pairs codes with quantized weights");
-    let (columns, per_row) = (weights.shape[0], weights.width() / len);
+    let (columns, depth) = (weights.shape[0], weights.width());
+    let piece = format.step_len().min(*len);
     let mut y = vec![Sum::default(); x.shape[0] * columns];
     for (index, bytes) in bytes.chunks(format.block_bytes()).enumerate() {
         let weights = &Block::read(*format, bytes);
+        let start = index * format.block_len();
         for row in 0..x.shape[0] {
-            let (sum, at) = (&mut y[row * columns + index / per_row], row * per_row + index % per_row);
-            *sum = add(*sum, &Blocks { scheme, weights, codes: &codes[at * len..][..*len], x_step: steps[at] });
+            let sum = &mut y[row * columns + start / depth];
+            for first in (0..format.block_len()).step_by(piece) {
+                let at = row * depth + start % depth + first;
+                *sum = add(
+                    *sum,
+                    &Blocks { scheme, weights, first, codes: &codes[at..][..piece], x_step: steps[at / len] },
+                );
+            }
         }
     }
     Data::Floats(y.into_iter().map(finish).collect())

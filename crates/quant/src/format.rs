@@ -5,33 +5,7 @@ use std::{fmt, str::FromStr};
 use anyhow::{Error, Result, anyhow};
 use serde::{Serialize, Serializer};
 
-/// The structure that all quantized formats share. See [`crate::Block`] for the formula.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scheme {
-    /// Elements that share one integer scale and minimum.
-    pub run: usize,
-    /// Bits in one element's code.
-    pub code_bits: usize,
-    /// The code that stands for zero, where levels are evenly spaced.
-    pub zero_point: u8,
-    /// The level of each code, where they are not.
-    pub codebook: Option<&'static [i8; 16]>,
-    /// Bits in a run's integer scale; 0 when the block is a single run.
-    pub scale_bits: usize,
-    /// The stored scale that stands for zero.
-    pub scale_zero_point: u8,
-    pub has_minimum: bool,
-}
-
-impl Scheme {
-    /// The integer that `code` stands for.
-    pub fn level(&self, code: u8) -> i32 {
-        match self.codebook {
-            Some(levels) => levels[usize::from(code)].into(),
-            None => i32::from(code) - i32::from(self.zero_point),
-        }
-    }
-}
+use crate::{Coding, Grid, Scheme, Step};
 
 struct Description {
     name: &'static str,
@@ -43,16 +17,42 @@ struct Description {
 
 /// What a scheme has unless its row says otherwise.
 const PLAIN: Scheme = Scheme {
+    step: Step::F16 { halvings: 0 },
     run: 32,
     code_bits: 4,
     zero_point: 0,
     codebook: None,
+    coding: Coding::Plain,
+    has_odd_scales: false,
     scale_bits: 0,
     scale_zero_point: 0,
     has_minimum: false,
 };
 
 const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+
+/// Twice the values of E2M1.
+const FP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+const FP4: Scheme = Scheme { codebook: Some(&FP4_LEVELS), zero_point: 16, ..PLAIN };
+const BINARY_LEVELS: [i8; 16] = [-1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+const TERNARY: Scheme = Scheme { code_bits: 2, zero_point: 1, ..PLAIN };
+
+/// In eighths: -1, 0 and 1, with an eighth added or, under a sign, taken off.
+const IQ1_LEVELS: [i8; 16] = [-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7, 0, 0, 0, 0, 0];
+const IQ2_LEVELS: [i8; 16] = [8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43, 0, 0, 0, 0, 0];
+const IQ3_XXS_LEVELS: [i8; 16] = [4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62];
+const IQ3_S_LEVELS: [i8; 16] = [1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15];
+
+const IQ1_GRID: Grid = Grid { digits: include_str!("grids/iq1.txt"), len: 8, has_signs: false };
+const IQ2_XXS_GRID: Grid = Grid { digits: include_str!("grids/iq2_xxs.txt"), len: 8, has_signs: true };
+const IQ2_XS_GRID: Grid = Grid { digits: include_str!("grids/iq2_xs.txt"), len: 8, has_signs: true };
+const IQ2_S_GRID: Grid = Grid { digits: include_str!("grids/iq2_s.txt"), len: 8, has_signs: true };
+const IQ3_XXS_GRID: Grid = Grid { digits: include_str!("grids/iq3_xxs.txt"), len: 4, has_signs: true };
+const IQ3_S_GRID: Grid = Grid { digits: include_str!("grids/iq3_s.txt"), len: 4, has_signs: true };
+
+const ON_A_GRID: Scheme = Scheme { step: Step::F16 { halvings: 3 }, scale_bits: 4, has_odd_scales: true, ..PLAIN };
+const IQ1: Scheme = Scheme { codebook: Some(&IQ1_LEVELS), zero_point: 9, coding: Coding::Grid(&IQ1_GRID), ..ON_A_GRID };
+const IQ2: Scheme = Scheme { codebook: Some(&IQ2_LEVELS), zero_point: 43, ..ON_A_GRID };
 
 /// Makes a variant and its description from each row, so that no list of formats can miss one.
 macro_rules! formats {
@@ -127,6 +127,49 @@ formats! {
         name: "iq4_xs", gguf_id: 23, block_len: 256, block_bytes: 136,
         scheme: Some(Scheme { code_bits: 4, codebook: Some(&IQ4_LEVELS), scale_bits: 6, scale_zero_point: 32, ..PLAIN }),
     }
+    // From here on they are only read.
+    Iq1S { name: "iq1_s", gguf_id: 19, block_len: 256, block_bytes: 50, scheme: Some(IQ1) }
+    Iq1M { name: "iq1_m", gguf_id: 29, block_len: 256, block_bytes: 56, scheme: Some(Scheme { run: 16, ..IQ1 }) }
+    Iq2Xxs {
+        name: "iq2_xxs", gguf_id: 16, block_len: 256, block_bytes: 66,
+        scheme: Some(Scheme { coding: Coding::Grid(&IQ2_XXS_GRID), ..IQ2 }),
+    }
+    Iq2Xs {
+        name: "iq2_xs", gguf_id: 17, block_len: 256, block_bytes: 74,
+        scheme: Some(Scheme { run: 16, coding: Coding::Grid(&IQ2_XS_GRID), ..IQ2 }),
+    }
+    Iq2S {
+        name: "iq2_s", gguf_id: 22, block_len: 256, block_bytes: 82,
+        scheme: Some(Scheme { run: 16, coding: Coding::Grid(&IQ2_S_GRID), ..IQ2 }),
+    }
+    Iq3Xxs {
+        name: "iq3_xxs", gguf_id: 18, block_len: 256, block_bytes: 98,
+        scheme: Some(Scheme {
+            step: Step::F16 { halvings: 2 }, codebook: Some(&IQ3_XXS_LEVELS), zero_point: 62,
+            coding: Coding::Grid(&IQ3_XXS_GRID), ..ON_A_GRID
+        }),
+    }
+    Iq3S {
+        name: "iq3_s", gguf_id: 21, block_len: 256, block_bytes: 110,
+        scheme: Some(Scheme {
+            step: PLAIN.step, codebook: Some(&IQ3_S_LEVELS), zero_point: 15, coding: Coding::Grid(&IQ3_S_GRID), ..ON_A_GRID
+        }),
+    }
+    Tq1_0 {
+        name: "tq1_0", gguf_id: 34, block_len: 256, block_bytes: 54,
+        scheme: Some(Scheme { coding: Coding::Ternary, ..TERNARY }),
+    }
+    Tq2_0 { name: "tq2_0", gguf_id: 35, block_len: 256, block_bytes: 66, scheme: Some(TERNARY) }
+    Mxfp4 { name: "mxfp4", gguf_id: 39, block_len: 32, block_bytes: 17, scheme: Some(Scheme { step: Step::PowerOfTwo, ..FP4 }) }
+    Nvfp4 {
+        name: "nvfp4", gguf_id: 40, block_len: 64, block_bytes: 36,
+        scheme: Some(Scheme { step: Step::E4M3, run: 16, ..FP4 }),
+    }
+    Q1_0 {
+        name: "q1_0", gguf_id: 41, block_len: 128, block_bytes: 18,
+        scheme: Some(Scheme { code_bits: 1, codebook: Some(&BINARY_LEVELS), zero_point: 1, ..PLAIN }),
+    }
+    Q2_0 { name: "q2_0", gguf_id: 42, block_len: 64, block_bytes: 18, scheme: Some(TERNARY) }
 }
 
 impl Format {
@@ -141,6 +184,27 @@ impl Format {
     /// Elements in one block.
     pub const fn block_len(self) -> usize {
         self.description().block_len
+    }
+
+    /// How many activations share a step in a product with such weights; 1 if they stay floats.
+    pub const fn activation_block_len(self) -> usize {
+        match self.block_len() {
+            32..256 => 32,
+            other => other,
+        }
+    }
+
+    /// Elements that share a float step.
+    pub const fn step_len(self) -> usize {
+        match self.scheme() {
+            Some(Scheme { step: Step::E4M3, run, .. }) => run,
+            _ => self.block_len(),
+        }
+    }
+
+    /// Whether [`crate::quantize`] writes it. The others are only read.
+    pub fn can_be_written(self) -> bool {
+        self <= Self::Iq4Xs
     }
 
     pub const fn block_bytes(self) -> usize {

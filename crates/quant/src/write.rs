@@ -7,10 +7,9 @@ use crate::{Block, Format};
 impl Block {
     /// The inverse of [`Block::read`]; `out` is one block long.
     pub fn write(&self, format: Format, out: &mut [u8]) {
-        let Self { step, floor, scales, minimums, codes } = self;
+        let Self { step, floor, scales, minimums, codes, .. } = self;
         let put = |out: &mut [u8], at: usize, half: f16| out[at..at + 2].copy_from_slice(&half.to_le_bytes());
         match format {
-            Format::F32 | Format::F16 | Format::Bf16 => panic!("{format} has no quantized blocks"),
             Format::Q4_0 | Format::Iq4Nl => {
                 put(out, 0, *step);
                 gather::<4, 16>(codes, 0, &mut out[2..18]);
@@ -72,6 +71,7 @@ impl Block {
                 gather::<4, 1>(scales, 0, &mut out[4..8]);
                 gather::<4, 16>(codes, 0, &mut out[8..136]);
             }
+            _ => panic!("{format} has no quantized blocks that can be written"),
         }
     }
 }

@@ -5,6 +5,10 @@ use std::{fs, path::Path};
 use kerncast_quant::{Block, Format, SOURCES, dequantize, quantize};
 
 /// The same numbers as `sample` in tests/oracle/record_quant.py.
+fn written() -> impl Iterator<Item = Format> {
+    Format::ALL.into_iter().filter(|format| format.can_be_written())
+}
+
 fn sample(shape: &str) -> Vec<f32> {
     let mut state = 1u64;
     let mut draw = || {
@@ -20,7 +24,7 @@ fn sample(shape: &str) -> Vec<f32> {
 }
 
 fn block_formats() -> impl Iterator<Item = Format> {
-    Format::ALL.into_iter().filter(|format| format.scheme().is_some())
+    written().filter(|format| format.scheme().is_some())
 }
 
 /// The squared error over the squared values: plain, and weighted by magnitude.
@@ -54,7 +58,7 @@ fn errs_less_than_ggml() {
 #[test]
 fn writes_the_same_bytes_everywhere() {
     let values = sample("tailed");
-    let bytes = Format::ALL.into_iter().flat_map(|format| quantize(format, &values).unwrap());
+    let bytes = written().flat_map(|format| quantize(format, &values).unwrap());
     let hash = bytes.fold(0u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     assert_eq!(hash, 3200610921664687287);
 }
@@ -62,7 +66,7 @@ fn writes_the_same_bytes_everywhere() {
 #[test]
 fn blocks_do_not_affect_one_another() {
     let values = sample("tailed");
-    for format in Format::ALL {
+    for format in written() {
         let values = &values[..19 * format.block_len()];
         let blocks = values.chunks(format.block_len()).flat_map(|block| quantize(format, block).unwrap());
         assert_eq!(blocks.collect::<Vec<_>>(), quantize(format, values).unwrap(), "{format}");
@@ -72,7 +76,7 @@ fn blocks_do_not_affect_one_another() {
 
 #[test]
 fn zeros_stay_zero() {
-    for format in Format::ALL {
+    for format in written() {
         assert_eq!(dequantize(format, &quantize(format, &[0.0; 256]).unwrap()), [0.0; 256], "{format}");
     }
 }
@@ -126,10 +130,10 @@ fn an_eight_bit_level_can_always_be_negated() {
 #[test]
 fn refuses_what_cannot_be_stored() {
     let refusal = |format, values: &[f32]| quantize(format, values).unwrap_err().to_string();
-    for (format, value) in Format::ALL.into_iter().flat_map(|format| [(format, f32::NAN), (format, f32::INFINITY)]) {
+    for (format, value) in written().flat_map(|format| [(format, f32::NAN), (format, f32::INFINITY)]) {
         assert!(refusal(format, &[value; 256]).contains("must be finite"));
     }
-    for format in Format::ALL.into_iter().filter(|&format| format != Format::F32) {
+    for format in written().filter(|&format| format != Format::F32) {
         assert!(refusal(format, &[f32::MAX, f32::MIN].repeat(128)).contains("overflows"), "{format}");
     }
     assert_eq!(refusal(Format::Q4K, &[0.0; 32]), "32 values are not whole q4_k blocks of 256");

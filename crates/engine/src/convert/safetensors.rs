@@ -50,6 +50,9 @@ impl SafetensorsConversion {
              To merge an adapter into safetensors, give the base's safetensors as the model, with --adapter",
             path.display()
         );
+        let is_quantized = |tensor: &Tensor| tensor.format.is_some_and(|format| format.scheme().is_some());
+        let has_blocks = source.checkpoint.tensors.values().any(is_quantized);
+        ensure!(!has_blocks, "{} has quantized tensors, so it converts only to a .gguf file", path.display());
         Ok(Self { source, float })
     }
 

@@ -26,6 +26,7 @@ const SPAN: usize = 256;
 pub fn quantize(format: Format, values: &[f32]) -> Result<Vec<u8>> {
     let (count, block_len) = (values.len(), format.block_len());
     ensure!(count.is_multiple_of(block_len), "{count} values are not whole {format} blocks of {block_len}");
+    ensure!(format.can_be_written(), "{format} is only read; choose another format with --quant");
     if let Some(value) = values.iter().find(|value| !value.is_finite()) {
         bail!("{value} cannot be stored as {format}: weights must be finite");
     }

@@ -95,8 +95,9 @@ pub(crate) struct ShortProvider {
 fn for_formats(entries: &[String], formats: &[Format]) -> Vec<String> {
     let mut filled = Vec::new();
     for entry in entries {
-        let fill =
-            |format: &Format| entry.replace(FORMAT, format.name()).replace(BLOCK, &format.block_len().to_string());
+        let fill = |format: &Format| {
+            entry.replace(FORMAT, format.name()).replace(BLOCK, &format.activation_block_len().to_string())
+        };
         let texts = if formats.is_empty() { vec![entry.clone()] } else { formats.iter().map(fill).collect() };
         for text in texts {
             if !filled.contains(&text) {
