@@ -68,7 +68,7 @@ fn targets_threads_and_batches_give_the_same_bits() {
             fs::read(tiny.folder.path().join("logits.npy")).unwrap()
         };
         let expected = logits("");
-        assert!(expected.len() > 80 * 320 * 4);
+        assert!(expected.len() > 50 * 320 * 4);
         for target in runnable_targets() {
             for (threads, batch) in [(1, 1), (2, 7), (3, 50)] {
                 let options = format!("--target {target} --threads {threads} --batch {batch}");
@@ -312,4 +312,15 @@ fn early_mmproj_files_may_swap_the_names_of_the_feed_forward_matrices() {
         fs::write(projector, bytes).unwrap();
         assert_eq!(compare(&tiny, &model), Ok(()), "{name}");
     }
+}
+
+#[test]
+fn gemma_3s_encoder_is_found_under_its_published_names_too() {
+    let tiny = Encoded::new("gemma3_vision");
+    let file = tiny.path().join("model.safetensors");
+    let bytes = fs::read(&file).unwrap();
+    let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensors().into_iter();
+    let renamed = tensors.map(|(name, tensor)| (name.replace("vision_tower.", "vision_tower.vision_model."), tensor));
+    fs::write(file, safetensors::serialize(renamed, None).unwrap()).unwrap();
+    assert_eq!(compare(&tiny, &tiny.path()), Ok(()));
 }

@@ -61,8 +61,13 @@ def refusal(folder: Path, settings: dict, copy: Path) -> str:
         ["explain", copy, *([] if has_processor else ["--image-tokens", "0"])],
         ["tokenize", copy, "--file", TOKENIZER],
     ]
-    runs = (subprocess.run([KERNCAST, *words], capture_output=True, text=True) for words in commands)
-    return next((run.stderr.strip() or f"exit {run.returncode}" for run in runs if run.returncode), "")
+    for words in commands:
+        run = subprocess.run([KERNCAST, *words], capture_output=True, text=True)
+        if run.returncode:
+            return run.stderr.strip() or f"exit {run.returncode}"
+        if refused := [line for line in run.stdout.splitlines() if line.startswith("images   refused")]:
+            return refused[0]
+    return ""
 
 
 def main() -> None:

@@ -72,20 +72,19 @@ def rows_of_image(model: PreTrainedModel, inputs: dict) -> int:
     return sum(part.shape[:-1].numel() for part in features)
 
 
+def processed(folder: Path, images: list[Image.Image]) -> dict:
+    inputs = AutoImageProcessor.from_pretrained(folder, backend="pil")(images=[images], return_tensors="pt")
+    return {key: value for key, value in inputs.items() if key not in ("num_soft_tokens_per_image", "num_crops")}
+
+
 def image_inputs(entry: dict, model: PreTrainedModel, folder: Path, tokens: torch.Tensor) -> dict:
-    processor = AutoImageProcessor.from_pretrained(folder, backend="pil")
-
-    def process(images: list[Image.Image]) -> dict:
-        inputs = processor(images=[images], return_tensors="pt")
-        return {key: value for key, value in inputs.items() if key not in ("num_soft_tokens_per_image", "num_crops")}
-
     for (start, _, _), picture in zip(entry["images"], pictures(entry), strict=True):
-        rows = rows_of_image(model, process([picture]))
+        rows = rows_of_image(model, processed(folder, [picture]))
         tokens[0, start : start + rows] = IMAGE_TOKEN
         print(f"  an image from token {start} to {start + rows}")
     name = TOKEN_TYPES.get(model.config.model_type, "mm_token_type_ids")
     kinds = {name: (tokens == IMAGE_TOKEN).int()} if name else {}
-    return process(pictures(entry)) | kinds | {"input_ids": tokens}
+    return processed(folder, pictures(entry)) | kinds | {"input_ids": tokens}
 
 
 def speech_inputs(entry: dict, folder: Path, tokens: torch.Tensor) -> dict:
