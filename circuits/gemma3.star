@@ -115,6 +115,15 @@ def rotations_by_kind(checkpoint, cfg, positions, full_default, head_sizes={}):
     }
 
 
+def query_scale(cfg, layers_of_largest):
+    """GGUF omits the scalar. It is the head size in every published model but the largest."""
+    implied = cfg.hidden // cfg.heads if cfg.layers == layers_of_largest else cfg.head_size
+    scalar = number(cfg, "query_pre_attn_scalar", None, implied if cfg.gguf else 256)
+    if scalar != implied:
+        gguf_obstacle("its query_pre_attn_scalar is not %d" % implied)
+    return power(scalar, -0.5)
+
+
 def _pass_over_image_keys(cfg):
     """Google's GGUF files describe the image encoder too. So do Ollama's, which leave out the scaling of RoPE."""
     no_effect(cfg, "mm.*", "vision.*")
@@ -151,13 +160,7 @@ def build(checkpoint):
     cfg = decoder_settings(checkpoint, architecture, defaults, gguf_qk="unchanged", causal=causal)
     cfg = window_settings(cfg, 4096, causal)
     _pass_over_image_keys(cfg)
-
-    # GGUF omits the scalar. It is the head size in every published model but the one with 62 layers.
-    implied = cfg.hidden // cfg.heads if cfg.layers == 62 else cfg.head_size
-    scalar = number(cfg, "query_pre_attn_scalar", None, implied if cfg.gguf else 256)
-    if scalar != implied:
-        gguf_obstacle("its query_pre_attn_scalar is not %d" % implied)
-    cfg = extended(cfg, scale=power(scalar, -0.5))
+    cfg = extended(cfg, scale=query_scale(cfg, layers_of_largest=62))
 
     images = vision_settings(checkpoint, cfg) if causal and sees(checkpoint) else None
     w = weight_finder(checkpoint, cfg, sandwich_tensors(cfg, plus=1), sees=images != None)

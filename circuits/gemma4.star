@@ -40,7 +40,10 @@ load(
 load("lib/vision.star", "sees")
 load("lib/weights.star", "held", "weight_finder")
 
-ARCHITECTURES = ["gemma4", "gemma4_text", "gemma4+gemma4v"]
+# The 12B has no inputs by layer, and takes images without an encoder. Only its text runs.
+_UNIFIED = ["gemma4_unified", "gemma4_unified_text"]
+
+ARCHITECTURES = ["gemma4", "gemma4_text", "gemma4+gemma4v"] + _UNIFIED
 ASSISTANTS = ["gemma4_assistant", "gemma4-assistant"]
 
 # These count only beside another setting, or repeat one. The processor says how many tokens an image takes.
@@ -172,8 +175,11 @@ def _layer_sizes(cfg):
 
 def _settings(checkpoint, is_assistant=False):
     defaults = DEFAULTS | {"layers": 30, "vocabulary": 262144}
+    is_unified = checkpoint.settings.get("model_type") in _UNIFIED
+    if is_unified:
+        defaults["context"] = 262144
     cfg = decoder_settings(checkpoint, "gemma4", defaults, by_layer=["ffn", "kv_heads"], gguf_qk="unchanged")
-    cfg = window_settings(cfg, 512)
+    cfg = window_settings(cfg, 1024 if is_unified else 512)
     slides = write(cfg, "attention.sliding_window_pattern", cfg.slides if cfg.gguf else cfg.slides[:-1] + [False])
     own_caches = cfg.layers - count(cfg, "num_kv_shared_layers", "attention.shared_kv_layers", 0)
     if is_assistant:
@@ -184,7 +190,7 @@ def _settings(checkpoint, is_assistant=False):
         gguf_obstacle("its shared caches are not those of a sliding layer and the full one after it")
 
     has_experts = given(cfg, "expert_count", 0) != 0 if cfg.gguf else flag(cfg, "enable_moe_block", None, False)
-    no_side = cfg.gguf or given(cfg, "hidden_size_per_layer_input") == 0
+    no_side = cfg.gguf or is_unified or given(cfg, "hidden_size_per_layer_input") == 0
     side_size = count(cfg, "hidden_size_per_layer_input", "embedding_length_per_layer_input", 0 if no_side else 256)
     if side_size:
         require(cfg, "vocab_size_per_layer_input", cfg.vocabulary)
@@ -250,7 +256,8 @@ def _assistant(checkpoint, model, caches):
 
 def build(checkpoint):
     cfg = _settings(checkpoint)
-    images = vision_settings(checkpoint, cfg) if sees(checkpoint) else None
+    has_encoder = sees(checkpoint) and checkpoint.settings.get("model_type") not in _UNIFIED
+    images = vision_settings(checkpoint, cfg) if has_encoder else None
     joins = images != None and _joins_image_rows(cfg)
     tables = [_tensors(cfg, index) for index in range(cfg.layers)]
     w = weight_finder(checkpoint, cfg, lambda index: tables[index], sees=images != None)

@@ -1,8 +1,9 @@
 """Qwen3.5: gated DeltaNet in most layers, and gated attention with partial RoPE in the rest."""
 
-load("lib/blocks.star", "convolved", "gated_ffn")
+load("lib/blocks.star", "convolved", "expert_ffn", "expert_tensors", "gated_ffn")
 load("lib/decoder.star", "decoder", "entries", "layers", "logits")
-load("lib/draft_head.star", "draft_entry", "joined_linear", "previous_rows", "side_checkpoint")
+load("lib/draft_head.star", "draft_entry", "joined_linear", "previous_rows", "side_checkpoint", "without_draft_layers")
+load("lib/experts.star", "shared_expert_tensors")
 load(
     "lib/ops.star",
     "add",
@@ -15,18 +16,45 @@ load(
     "recurrent_state",
     "rms_norm",
     "rope",
+    "scale_rows",
     "select_rows",
     "sigmoid",
     "silu",
 )
 load("lib/qwen_images.star", "interleaved_axes", "on_a_grid")
 load("lib/rope.star", "rope_angles", "rope_parameters")
-load("lib/settings.star", "count", "decoder_settings", "each_layer", "extended", "given", "require", "write")
+load(
+    "lib/settings.star",
+    "count",
+    "decoder_settings",
+    "each_layer",
+    "extended",
+    "flag",
+    "given",
+    "no_effect",
+    "require",
+    "write",
+)
 load("lib/vision.star", "sees")
 load("lib/weights.star", "common_tensors", "held", "part", "split", "weight_finder")
 load("qwen3_vision.star", "encoder", vision_settings="settings")
 
-ARCHITECTURES = ["qwen3_5", "qwen3_5_text", "qwen35", "qwen35+qwen3vl_merger"]
+# Each model_type's architecture in GGUF. Qwen3-Next is the same model with experts, under other layouts.
+_IN_GGUF = {
+    "qwen3_5": "qwen35",
+    "qwen3_5_text": "qwen35",
+    "qwen3_5_moe": "qwen35moe",
+    "qwen3_5_moe_text": "qwen35moe",
+    "qwen3_next": "qwen3next",
+}
+
+ARCHITECTURES = _IN_GGUF.keys() + [
+    "qwen35",
+    "qwen35moe",
+    "qwen3next",
+    "qwen35+qwen3vl_merger",
+    "qwen35moe+qwen3vl_merger",
+]
 OPTIONAL_ENCODERS = ARCHITECTURES
 NO_EFFECT = ["mamba_ssm_dtype", "language_model_only", "mtp_*", "mlp_only_layers=[]", 'output_gate_type="swish"']
 
@@ -48,20 +76,53 @@ def gated_attention(h, w, step, cfg):
     return linear(mul(mixed, sigmoid(gate)), w("attn_output"))
 
 
-def delta_net(h, w, step, cfg):
+def _by_key_head(whole, cfg, sizes):
+    """The parts of a matrix that has rows of each of `sizes` for one key head, and then for the next."""
+    stride, first, parts = whole.shape[0] // cfg.key_heads, 0, []
+    for name, size in sizes.items():
+        parts.append(part(name, whole, [(start, start + size) for start in range(first, whole.shape[0], stride)]))
+        first += size
+    return parts
+
+
+def _delta_matrices(w, cfg):
+    """Those that give q, k, v, the gate, the steps and the strengths."""
     keys, values = cfg.key_heads * cfg.key_size, cfg.value_heads * cfg.value_size
-    streams = [linear(h, rows) for rows in split(w("attn_qkv"), {"q": keys, "k": keys, "v": values})]
-    gate, steps, strengths = [linear(h, w(name)) for name in ["attn_gate", "ssm_alpha", "ssm_beta"]]
-    q, k, v = convolved(streams, w("ssm_conv1d"), None, step.index)
+    sharing = cfg.value_heads // cfg.key_heads
+    fused = w("ssm_in", optional=cfg.gguf) if cfg.is_next else None
+    if fused:
+        own_values = sharing * cfg.value_size
+        matrices = _by_key_head(
+            fused, cfg, {"q": cfg.key_size, "k": cfg.key_size, "v": own_values, "attn_gate": own_values}
+        )
+    else:
+        matrices = split(w("attn_qkv"), {"q": keys, "k": keys, "v": values}) + [w("attn_gate")]
+    if cfg.is_next:
+        strengths, steps = _by_key_head(w("ssm_ba"), cfg, {"ssm_beta": sharing, "ssm_alpha": sharing})
+        return matrices + [steps, strengths]
+    return matrices + [w("ssm_alpha"), w("ssm_beta")]
+
+
+def delta_net(h, w, step, cfg):
+    q, k, v, gate, steps, strengths = [linear(h, rows) for rows in _delta_matrices(w, cfg)]
+    q, k, v = convolved([q, k, v], w("ssm_conv1d"), None, step.index)
     memory = recurrent_state("memory.%d" % step.index, [cfg.value_heads, cfg.key_size, cfg.value_size])
-    read = gated_delta(q, k, v, steps, w("ssm_dt.bias"), w("ssm_a"), strengths, memory, epsilon=1e-6, tiled=cfg.gguf)
+    tiled = cfg.gguf and not cfg.is_next
+    read = gated_delta(q, k, v, steps, w("ssm_dt.bias"), w("ssm_a"), strengths, memory, epsilon=1e-6, tiled=tiled)
     return linear(mul(silu(gate), rms_norm(read, w("ssm_norm"), cfg.epsilon)), w("ssm_out"))
+
+
+def feed_forward(h, w, cfg):
+    if not cfg.experts:
+        return gated_ffn(h, w, silu)
+    routed = expert_ffn(h, linear(h, w("ffn_gate_inp")), w, silu, cfg.slots, cfg.renormalise)
+    return add(routed, scale_rows(gated_ffn(h, w, silu, "_shexp"), sigmoid(linear(h, w("ffn_gate_inp_shexp")))))
 
 
 def layer(x, w, step, cfg):
     mixer = delta_net if cfg.recurrent[step.index] else gated_attention
     x = step.keep(named("attended", add(x, mixer(rms_norm(x, w("attn_norm"), cfg.epsilon), w, step, cfg))))
-    return add(x, gated_ffn(rms_norm(x, w("post_attention_norm"), cfg.epsilon), w, silu))
+    return add(x, feed_forward(rms_norm(x, w("post_attention_norm"), cfg.epsilon), w, cfg))
 
 
 def _mtp_layer(inputs, hidden, w, cache, angles, cfg):
@@ -122,51 +183,81 @@ def _tensors(cfg, norms_plus):
 
     def tiled(size, after=0):
         """Safetensors keeps together the value heads that share a key head. GGUF deals them out in turn."""
+        if cfg.is_next:
+            return None
         sharing = heads // cfg.key_heads
         old = lambda new: new % cfg.key_heads * sharing + new // cfg.key_heads
         return lambda: list(range(after)) + [after + old(at // size) * size + at % size for at in range(heads * size)]
 
-    return common_tensors(cfg, norms_plus) | {
-        "attn_q": ("self_attn.q_proj", [2 * cfg.heads * cfg.head_size, cfg.hidden]),
-        "post_attention_norm": held("post_attention_layernorm", [cfg.hidden], plus=norms_plus),
-        "attn_qkv": held("linear_attn.in_proj_qkv", [keys + values, cfg.hidden], gguf_rows=tiled(cfg.value_size, keys)),
-        "attn_gate": held("linear_attn.in_proj_z", [values, cfg.hidden], gguf_rows=tiled(cfg.value_size)),
-        "ssm_alpha": held("linear_attn.in_proj_a", [heads, cfg.hidden], gguf_rows=tiled(1)),
-        "ssm_beta": held("linear_attn.in_proj_b", [heads, cfg.hidden], gguf_rows=tiled(1)),
-        "ssm_conv1d": held(
-            "linear_attn.conv1d",
-            [keys + values, cfg.taps],
-            exact=True,
-            fresh=(0, 0.3),
-            fresh_shape=[keys + values, 1, cfg.taps],
-            gguf_rows=tiled(cfg.value_size, keys),
-        ),
-        "ssm_dt.bias": held("linear_attn.dt_bias", [heads], fresh=(-4.6, 1), gguf_columns=tiled(1)),
-        "ssm_a": held(
-            "linear_attn.A_log", [heads], negated_exp=True, fresh=(1.9, 0.5), gguf_suffix="", gguf_columns=tiled(1)
-        ),
-        "ssm_norm": ("linear_attn.norm", [cfg.value_size]),
-        "ssm_out": held("linear_attn.out_proj", [cfg.hidden, values], gguf_columns=tiled(cfg.value_size)),
-    }
+    experts = expert_tensors(cfg, "mlp.gate", "mlp.experts") | shared_expert_tensors(cfg, "mlp.shared_expert", cfg.ffn)
+    return (
+        common_tensors(cfg, norms_plus)
+        | experts
+        | {
+            "ffn_gate_inp_shexp": held("mlp.shared_expert_gate", [1, cfg.hidden], exact=True, gguf_shape=[cfg.hidden]),
+            "ssm_in": ("linear_attn.in_proj_qkvz", [keys + 2 * values, cfg.hidden]),
+            "ssm_ba": ("linear_attn.in_proj_ba", [2 * heads, cfg.hidden]),
+            "attn_q": ("self_attn.q_proj", [2 * cfg.heads * cfg.head_size, cfg.hidden]),
+            "post_attention_norm": held("post_attention_layernorm", [cfg.hidden], plus=norms_plus),
+            "attn_qkv": held(
+                "linear_attn.in_proj_qkv", [keys + values, cfg.hidden], gguf_rows=tiled(cfg.value_size, keys)
+            ),
+            "attn_gate": held("linear_attn.in_proj_z", [values, cfg.hidden], gguf_rows=tiled(cfg.value_size)),
+            "ssm_alpha": held("linear_attn.in_proj_a", [heads, cfg.hidden], gguf_rows=tiled(1)),
+            "ssm_beta": held("linear_attn.in_proj_b", [heads, cfg.hidden], gguf_rows=tiled(1)),
+            "ssm_conv1d": held(
+                "linear_attn.conv1d",
+                [keys + values, cfg.taps],
+                exact=True,
+                fresh=(0, 0.3),
+                fresh_shape=[keys + values, 1, cfg.taps],
+                gguf_rows=tiled(cfg.value_size, keys),
+            ),
+            "ssm_dt.bias": held("linear_attn.dt_bias", [heads], fresh=(-4.6, 1), gguf_columns=tiled(1)),
+            "ssm_a": held(
+                "linear_attn.A_log", [heads], negated_exp=True, fresh=(1.9, 0.5), gguf_suffix="", gguf_columns=tiled(1)
+            ),
+            "ssm_norm": ("linear_attn.norm", [cfg.value_size]),
+            "ssm_out": held("linear_attn.out_proj", [cfg.hidden, values], gguf_columns=tiled(cfg.value_size)),
+        }
+    )
 
 
 _RECURS = {"linear_attention": True, "full_attention": False, True: True, False: False}
 
 
-def build(checkpoint):
+def _common_settings(checkpoint):
+    architecture = checkpoint.settings.get("general.architecture") or _IN_GGUF.get(
+        checkpoint.settings["model_type"], "qwen35"
+    )
     defaults = {"context": 32768, "epsilon": 1e-6, "head_size": 256, "kv_heads": 4}
-    cfg = decoder_settings(checkpoint, "qwen35", defaults, gguf_qk="unchanged")
+    if architecture == "qwen35":
+        cfg = decoder_settings(checkpoint, architecture, defaults, gguf_qk="unchanged")
+        return extended(cfg, is_next=False, experts=0, expert_ffn=0)
 
-    # GGUF counts the layers of the draft head among the others.
-    own_layers = write(cfg, "block_count", cfg.layers - count(cfg, None, "nextn_predict_layers", 0))
-    write(cfg, "nextn_predict_layers", 0)
-    for name in checkpoint.tensors:
-        if name.split(".")[:2] in [["blk", str(index)] for index in range(own_layers, cfg.layers)]:
-            ignore(name)
-    cfg = extended(cfg, layers=own_layers)
+    # Every layer has experts, so the only feed-forward block is the shared one.
+    keys = {"ffn": ("shared_expert_intermediate_size", "expert_shared_feed_forward_length")}
+    cfg = decoder_settings(checkpoint, architecture, defaults | {"kv_heads": 2, "ffn": 512}, keys, gguf_qk="unchanged")
+    no_effect(cfg, "intermediate_size", "feed_forward_length", "decoder_sparse_step=1", "norm_topk_prob=true")
+    write(cfg, "feed_forward_length", cfg.ffn)
+    is_next = architecture == "qwen3next"
+    renormalise = flag(cfg, "norm_topk_prob", None, True) if is_next else True
+    if not renormalise:
+        gguf_obstacle("its norm_topk_prob is false")
+    return extended(
+        cfg,
+        is_next=is_next,
+        renormalise=renormalise,
+        experts=count(cfg, "num_experts", "expert_count", 512 if is_next else 256),
+        slots=count(cfg, "num_experts_per_tok", "expert_used_count", 10 if is_next else 8),
+        expert_ffn=count(cfg, "moe_intermediate_size", "expert_feed_forward_length", 512),
+    )
 
+
+def build(checkpoint):
+    cfg = without_draft_layers(checkpoint, _common_settings(checkpoint))
     interval = count(cfg, "full_attention_interval", "full_attention_interval", 4)
-    usual = [(index + 1) % interval != 0 for index in range(own_layers)]
+    usual = [(index + 1) % interval != 0 for index in range(cfg.layers)]
     recurrent = each_layer(cfg, "attention.recurrent_layers" if cfg.gguf else "layer_types", usual, _RECURS)
     key_size = count(cfg, "linear_key_head_dim", "ssm.state_size", 128)
     cfg = extended(

@@ -1,10 +1,22 @@
 """What the circuits of draft heads share. A head predicts the token after next from a token and the hidden row before it."""
 
 load("lib/ops.star", "add", "causal_conv", "filled", "linear", "recurrent_state")
+load("lib/settings.star", "count", "extended", "write")
 load("lib/weights.star", "part", "reshaped")
 
 _ROWS = 16
 _DECODE_ROWS = 8
+
+
+def without_draft_layers(checkpoint, cfg):
+    """GGUF counts the layers of a draft head among the others. Gives the settings of the model alone."""
+    own_layers = write(cfg, "block_count", cfg.layers - count(cfg, None, "nextn_predict_layers", 0))
+    write(cfg, "nextn_predict_layers", 0)
+    stems = [["blk", str(index)] for index in range(own_layers, cfg.layers)]
+    for name in checkpoint.tensors:
+        if name.split(".")[:2] in stems:
+            ignore(name)
+    return extended(cfg, layers=own_layers)
 
 
 def draft_entry(cfg):

@@ -50,6 +50,10 @@ def clamp(x, least, most, requires=None):
     return _op("clamp", [x], requires, least=least, most=most)
 
 
+def clamped_swiglu(gate, up, alpha, limit, requires=None):
+    return _op("clamped_swiglu", [gate, up], requires, alpha=alpha, limit=limit)
+
+
 def log10(x, least, requires=None):
     return _op("log10", [x], requires, least=least)
 
@@ -88,6 +92,10 @@ def spread_rows(x, indices, requires=None):
 
 def columns(x, first, count, requires=None):
     return _op("columns", [x], requires, first=first, count=count)
+
+
+def join_heads(left, right, heads, requires=None):
+    return _op("join_heads", [left, right], requires, heads=heads)
 
 
 def unfold(x, places, count, stride, before=0, by_column=False, requires=None):
@@ -131,8 +139,22 @@ def expert_linear(x, weights, chosen, requires=None):
     return _times_weights("expert_linear", x, weights, [chosen], requires)
 
 
-def top_k(scores, slots, requires=None):
-    return _op("top_k", [scores], requires, slots=slots)
+def add_expert_bias(x, bias, chosen, requires=None):
+    return _op("add_expert_bias", [x, bias, chosen], requires)
+
+
+def head_linear(x, weights, requires=None):
+    """Each head of `x` times its own matrix of the stack."""
+    return expert_linear(x, weights, _op("every_expert", [x], None, slots=weights.shape[0]), requires)
+
+
+def top_k(scores, slots, requires=None, groups=0, kept_groups=0, counted=0):
+    """With `groups`, only the best `kept_groups` compete. A group scores the sum of its best `counted` experts."""
+    return _op("top_k", [scores], requires, slots=slots, groups=groups, kept_groups=kept_groups, counted=counted)
+
+
+def chosen_scores(scores, chosen, normalised, epsilon, factor, requires=None):
+    return _op("chosen_scores", [scores, chosen], requires, normalised=int(normalised), epsilon=epsilon, factor=factor)
 
 
 def route_weights(scores, chosen, factors, among_chosen, requires=None):
@@ -141,6 +163,11 @@ def route_weights(scores, chosen, factors, among_chosen, requires=None):
 
 def mix_experts(x, weights, requires=None):
     return _op("mix_experts", [x, weights], requires)
+
+
+def scale_rows(x, factors, requires=None):
+    """`factors` has one number for each row."""
+    return mix_experts(x, factors, requires)
 
 
 def rotations(positions, frequencies, magnitude=1, requires=None):
@@ -171,9 +198,17 @@ def kv_append(cache, keys, values, requires=None):
     return _op("kv_append", [cache, keys, values], requires)
 
 
-def attention(q, cache, scale, requires=None, joined=None):
-    """With `joined`, the rows of an image see each other too."""
-    return _op("attention", [q, cache] + ([joined] if joined else []), requires, scale=scale)
+def attention(q, cache, scale, requires=None, joined=None, sinks=None, score_cap=0):
+    """With `joined`, the rows of an image see each other too. `sinks` has one more score for each head."""
+    operands = [q, cache] + [each for each in [joined, sinks] if each]
+    return _op("attention", operands, requires, scale=scale, score_cap=score_cap)
+
+
+def latent_attention(name, q, keys, value_size, scale):
+    """Keeps one key for each token in a cache of this name. All heads share it, and its first elements are its value."""
+    cache = state(name, [1, keys.shape[1]], value_size=value_size, **KV_CACHE)
+    appended = _op("kv_append", [cache, keys], None, value_size=value_size)
+    return _op("attention", [q, appended], None, scale=scale, value_size=value_size)
 
 
 def full_attention(q, k, v, head_size, scale, requires=None):

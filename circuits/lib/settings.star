@@ -44,6 +44,11 @@ def count(cfg, config_key, gguf_key, default=None):
     return _read(cfg, config_key, gguf_key, default, lambda key, value: positive(key, value, "int", default == 0))
 
 
+def count_or_zero(cfg, config_key, gguf_key, default):
+    """A count that may be 0, as it is if GGUF does not state it or config.json has a null."""
+    return count(cfg, config_key, gguf_key, 0 if cfg.gguf or config_key in cfg.raw else default)
+
+
 def number(cfg, config_key, gguf_key, default=None):
     return _read(cfg, config_key, gguf_key, default, lambda key, value: positive(key, value, "float", default == 0))
 
@@ -137,11 +142,19 @@ def head_size(key, value):
     return value
 
 
-def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[], gguf_qk=None, causal=True):
+def _check_quantization(cfg):
+    """The tensors of these methods are read with their scales, and each says its own format."""
+    stated = given(cfg, "quantization_config")
+    if type(stated) != "dict" or stated.get("quant_method") not in ["fp8", "mxfp4"]:
+        require(cfg, "quantization_config")
+
+
+def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[], gguf_qk=None, causal=True, own=[]):
     """`defaults` are those of the family's class in transformers, by field, and `keys` its own names for fields.
 
     Of a field that GGUF may list `by_layer`, this gives the largest. `gguf_qk` says how GGUF holds the rows of Q and K:
     "unchanged", or "permuted" so that RoPE pairs neighbours. The field `permuted` says whether this checkpoint's are.
+    Biases, and values of another size than keys, are refused unless the family reads those settings as its `own`.
     """
     if gguf_qk not in [None, "unchanged", "permuted"]:
         fail('gguf_qk must be "unchanged" or "permuted", not %r' % gguf_qk)
@@ -164,14 +177,16 @@ def decoder_settings(checkpoint, architecture, defaults, keys={}, by_layer=[], g
         )
     fields["kv_heads"] = field("kv_heads", fields["heads"])
     size = head_size(keys["head_size"][int(cfg.gguf)], field("head_size", fields["hidden"] // fields["heads"]))
-    require(cfg, "attention.value_length", write(cfg, "attention.value_length", size))
+    if "attention.value_length" not in own:
+        require(cfg, "attention.value_length", write(cfg, "attention.value_length", size))
     for key in ["attention.causal", "is_causal"]:
         require(cfg, key, causal)
     if not causal:
         write(cfg, "attention.causal", False)
     for key in ["attention_bias", "mlp_bias"]:
-        require(cfg, key, False)
-    require(cfg, "quantization_config")
+        if key not in own:
+            require(cfg, key, False)
+    _check_quantization(cfg)
     require(cfg, "hidden_act", *defaults.get("activations", ["silu", "swish"]))
 
     if cfg.raw.get("layer_types") == ["full_attention"] * fields["layers"]:

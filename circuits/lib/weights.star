@@ -21,6 +21,8 @@ def held(
     gguf_columns=None,
     at_top=False,
     skipped=0,
+    view=None,
+    gguf_whole=None,
 ):
     """How a weight is held, where a pair of its name in safetensors and its shape is not enough.
 
@@ -28,6 +30,8 @@ def held(
     once: it belongs to the model, not to a layer.
     at_top: safetensors has it beside the head, outside the root of the layers.
     skipped: safetensors has this many more rows before the first.
+    view: a function that takes it out of the tensor of safetensors, whose shape is then `fresh_shape`.
+    gguf_whole: the name under which some GGUF files hold that tensor instead.
     exact: it is FP32 whatever the recipe, as vectors are.
     plus, transpose, negated_exp: what safetensors' values still need, and GGUF's have had.
     adaptable: an adapter may add to it, if it is a layer's matrix.
@@ -41,11 +45,13 @@ def held(
         once=once,
         at_top=at_top,
         skipped=skipped,
+        view=view,
+        gguf_whole=gguf_whole,
         exact=exact or len(shape) == 1,
         plus=plus,
         transpose=transpose,
         negated_exp=negated_exp,
-        adaptable=adaptable and len(shape) == 2 and not once and not exact,
+        adaptable=adaptable and len(shape) == 2 and not once and not exact and not view,
         fresh=fresh,
         fresh_shape=fresh_shape or (reversed(shape) if transpose else shape),
         gguf_suffix=gguf_suffix,
@@ -124,12 +130,20 @@ def split(whole, sizes, start=0):
     return parts
 
 
+_FUSED_EXPERTS = [
+    "mlp.experts.gate_up_proj",
+    "experts.gate_up_proj",
+    "feed_forward.experts.gate_up_proj",
+    "block_sparse_moe.experts.gate_up_proj",
+    "block_sparse_moe.input_linear",
+]
+
 # A tensor that may hold several weights, row after row: its GGUF name, its name in safetensors, and those weights.
 _MERGED = [
     ("attn_qkv", None, ["attn_q", "attn_k", "attn_v"]),
     ("attn_qkv_gate", None, ["attn_qkv", "attn_gate"]),
     ("ssm_beta_alpha", None, ["ssm_beta", "ssm_alpha"]),
-    ("ffn_gate_up_exps", ["mlp.experts.gate_up_proj", "experts.gate_up_proj"], ["ffn_gate_exps", "ffn_up_exps"]),
+    ("ffn_gate_up_exps", _FUSED_EXPERTS, ["ffn_gate_exps", "ffn_up_exps"]),
 ]
 
 _ROOTS = [
@@ -160,6 +174,7 @@ _FOR_IMAGES = [
     "connector",
     "multi_modal_projector",
     "embed_vision",
+    "vision_embedder",
     "v",
     "mm",
 ]
@@ -211,7 +226,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
 
     def candidates(name, entry, layer):
         if cfg.gguf:
-            return [gguf_name(name, entry, layer)]
+            return [gguf_name(each, entry, layer) for each in [name, entry.gguf_whole] if each]
         places = (
             ["", "language_model."]
             if name == "output" or entry.at_top
@@ -227,6 +242,8 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
 
     def load_tensor(stored, entry):
         stored = prefix + stored
+        if entry.view and (not cfg.gguf or entry.gguf_whole in stored.split(".")):
+            return entry.view(tensor(stored, entry.fresh_shape))
         if cfg.gguf:
             return reshaped(tensor(stored, entry.gguf_shape), entry.shape)
         if "%d" in stored:
@@ -261,7 +278,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
     tied = cfg.tied and "output" in table_of(0) and not present("output", entry_of(table_of(0), "output"), None)
 
     def w(name, layer=None, optional=False, unused=False):
-        role, table = name.removesuffix("_exps"), table_of(layer or 0)
+        role, table = name.removesuffix("_exps").removesuffix("_shexp"), table_of(layer or 0)
         if tied and name in ["token_embd", "output"]:
             name, role = "token_embd", "output"
         entry = entry_of(table, name)

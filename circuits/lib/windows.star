@@ -1,6 +1,6 @@
 """Which layers see only their latest tokens."""
 
-load("lib/settings.star", "count", "each_layer", "flag", "no_effect")
+load("lib/settings.star", "count", "each_layer", "flag", "given", "no_effect", "positive", "write")
 
 _SLIDES = {"sliding_attention": True, "full_attention": False, True: True, False: False}
 
@@ -33,3 +33,15 @@ def windows_on_request(cfg, first_layer=None):
     if first_layer == None:
         first_layer = count(cfg, "max_window_layers", None, 0 if "max_window_layers" in cfg.raw else 28)
     return windows_by_layer(cfg, window, [index >= first_layer for index in range(cfg.layers)])
+
+
+def alternating_windows(cfg, default):
+    """The window of each layer, or None, in a family whose even layers usually slide."""
+    window = count(cfg, "sliding_window", "attention.sliding_window", default)
+    key = "attention.sliding_window_pattern" if cfg.gguf else "layer_types"
+    if type(given(cfg, key)) == "list":
+        slides = sliding_layers(cfg, key, None)
+    else:
+        period = positive(key, given(cfg, key, 2))
+        slides = [(index + 1) % period != 0 for index in range(cfg.layers)]
+    return [window if each else None for each in write(cfg, "attention.sliding_window_pattern", slides)]

@@ -3,21 +3,35 @@
 #define KC_ATTENTION_CHUNK_H
 
 #include "attention/integer.h"
+#include "attention/latent.h"
 
 #define KEYS kc_key_element(CACHE)
 #define VALUES kc_value_element(CACHE)
 
 static void gather_queries(query *to, const float *q, query_set set, size_t first, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        const float *from = q + query_offset(set, first + i);
+        const float *from = q + query_place(set, first + i) * set.head_size;
         query *own = query_at(to, i, set.head_size);
         if (CACHE == KC_KV_F16) memcpy(own->words, from, set.head_size * sizeof *q);
-        else quantize_query(CACHE, own, from, set.head_size, set.scale);
+        else quantize_query(CACHE, own, from, set.head_size, set.scale, set.score_cap);
     }
 }
 
 KC_INLINE kc_kv_head head_of(query_set set, size_t chunk) {
-    return kc_kv_head_at(CACHE, set.segment, set.cache, chunk, set.kv_head, set.kv_heads, set.head_size);
+    if (!set.is_latent) return kc_kv_head_at(CACHE, set.segment, set.cache, chunk, set.kv_head, set.kv_heads, set.head_size);
+    kc_kv_head head = kc_latent_head_at(CACHE, set.segment, set.cache, chunk, set.kv_head, set.kv_heads, set.head_size);
+    head.values = set.latent_values;
+    return head;
+}
+
+KC_INLINE size_t tokens_in(query_set set, size_t chunk) {
+    return kc_min(KC_KV_CHUNK, set.segment->start + set.segment->rows - chunk * KC_KV_CHUNK);
+}
+
+/* Call it before any query attends to the chunk. */
+static void find_latent_values(query_set set, size_t chunk) {
+    const uint8_t *keys = head_of(set, chunk).keys;
+    keys_as_values(CACHE, set.latent_values, keys, tokens_in(set, chunk), set.head_size, set.value_size);
 }
 
 KC_INLINE size_t key_lines(size_t head_size) {
@@ -48,7 +62,8 @@ KC_INLINE void fetch_used(kc_kv_head head, size_t tokens, size_t head_size) {
 
 /* For a chunk that few queries read. Gives whether the stream is to fetch it: that would fetch its empty part too. */
 KC_INLINE bool start_fetching(query_set set, size_t chunk, kc_stream *stream) {
-    size_t used = set.segment->start + set.segment->rows - chunk * KC_KV_CHUNK;
+    if (set.is_latent) return false; /* finding its values has read it */
+    size_t used = tokens_in(set, chunk);
     bool is_mostly_used = used > KC_KV_CHUNK * 3 / 4;
     if (is_mostly_used) kc_stream_seek(stream, head_of(set, chunk).keys);
     else fetch_used(head_of(set, chunk), used, set.head_size);
@@ -64,8 +79,8 @@ KC_INLINE kc_product times_keys(float *scores, const query *queries, kc_kv_head 
 }
 
 KC_INLINE kc_product times_values(partial *results, const float *weights, kc_kv_head head, size_t count, size_t end,
-                                  size_t head_size) {
-    kc_product product = weighting(results, weights, (const uint16_t *)head.values, count, 0, value_lines(end), head_size);
+                                  size_t value_size) {
+    kc_product product = weighting(results, weights, (const uint16_t *)head.values, count, 0, value_lines(end), value_size);
     if (CACHE != KC_KV_F16) product.b_stride = KC_PANEL, product.b_panel = KC_PANEL * value_lines(KC_KV_CHUNK);
     return product;
 }
@@ -81,57 +96,63 @@ static void multiply_values(kc_product product, kc_stream *stream) {
     else kc_multiply(VALUES, KC_FETCH_B, &product);
 }
 
+KC_INLINE void weigh_floats(float *scores, size_t hidden, size_t count, query_set set, partial *result) {
+    if (set.score_cap != 0) squash(scores, count, set.scale / set.score_cap);
+    weigh(scores, hidden, count, set.score_cap != 0 ? set.score_cap : set.scale, result);
+}
+
 /* Turns dot products into weights, for queries that see all of the chunk. */
 static void weigh_whole(float scores[][KC_KV_CHUNK], const query *queries, query_set set, kc_kv_head head, size_t count,
                         partial *results) {
-    size_t head_size = set.head_size;
+    size_t head_size = set.head_size, value_size = set.value_size;
     for (size_t i = 0; CACHE == KC_KV_F16 && i < count; i++)
-        weigh(scores[i], 0, KC_KV_CHUNK, set.scale, partial_at(results, i, head_size));
+        weigh_floats(scores[i], 0, KC_KV_CHUNK, set, partial_at(results, i, value_size));
     for (size_t i = 0; CACHE != KC_KV_F16 && i < count; i += QUERIES)
         weigh_and_quantize(CACHE, true, scores + i, query_at(queries, i, head_size), head, NULL,
-                           kc_min(QUERIES, count - i), KC_KV_CHUNK, partial_at(results, i, head_size), head_size);
+                           kc_min(QUERIES, count - i), KC_KV_CHUNK, partial_at(results, i, value_size), head_size,
+                           value_size);
 }
 
 /* An FP16 value that a query may not see is never multiplied: each pass has the queries that see all of its values. */
 KC_INLINE void add_in_passes(partial *results, float weights[][KC_KV_CHUNK], const uint16_t *values, const view *views,
-                             size_t count, size_t head_size, kc_stream *stream) {
+                             size_t count, size_t value_size, kc_stream *stream) {
     for (size_t at = views[0].hidden, from = 0, to = 0; at < views[count - 1].visible;) {
         while (views[from].visible <= at) from++;
         while (to < count && views[to].hidden <= at) to++;
         size_t end = to < count ? kc_min(views[from].visible, views[to].hidden) : views[from].visible;
-        partial *first = partial_at(results, from, head_size);
-        multiply_values(weighting(first, weights[from], values, to - from, at, end, head_size), stream);
+        partial *first = partial_at(results, from, value_size);
+        multiply_values(weighting(first, weights[from], values, to - from, at, end, value_size), stream);
         at = end;
     }
 }
 
 /* The same for one query in a tree. */
-KC_INLINE void add_along_path(partial *result, const float *weights, const uint16_t *values, view view, size_t head_size,
+KC_INLINE void add_along_path(partial *result, const float *weights, const uint16_t *values, view view, size_t value_size,
                               kc_stream *stream) {
     size_t in_place = view.path ? view.first_drafted : view.visible;
     if (view.hidden < in_place)
-        multiply_values(weighting(result, weights, values, 1, view.hidden, in_place, head_size), stream);
+        multiply_values(weighting(result, weights, values, 1, view.hidden, in_place, value_size), stream);
     for (size_t at = in_place; view.path; at++) {
         size_t further = view.first_drafted + kc_pop_row(&view.path) - at;
-        const uint16_t *moved = values + further * kc_padded_head(head_size);
-        if (at >= view.hidden) multiply_values(weighting(result, weights, moved, 1, at, at + 1, head_size), stream);
+        const uint16_t *moved = values + further * kc_padded_head(value_size);
+        if (at >= view.hidden) multiply_values(weighting(result, weights, moved, 1, at, at + 1, value_size), stream);
     }
 }
 
 KC_INLINE void attend_floats(partial *results, float scores[][KC_KV_CHUNK], query_set set, const uint16_t *values,
                              const view *views, size_t count, kc_stream *stream) {
-    size_t head_size = set.head_size;
+    size_t value_size = set.value_size;
     bool is_ragged = false;
     for (size_t i = 0; i < count; i++) {
-        partial *result = partial_at(results, i, head_size);
+        partial *result = partial_at(results, i, value_size);
         to_view(scores[i], views[i]);
-        weigh(scores[i], views[i].hidden, views[i].visible, set.scale, result);
-        if (views[i].hidden) memset(result->weighted, 0, kc_padded_head(head_size) * sizeof(float));
+        weigh_floats(scores[i], views[i].hidden, views[i].visible, set, result);
+        if (views[i].hidden) memset(result->weighted, 0, kc_padded_head(value_size) * sizeof(float));
         is_ragged |= views[i].path || (i && views[i].hidden < views[i - 1].hidden);
     }
-    if (!is_ragged) add_in_passes(results, scores, values, views, count, head_size, stream);
+    if (!is_ragged) add_in_passes(results, scores, values, views, count, value_size, stream);
     for (size_t i = 0; is_ragged && i < count; i++)
-        add_along_path(partial_at(results, i, head_size), scores[i], values, views[i], head_size, stream);
+        add_along_path(partial_at(results, i, value_size), scores[i], values, views[i], value_size, stream);
 }
 
 /* Attends up to QUERIES gathered queries, from number `first` on, to a chunk that they all reach. */
@@ -150,16 +171,19 @@ static void attend_chunk(partial *results, const query *queries, query_set set, 
     bool is_whole = views[0].end == KC_KV_CHUNK;
     for (size_t i = 0; i < count; i++) is_whole &= !views[i].hidden && !views[i].path;
     if (is_whole) weigh_whole(scores, queries, set, head, count, results);
-    else weigh_and_quantize(CACHE, false, scores, queries, head, views, count, kc_round_up(end, 16), results, head_size);
-    multiply_values(times_values(results, scores[0], head, count, end, head_size), stream);
+    else weigh_and_quantize(CACHE, false, scores, queries, head, views, count, kc_round_up(end, 16), results, head_size,
+                            set.value_size);
+    multiply_values(times_values(results, scores[0], head, count, end, set.value_size), stream);
 }
 
-KC_INLINE void finish_query(float *y, partial *result, size_t head_size) {
+KC_INLINE void finish_query(float *y, partial *result, query_set set, size_t query) {
+    size_t place = query_place(set, query), padded = kc_padded_head(set.head_size);
+    if (set.sinks) add_sink(result, set.sinks[place % (set.kv_heads * set.group)], set.value_size);
     if (CACHE == KC_KV_Q8) {
-        kc_rotate(result->weighted, kc_padded_head(head_size));
-        result->total *= (float)kc_rotation_size(kc_padded_head(head_size));
+        kc_rotate(result->weighted, kc_padded_head(set.value_size), padded);
+        result->total *= (float)kc_rotation_size(padded);
     }
-    finish(y, result, head_size);
+    finish(y + place * set.value_size, result, set.value_size);
 }
 
 #endif

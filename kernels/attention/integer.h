@@ -32,12 +32,17 @@ KC_INLINE unscaling unscaling_of(kc_element element, float scale, vi sum) {
     return (unscaling){scale, kc_zero_code(element) ? -kc_zero_code(element) * i_sum(sum) : 0};
 }
 
-KC_INLINE void quantize_query(kc_kv_type type, query *to, const float *from, size_t head_size, float scale) {
+KC_INLINE void quantize_query(kc_kv_type type, query *to, const float *from, size_t head_size, float scale,
+                              float cap) {
     size_t padded = kc_padded_head(head_size);
-    kc_scaling scaling = kc_prepare_head(type, false, to->words, from, head_size);
+    kc_scaling scaling = kc_prepare_head(type, KC_KEY, to->words, from, head_size);
     vi sum = store_operand(kc_key_element(type), to->words, to->words, padded, scaling);
     if (type == KC_KV_Q8) scale /= (float)kc_rotation_size(padded);
     to->unscaling = unscaling_of(kc_key_element(type), (scaling.scale == 0 ? 1 : scaling.scale) * scale, sum);
+    to->is_capped = cap != 0;
+    if (!to->is_capped) return;
+    to->to_cap = to->unscaling.scale / cap;
+    to->unscaling.scale = cap;
 }
 
 /* 2^(x * factor) for x <= 0, and zero below 2^-80. It is as close as a weight's code can tell, and its chain of operations
@@ -52,16 +57,19 @@ KC_INLINE vf weight_of(vf x, vf factor) {
 }
 
 /* Gives the dot products the scales of their keys, puts them in the order of the view, and finds the largest. */
-KC_INLINE float scale_scores(kc_kv_type type, bool is_whole, float *scores, unscaling query, kc_kv_head head, view view) {
+KC_INLINE float scale_scores(kc_kv_type type, bool is_whole, float *scores, const query *query, kc_kv_head head,
+                             view view) {
     size_t padded = kc_round_up(view.end, 16);
+    unscaling own = query->unscaling;
     vf most = f_splat(-__builtin_inff());
     for (size_t first = 0; first < padded; first += 16)
         KC_UNROLL for (size_t at = first; at < first + 16; at += KC_LANES) {
-            vf score = f_mul(to_floats(kc_key_element(type), scores + at, query), f_load(head.key_scales + at));
+            vf score = f_mul(to_floats(kc_key_element(type), scores + at, own), f_load(head.key_scales + at));
             f_store(scores + at, score);
             most = f_max(most, score);
         }
-    if (is_whole) return f_largest(most);
+    if (query->is_capped) squash(scores, padded, query->to_cap);
+    else if (is_whole) return f_largest(most);
     to_view(scores, view);
     hide(scores, view.hidden, view.visible);
     return kc_largest(scores, kc_round_up(view.visible, 16));
@@ -108,25 +116,25 @@ KC_INLINE kc_scaling scale_weights(kc_kv_type type, const float *weights, size_t
  * Each loop goes over all the queries, so that one's divisions run during the next one's work. */
 KC_INLINE void weigh_and_quantize(kc_kv_type type, bool is_whole, float scores[][KC_KV_CHUNK], const query *queries,
                                   kc_kv_head head, const view *views, size_t count, size_t padded, partial *results,
-                                  size_t head_size) {
+                                  size_t head_size, size_t value_size) {
     const view whole = {.visible = KC_KV_CHUNK, .end = KC_KV_CHUNK};
     float most[QUERIES];
     vi largest[QUERIES];
     kc_scaling scalings[QUERIES];
     for (size_t i = 0; i < count; i++) {
-        unscaling own = query_at(queries, i, head_size)->unscaling;
+        const query *own = query_at(queries, i, head_size);
         most[i] = scale_scores(type, is_whole, scores[i], own, head, is_whole ? whole : views[i]);
     }
     for (size_t i = 0; i < count; i++) {
         view seen = is_whole ? whole : views[i];
         float scale = query_at(queries, i, head_size)->unscaling.scale;
-        largest[i] = weigh_scores(is_whole, scores[i], most[i], scale, head, seen, partial_at(results, i, head_size));
+        largest[i] = weigh_scores(is_whole, scores[i], most[i], scale, head, seen, partial_at(results, i, value_size));
         for (size_t at = kc_round_up(seen.end, 16); at < padded; at += KC_LANES) f_store(scores[i] + at, f_splat(0));
     }
     for (size_t i = 0; i < count; i++) scalings[i] = scale_weights(type, scores[i], padded, largest[i]);
     for (size_t i = 0; i < count; i++) {
         vi sum = store_operand(kc_value_element(type), scores[i], scores[i], padded, scalings[i]);
-        partial_at(results, i, head_size)->unscaling = unscaling_of(kc_value_element(type), scalings[i].scale, sum);
+        partial_at(results, i, value_size)->unscaling = unscaling_of(kc_value_element(type), scalings[i].scale, sum);
     }
 }
 

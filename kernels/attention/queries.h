@@ -9,15 +9,35 @@ typedef struct {
     const kc_segment *segment;
     kc_state cache;
     size_t kv_head, kv_heads, group, head_size;
-    float scale;
+    size_t value_size;
+    float scale, score_cap; /* a cap of 0 is none */
+    const float *sinks;     /* one for each query head; or NULL */
+    bool is_latent;         /* the values are the keys' first elements */
+    uint8_t *latent_values; /* then those of the chunk at hand, in this thread's scratch */
     const uint32_t *joined; /* for each row of the step, whether it shares a span with the next; or NULL */
     bool sees_all;          /* as in an encoder */
 } query_set;
 
-/* Where a query, and its result, lie in a [rows][width] array. */
-KC_INLINE size_t query_offset(query_set set, size_t query) {
+/* The first parameters of every provider for a cache. */
+#define ATTENTION_OPERANDS                                                                                      \
+    float *y, const float *q, kc_state cache, const uint32_t *joined, const float *sinks, kc_segments segments, \
+        size_t width, size_t kv_heads, size_t head_size, float scale, float score_cap, size_t value_size
+
+/* From those, the queries of the first KV head. Any latent values take the start of the scratch. */
+#define QUERIES_OF(own_segment, scratch)                                                                       \
+    (query_set){.segment = own_segment, .cache = cache, .kv_heads = kv_heads, .group = width / head_size / kv_heads, \
+                .head_size = head_size, .value_size = value_size ? value_size : head_size, .scale = scale,    \
+                .score_cap = score_cap, .sinks = sinks, .is_latent = value_size, .latent_values = scratch,    \
+                .joined = joined}
+
+KC_INLINE void *after_latent_values(void *scratch, size_t value_size) {
+    return (uint8_t *)scratch + KC_KV_CHUNK * value_size * sizeof(uint16_t);
+}
+
+/* Where a query, and its result, lie among the heads of all rows. */
+KC_INLINE size_t query_place(query_set set, size_t query) {
     size_t row = set.segment->first_row + query / set.group;
-    return ((row * set.kv_heads + set.kv_head) * set.group + query % set.group) * set.head_size;
+    return (row * set.kv_heads + set.kv_head) * set.group + query % set.group;
 }
 
 /* Its place in the cache. */

@@ -12,7 +12,7 @@ typedef struct {
 /* The chunks that a segment of one row sees whole, if its pieces can be read side by side; else none. */
 KC_INLINE chunk_range whole_chunks(query_set set) {
     size_t token = set.segment->start, first = kc_ceil_div(kc_first_visible(set.cache, token), KC_KV_CHUNK);
-    bool suits = set.segment->rows == 1 && kc_suits_streams(set.group, key_lines(set.head_size));
+    bool suits = set.segment->rows == 1 && !set.is_latent && kc_suits_streams(set.group, key_lines(set.head_size));
     suits &= CACHE != KC_KV_Q8 || set.group == 1; /* else the arithmetic outlasts what the CPU fetches alone */
     return (chunk_range){first, suits ? kc_max(first, (token + 1) / KC_KV_CHUNK) : first};
 }

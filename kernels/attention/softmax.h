@@ -17,6 +17,8 @@ typedef struct {
 /* A head of a query, as the left operand of a product. */
 typedef struct {
     unscaling unscaling;
+    bool is_capped;
+    float to_cap; /* then this turns a dot product into units of the cap, and the scale is the cap */
     _Alignas(64) float words[];
 } query;
 
@@ -43,6 +45,14 @@ KC_INLINE partial *partial_at(void *partials, size_t index, size_t head_size) {
 KC_INLINE void hide(float *scores, size_t hidden, size_t count) {
     for (size_t at = 0; at < hidden; at++) scores[at] = -__builtin_inff();
     for (size_t at = count; at < kc_round_up(count, KC_SUM_LANES); at++) scores[at] = -__builtin_inff();
+}
+
+/* Turns `count` dot products into capped scores, in units of the cap. An infinity becomes NaN. */
+static __attribute__((unused)) void squash(float *scores, size_t count, float to_cap) {
+    for (size_t at = 0; at < count; at += KC_LANES) {
+        vf dots = f_load(scores + at);
+        f_store(scores + at, f_add(kc_tanh(f_mul(dots, f_splat(to_cap))), f_mul(dots, f_splat(0))));
+    }
 }
 
 /* Turns the scores from `hidden` up to `count` into weights. */
@@ -113,6 +123,15 @@ KC_INLINE void merge(kc_element values, partial *into, const partial *next, size
             vf weighted = weighted_at(values, next->weighted + at, own);
             f_store(into->weighted + at, f_fma(weighted, added, f_mul(f_load(into->weighted + at), kept)));
         }
+}
+
+/* A sink is one more score, whose value is zero. */
+KC_INLINE void add_sink(partial *into, float sink, size_t head_size) {
+    float decay = f_first(kc_exp(kc_negated_magnitude(f_splat(into->largest - sink))));
+    float kept = into->largest < sink ? decay : 1;
+    into->total = into->total * kept + (into->largest < sink ? 1 : decay);
+    for (size_t at = 0; at < kc_padded_head(head_size); at += KC_LANES)
+        f_store(into->weighted + at, f_mul(f_load(into->weighted + at), f_splat(kept)));
 }
 
 KC_INLINE void finish(float *y, const partial *result, size_t head_size) {

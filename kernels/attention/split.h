@@ -13,10 +13,11 @@ static const query *queries_of(void *scratch, const float *q, query_set set) {
 
 static void attend_queries(void *results, const query *queries, query_set set, size_t chunk, kc_stream *stream) {
     kc_stream idle = kc_idle_stream();
+    if (set.is_latent) find_latent_values(set, chunk);
     if (!start_fetching(set, chunk, stream)) stream = &idle;
     query_range reaching = queries_reaching(set, chunk, (query_range){0, set.segment->rows * set.group});
     for (size_t first = reaching.first; first < reaching.end; first += QUERIES)
-        attend_chunk(partial_at(results, first, set.head_size), query_at(queries, first, set.head_size), set, first,
+        attend_chunk(partial_at(results, first, set.value_size), query_at(queries, first, set.head_size), set, first,
                      kc_min(QUERIES, reaching.end - first), chunk, stream);
 }
 
@@ -33,7 +34,7 @@ static void attend_pieces(void *partials, const float *q, query_set set, size_t 
             set.kv_head = index % set.kv_heads;
             pieces[i].head = head_of(set, earliest + index / set.kv_heads);
             pieces[i].queries = queries_of(scratch, q, set);
-            pieces[i].results = partial_at(partials, index * queries, set.head_size);
+            pieces[i].results = partial_at(partials, index * queries, set.value_size);
         }
         attend_side_by_side(pieces, set);
     }
@@ -42,7 +43,7 @@ static void attend_pieces(void *partials, const float *q, query_set set, size_t 
     KC_FOR_TILES(tile, work, count - step * KC_STREAMS) {
         size_t index = tile < before ? tile : tile + step * KC_STREAMS;
         set.kv_head = index % set.kv_heads;
-        attend_queries(partial_at(partials, index * queries, set.head_size), queries_of(scratch, q, set), set,
+        attend_queries(partial_at(partials, index * queries, set.value_size), queries_of(scratch, q, set), set,
                        earliest + index / set.kv_heads, &stream);
     }
 }
@@ -53,27 +54,25 @@ static void merge_queries(float *y, void *results, size_t stride, query_set set)
     for (size_t index = 0; index < set.segment->rows * set.group; index++) {
         size_t chunk = first_chunk_of(set, index) - earliest;
         size_t last = reach_of(set, token_of(set, index)) / KC_KV_CHUNK - earliest;
-        partial *merged = partial_at(results, chunk * stride + index, set.head_size);
-        start_merging(VALUES, merged, merged, set.head_size);
+        partial *merged = partial_at(results, chunk * stride + index, set.value_size);
+        start_merging(VALUES, merged, merged, set.value_size);
         while (++chunk <= last)
-            merge(VALUES, merged, partial_at(results, chunk * stride + index, set.head_size), set.head_size);
-        finish_query(y + query_offset(set, index), merged, set.head_size);
+            merge(VALUES, merged, partial_at(results, chunk * stride + index, set.value_size), set.value_size);
+        finish_query(y, merged, set, index);
     }
 }
 
 /* `partials` is ordered [segment][chunk][KV head][query]. */
-void ATTENTION_SPLIT(float *y, const float *q, kc_state cache, const uint32_t *joined, kc_segments segments,
-                     size_t width, size_t kv_heads, size_t head_size, float scale, void *partials,
-                     void *scratch, int stage, kc_work *work) {
+void ATTENTION_SPLIT(ATTENTION_OPERANDS, void *partials, void *scratch, int stage, kc_work *work) {
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++) {
-        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale, joined, false};
+        query_set set = QUERIES_OF(segment, scratch);
         size_t queries = segment->rows * set.group;
         size_t chunks = kc_ceil_div(segment->start + segment->rows, KC_KV_CHUNK) - first_chunk_of(set, 0);
-        if (stage == 0) attend_pieces(partials, q, set, chunks * kv_heads, scratch, work);
+        if (stage == 0) attend_pieces(partials, q, set, chunks * kv_heads, after_latent_values(scratch, value_size), work);
         else KC_FOR_TILES(kv_head, work, kv_heads) {
             set.kv_head = kv_head;
-            merge_queries(y, partial_at(partials, kv_head * queries, head_size), kv_heads * queries, set);
+            merge_queries(y, partial_at(partials, kv_head * queries, set.value_size), kv_heads * queries, set);
         }
-        partials = partial_at(partials, chunks * kv_heads * queries, head_size);
+        partials = partial_at(partials, chunks * kv_heads * queries, set.value_size);
     }
 }

@@ -15,20 +15,21 @@ static void attend_whole_chunk(partial *results, const query *queries, query_set
                                block_scratch *scratch) {
     size_t head_size = set.head_size, bytes = kc_keys_bytes(CACHE, head_size);
     kc_kv_head head = head_of(set, chunk);
-    kc_upcoming upcoming = {head.keys + bytes, (size_t)(head.values - head.keys)};
+    kc_upcoming upcoming = {head.keys + bytes, set.is_latent ? 0 : (size_t)(head.values - head.keys)};
     kc_product product = times_keys(scratch->scores[0], queries, head, count, KC_KV_CHUNK, head_size);
     kc_multiply_widened(KEYS, product, &scratch->wide, upcoming);
     weigh_whole(scratch->scores, queries, set, head, count, results);
 
     bool is_last = (chunk + 1) * KC_KV_CHUNK >= set.segment->start + set.segment->rows;
     upcoming = (kc_upcoming){head_of(set, chunk + !is_last).keys, bytes};
-    product = times_values(results, scratch->scores[0], head, count, KC_KV_CHUNK, head_size);
+    product = times_values(results, scratch->scores[0], head, count, KC_KV_CHUNK, set.value_size);
     kc_multiply_widened(VALUES, product, &scratch->wide, upcoming);
 }
 
 /* Writes the partial of each of a block's queries that reach the chunk. */
 static void attend_reaching(void *latest, const query *gathered, query_set set, query_range block, size_t chunk,
                             block_scratch *scratch, kc_stream *stream) {
+    if (set.is_latent) find_latent_values(set, chunk);
     query_range reaching = queries_reaching(set, chunk, block);
     query_range whole = queries_seeing(set, chunk * KC_KV_CHUNK, (chunk + 1) * KC_KV_CHUNK - 1, reaching);
     bool has_tree = kc_branches(set.segment) && set.segment->start + set.segment->rows <= (chunk + 1) * KC_KV_CHUNK;
@@ -37,7 +38,7 @@ static void attend_reaching(void *latest, const query *gathered, query_set set, 
     kc_stream idle = kc_idle_stream();
     if (block.end - block.first >= FEWEST_TO_WIDEN || !start_fetching(set, chunk, stream)) stream = &idle;
     for (size_t index = reaching.first, count; index < reaching.end; index += count) {
-        partial *results = partial_at(latest, index - block.first, set.head_size);
+        partial *results = partial_at(latest, index - block.first, set.value_size);
         const query *queries = query_at(gathered, index - block.first, set.head_size);
         if (index == whole.first) {
             attend_whole_chunk(results, queries, set, count = whole.end - index, chunk, scratch);
@@ -52,21 +53,21 @@ static void attend_reaching(void *latest, const query *gathered, query_set set, 
 static size_t merge_chunk(void *merged, void *latest, query_set set, query_range block, size_t chunk, size_t begun) {
     query_range reaching = queries_reaching(set, chunk, block);
     for (size_t index = reaching.first; index < reaching.end; index++) {
-        partial *into = partial_at(merged, index - block.first, set.head_size);
-        partial *next = partial_at(latest, index - block.first, set.head_size);
-        if (index < begun) merge(VALUES, into, next, set.head_size);
-        else start_merging(VALUES, into, next, set.head_size);
+        partial *into = partial_at(merged, index - block.first, set.value_size);
+        partial *next = partial_at(latest, index - block.first, set.value_size);
+        if (index < begun) merge(VALUES, into, next, set.value_size);
+        else start_merging(VALUES, into, next, set.value_size);
     }
     return reaching.end;
 }
 
 static void attend_block(float *y, const float *q, query_set set, query_range block, block_scratch *scratch,
                          const kc_work *work) {
-    size_t head_size = set.head_size, queries = block.end - block.first;
+    size_t queries = block.end - block.first;
     size_t first_chunk = first_chunk_of(set, block.first);
     size_t last_chunk = reach_of(set, token_of(set, block.end - 1)) / KC_KV_CHUNK;
-    void *merged = scratch + 1, *latest = partial_at(merged, BLOCK_QUERIES, head_size);
-    query *gathered = (query *)partial_at(latest, BLOCK_QUERIES, head_size);
+    void *merged = scratch + 1, *latest = partial_at(merged, BLOCK_QUERIES, set.value_size);
+    query *gathered = (query *)partial_at(latest, BLOCK_QUERIES, set.value_size);
     gather_queries(gathered, q, set, block.first, queries);
     kc_stream stream = kc_stream_for_rows(queries, work);
     chunk_range whole = kc_reading_of(work) == KC_READ_STREAMS ? whole_chunks(set) : (chunk_range){0, 0};
@@ -75,16 +76,16 @@ static void attend_block(float *y, const float *q, query_set set, query_range bl
         if (count > 1) {
             piece pieces[KC_STREAMS];
             for (size_t i = 0; i < KC_STREAMS; i++)
-                pieces[i] = (piece){head_of(set, chunk + i), gathered, partial_at(latest, i * queries, head_size)};
+                pieces[i] = (piece){head_of(set, chunk + i), gathered, partial_at(latest, i * queries, set.value_size)};
             attend_side_by_side(pieces, set);
         } else {
             attend_reaching(latest, gathered, set, block, chunk, scratch, &stream);
         }
         for (size_t i = 0; i < count; i++)
-            begun = merge_chunk(merged, partial_at(latest, i * queries, head_size), set, block, chunk + i, begun);
+            begun = merge_chunk(merged, partial_at(latest, i * queries, set.value_size), set, block, chunk + i, begun);
     }
     for (size_t index = block.first; index < block.end; index++)
-        finish_query(y + query_offset(set, index), partial_at(merged, index - block.first, head_size), head_size);
+        finish_query(y, partial_at(merged, index - block.first, set.value_size), set, index);
 }
 
 static void attend_blocks(float *y, const float *q, query_set set, void *scratch, kc_work *work) {
@@ -96,11 +97,7 @@ static void attend_blocks(float *y, const float *q, query_set set, void *scratch
     }
 }
 
-void ATTENTION_TILED(float *y, const float *q, kc_state cache, const uint32_t *joined,
-                     kc_segments segments, size_t width, size_t kv_heads, size_t head_size, float scale,
-                     void *scratch, kc_work *work) {
-    for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++) {
-        query_set set = {segment, cache, 0, kv_heads, width / head_size / kv_heads, head_size, scale, joined, false};
-        attend_blocks(y, q, set, scratch, work);
-    }
+void ATTENTION_TILED(ATTENTION_OPERANDS, void *scratch, kc_work *work) {
+    for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++)
+        attend_blocks(y, q, QUERIES_OF(segment, scratch), after_latent_values(scratch, value_size), work);
 }

@@ -63,6 +63,17 @@ void kc_clamp(float *y, const float *x, size_t rows, size_t width, float least, 
     KC_ELEMENTWISE(x, x, at_most(at_least(a, least), most))
 }
 
+KC_INLINE vf clamped_swiglu(vf gate, vf up, float alpha, float limit) {
+    gate = at_most(gate, limit);
+    up = at_most(at_least(up, -limit), limit);
+    return f_mul(f_mul(gate, kc_sigmoid(f_mul(gate, f_splat(alpha)))), f_add(up, f_splat(1)));
+}
+
+void kc_clamped_swiglu(float *y, const float *gate, const float *up, size_t rows, size_t width, float alpha, float limit,
+                       kc_work *work) {
+    KC_ELEMENTWISE(gate, up, clamped_swiglu(a, b, alpha, limit))
+}
+
 void kc_log10_rows(float *y, const float *x, size_t rows, size_t width, float least, kc_work *work) {
     KC_ELEMENTWISE(x, x, kc_log10(at_least(a, least)))
 }

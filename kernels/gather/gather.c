@@ -27,6 +27,16 @@ void kc_pad_columns(float *y, const float *x, size_t rows, size_t width, size_t 
     }
 }
 
+void kc_join_heads(float *y, const float *left, const float *right, size_t rows, size_t left_width, size_t right_width,
+                   size_t heads, kc_work *work) {
+    size_t left_size = left_width / heads, right_size = right_width / heads;
+    KC_FOR_ROWS(head, work, rows * heads, left_size + right_size) {
+        float *to = y + head * (left_size + right_size);
+        memcpy(to, left + head * left_size, left_size * sizeof *y);
+        memcpy(to + left_size, right + head * right_size, right_size * sizeof *y);
+    }
+}
+
 void kc_unfold(float *y, const float *x, const uint32_t *places, size_t rows, size_t length, size_t width, size_t count,
                size_t stride, size_t before, bool by_column, kc_work *work) {
     KC_FOR_ROWS(row, work, rows, count * width)

@@ -1,4 +1,4 @@
-/* Puts a segment's keys and values in a cache of any type. */
+/* Puts a segment's keys and values in a cache of any type. A latent cache takes no values. */
 #ifndef KC_KV_APPEND_APPEND_H
 #define KC_KV_APPEND_APPEND_H
 
@@ -10,17 +10,19 @@ KC_INLINE void kc_append_segment(kc_kv_type type, kc_state cache, const float *k
     size_t end = segment->start + segment->rows, first_chunk = segment->start / KC_KV_CHUNK;
     KC_FOR_TILES(tile, work, (kc_ceil_div(end, KC_KV_CHUNK) - first_chunk) * kv_heads) {
         size_t chunk = first_chunk + tile / kv_heads, head = tile % kv_heads;
-        kc_kv_head to = kc_kv_head_at(type, segment, cache, chunk, head, kv_heads, head_size);
+        kc_kv_head to = values ? kc_kv_head_at(type, segment, cache, chunk, head, kv_heads, head_size)
+                               : kc_latent_head_at(type, segment, cache, chunk, head, kv_heads, head_size);
         size_t index = chunk == first_chunk ? segment->start : chunk * KC_KV_CHUNK;
         for (; index < kc_min(end, (chunk + 1) * KC_KV_CHUNK); index++) {
             size_t from = ((segment->first_row + index - segment->start) * kv_heads + head) * head_size;
             size_t token = index % KC_KV_CHUNK;
+            const float *value = values ? values + from : NULL;
             if (type != KC_KV_F16) {
-                kc_store_codes(type, to, token, keys + from, values + from, head_size);
+                kc_store_codes(type, to, token, keys + from, value, head_size);
                 continue;
             }
-            uint16_t *value = (uint16_t *)to.values + token * kc_padded_head(head_size);
-            kc_store_head((uint16_t *)to.keys + token, KC_KV_CHUNK, value, keys + from, values + from, head_size);
+            uint16_t *held = values ? (uint16_t *)to.values + token * kc_padded_head(head_size) : NULL;
+            kc_store_head((uint16_t *)to.keys + token, KC_KV_CHUNK, held, keys + from, value, head_size);
         }
     }
 }

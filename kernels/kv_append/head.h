@@ -4,7 +4,7 @@
 
 #include "vector/vector.h"
 
-/* The key's elements go `key_stride` apart, and the value's side by side. */
+/* The key's elements go `key_stride` apart, and those of any value side by side. */
 KC_INLINE void kc_store_head(uint16_t *keys, size_t key_stride, uint16_t *values, const float *key, const float *value,
                              size_t head_size) {
     for (size_t at = 0; at < head_size; at += KC_LANES) {
@@ -12,6 +12,7 @@ KC_INLINE void kc_store_head(uint16_t *keys, size_t key_stride, uint16_t *values
         size_t count = kc_min(KC_LANES, head_size - at);
         f_store_f16(rounded, f_load_some(key + at, count));
         for (size_t i = 0; i < count; i++) keys[(at + i) * key_stride] = rounded[i];
+        if (!value) continue;
         f_store_f16(count == KC_LANES ? values + at : rounded, f_load_some(value + at, count));
         if (count < KC_LANES) memcpy(values + at, rounded, count * sizeof *values);
     }

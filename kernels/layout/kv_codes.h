@@ -42,4 +42,15 @@ KC_INLINE kc_kv_head kc_kv_head_at(kc_kv_type type, const kc_segment *segment, k
     return (kc_kv_head){keys, (uint8_t *)(scales + 2 * KC_KV_CHUNK), scales, scales + KC_KV_CHUNK};
 }
 
+/* In a latent cache a head ends with its keys and their scales, which stand for the values too. */
+KC_INLINE kc_kv_head kc_latent_head_at(kc_kv_type type, const kc_segment *segment, kc_state cache, size_t chunk,
+                                       size_t head, size_t heads, size_t head_size) {
+    size_t keys_bytes = kc_keys_bytes(type, head_size);
+    size_t head_bytes = keys_bytes + (type == KC_KV_F16 ? 0 : KC_KV_CHUNK * sizeof(float));
+    uint8_t *keys = kc_state_of(segment, cache);
+    keys += (kc_chunk_slot(segment, cache, chunk) * heads + head) * head_bytes;
+    float *scales = type == KC_KV_F16 ? NULL : (float *)(keys + keys_bytes);
+    return (kc_kv_head){.keys = keys, .key_scales = scales, .value_scales = scales};
+}
+
 #endif

@@ -25,7 +25,7 @@ fn settings_that_are_wrong_or_not_implemented_are_named() {
         ("rope_scaling", json!({"type": "linear"}), &["factor is missing"]),
         ("partial_rotary_factor", json!(0.5), &["partial_rotary_factor"]),
         ("hidden_act", json!("gelu"), &["hidden_act", "gelu"]),
-        ("attention_bias", json!(true), &["attention_bias"]),
+        ("attention_bias", json!(true), &["q_proj.bias", "missing"]),
         ("quantization_config", json!({"bits": 4}), &["quantization_config"]),
         ("tie_word_embeddings", json!(false), &["\"lm_head.weight\" is missing"]),
         ("hidden_size", json!(64), &["shape [315, 72]", "[315, 64]"]),
@@ -44,7 +44,7 @@ fn settings_that_are_wrong_or_not_implemented_are_named() {
         ("gemma3", "attn_logit_softcapping", json!(50.0)),
         ("gemma4", "use_bidirectional_attention", json!("all")),
         ("gemma4", "per_layer_config", json!({"1": {"sliding_window": 8}})),
-        ("nemotron_h", "hybrid_override_pattern", json!("M*ME")),
+        ("nemotron_h", "hybrid_override_pattern", json!("M*MX")),
         ("nemotron_h", "time_step_limit", json!([0.0, 10.0])),
         ("gpt2", "activation_function", json!("relu")),
     ] {

@@ -17,6 +17,11 @@ fn the_comparison_notices_each_setting() {
     let plain = |base: f64| json!({"rope_type": "default", "rope_theta": base});
     let yarn =
         json!({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 256, "attention_factor": 1});
+    let scaled = |more: Value| {
+        let mut parameters = json!({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 256});
+        parameters.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        parameters
+    };
     let changes = [
         ("llama_odd", "rms_norm_eps", json!(1e-5)),
         ("llama_odd", "rope_theta", json!(10000)),
@@ -44,6 +49,33 @@ fn the_comparison_notices_each_setting() {
         ("gemma4", "sliding_window", json!(1024)),
         ("gemma4", "rope_parameters", json!({"full_attention": plain(1e6)})),
         ("nemotron_h", "layer_norm_epsilon", json!(1e-2)),
+        ("ministral3", "rope_parameters", scaled(json!({"mscale": 1, "mscale_all_dim": 0.5}))),
+        ("ministral3", "rope_parameters", scaled(json!({"llama_4_scaling_beta": 0.3}))),
+        ("phi3", "sliding_window", json!(null)),
+        ("phi3", "rope_scaling", json!(null)),
+        ("phi3", "original_max_position_embeddings", json!(512)),
+        ("gemma2", "attn_logit_softcapping", json!(null)),
+        ("gemma2", "final_logit_softcapping", json!(null)),
+        ("gemma2", "sliding_window", json!(41)),
+        ("gemma4_unified", "sliding_window", json!(41)),
+        ("granite", "embedding_multiplier", json!(1)),
+        ("granite", "attention_multiplier", json!(0.25)),
+        ("granite", "residual_multiplier", json!(1)),
+        ("granite", "logits_scaling", json!(1)),
+        ("granite_moe", "num_experts_per_tok", json!(3)),
+        ("granite_hybrid", "position_embedding_type", json!("rope")),
+        ("lfm2_moe", "norm_topk_prob", json!(false)),
+        ("nemotron_h_moe", "routed_scaling_factor", json!(1)),
+        ("qwen3_next", "norm_topk_prob", json!(false)),
+        ("gpt_oss", "sliding_window", json!(41)),
+        ("gpt_oss", "swiglu_limit", json!(100)),
+        ("gpt_oss", "swiglu_alpha", json!(1)),
+        ("gpt_oss", "rope_scaling", scaled(json!({"truncate": true}))),
+        ("deepseek_v2", "rope_scaling", scaled(json!({"mscale": 1, "mscale_all_dim": 1}))),
+        ("deepseek_v2_groups", "topk_method", json!("greedy")),
+        ("deepseek_v3", "topk_group", json!(2)),
+        ("deepseek_v3", "rope_interleave", json!(false)),
+        ("glm4_moe_lite", "routed_scaling_factor", json!(1)),
     ];
     for (name, key, value) in changes {
         let tiny = Tiny::new(name).with(|tiny| tiny.config[key] = value);
@@ -79,6 +111,23 @@ fn the_comparison_notices_each_weight() {
         ("gpt2", "wpe.weight", 0.0),
         ("gpt2", "0.ln_1.bias", 0.0),
         ("gpt2", "0.mlp.c_fc.bias", 0.0),
+        ("llama_biases", "0.self_attn.o_proj.bias", 0.0),
+        ("llama_biases", "0.mlp.gate_proj.bias", 0.0),
+        ("granite_hybrid", "0.mamba.D", 0.0),
+        ("granite_hybrid", "0.shared_mlp.output_linear.weight", 0.0),
+        ("lfm2", "0.conv.conv.weight", 0.0),
+        ("lfm2_moe", "1.feed_forward.expert_bias", 0.0),
+        ("nemotron_h_moe", "1.mixer.gate.e_score_correction_bias", 0.0),
+        ("nemotron_h_moe", "1.mixer.shared_experts.up_proj.weight", 0.0),
+        ("qwen3_5_moe", "0.mlp.shared_expert_gate.weight", 0.0),
+        ("qwen3_next", "0.linear_attn.in_proj_ba.weight", 0.0),
+        ("gpt_oss", "0.self_attn.sinks", -100.0),
+        ("gpt_oss", "0.mlp.router.bias", 0.0),
+        ("gpt_oss", "0.mlp.experts.gate_up_proj_bias", 0.0),
+        ("gpt_oss", "0.mlp.experts.down_proj_bias", 0.0),
+        ("deepseek_v3", "0.self_attn.kv_a_layernorm.weight", 1.0),
+        ("deepseek_v3", "0.self_attn.q_a_layernorm.weight", 1.0),
+        ("deepseek_v3", "1.mlp.gate.e_score_correction_bias", 0.0),
     ];
     for (name, tensor, value) in neutral_values {
         let tiny = Tiny::new(name).with(|tiny| {
@@ -94,7 +143,7 @@ fn the_comparison_notices_each_step_of_a_circuit() {
     let edits = [
         ("llama_odd", "llama", "adjacent=cfg.permuted", "adjacent=True"),
         ("smollm3", "smollm3", "if cfg.uses_rope[step.index]:", "if True:"),
-        ("qwen3_5", "qwen3_5", "tiled=cfg.gguf", "tiled=True"),
+        ("qwen3_5", "qwen3_5", "tiled=tiled", "tiled=True"),
         ("qwen3_5", "qwen3_5", "mul(mixed, sigmoid(gate))", "mixed"),
         ("qwen3_5", "qwen3_5", "norms_plus = _norms_plus(checkpoint)", "norms_plus = 0"),
         ("qwen3_5", "qwen3_5", "mul(silu(gate), rms_norm(read,", "(rms_norm(mul(silu(gate), read),"),
@@ -148,7 +197,8 @@ fn old_and_new_spellings_of_settings_agree() {
         "attention_head_dim": 32,
         "time_step_limit": [0.0, {"__float__": "Infinity"}],
     });
-    let spellings: [(_, &[&str], _); 5] = [
+    let spellings: [(_, &[&str], _); 6] = [
+        ("lfm2", &["layer_types", "block_ff_dim"], json!({"full_attn_idxs": [1], "block_auto_adjust_ff_dim": false})),
         (
             "llama_linear",
             &["rope_parameters"],
@@ -178,6 +228,7 @@ fn the_text_model_is_found_inside_a_multimodal_checkpoint() {
         ("gemma3", "gemma3", "language_model.model.", "vision_tower.vision_model.post_layernorm.weight"),
         ("gemma4", "gemma4", "model.language_model.", "model.audio_tower.output_proj.weight"),
         ("qwen3_5", "qwen3_5", "model.language_model.", "mtp.fc.weight"),
+        ("gemma4_unified", "gemma4_unified", "model.language_model.", "model.vision_embedder.pos_embedding"),
     ] {
         assert_same_model(name, |tiny| {
             // Gemma 4's image encoder would run.
@@ -216,6 +267,9 @@ fn convert_refuses_what_gguf_cannot_say() {
         (Tiny::new("qwen2_windows"), "sliding layers"),
         (Tiny::new("qwen3_moe_mixed"), "layers without experts"),
         (Tiny::new("smollm3").with(|tiny| tiny.config["no_rope_layer_interval"] = json!(2)), "every fourth"),
+        (Tiny::new("deepseek_v2_groups"), "mscale"),
+        (Tiny::new("gpt_oss").with(|tiny| tiny.config["swiglu_limit"] = json!(5)), "swiglu_limit"),
+        (Tiny::new("lfm2_moe").with(|tiny| tiny.config["routed_scaling_factor"] = json!(2)), "routed_scaling_factor"),
         (scaled, "query_pre_attn_scalar"),
     ] {
         let output = tiny.folder.path().join("refused.gguf");
@@ -236,9 +290,50 @@ fn a_sliding_layer_keeps_only_its_ring() {
 }
 
 #[test]
+fn a_latent_cache_holds_each_latent_once() {
+    let compilation = kerncast_engine::Compilation::new(&Tiny::new("deepseek_v3").path(), &Default::default()).unwrap();
+    let bytes: Vec<usize> = compilation.lowered.model.states.iter().map(|state| state.bytes_per_token()).collect();
+    // A latent of 64 and a rotated key of 16, in codes of two bytes, and their scale.
+    assert_eq!(bytes, [2 * (64 + 16) + 4; 2]);
+}
+
+#[test]
+fn a_context_within_the_original_length_takes_the_short_table_of_longrope() {
+    let (tiny, tokens) = (Tiny::new("phi3"), tiny::tokens(60));
+    let short = kerncast("logits --context 256").arg(tiny.path()).logits(&tokens);
+    assert!(same_bits(&short, &kerncast("logits --context 256").arg(tiny.gguf("bf16")).logits(&tokens)));
+    assert!(!same_bits(&short, &kerncast("logits --context 257").arg(tiny.path()).logits(&tokens)));
+    let twice_short = tiny.with(|tiny| {
+        tiny.config["rope_scaling"]["long_factor"] = tiny.config["rope_scaling"]["short_factor"].clone();
+    });
+    assert!(same_bits(&short, &kerncast("logits").arg(twice_short.path()).logits(&tokens)));
+}
+
+#[test]
+fn what_a_provider_or_a_tensor_lacks_is_refused() {
+    let ggml = r#"{"*": {"contract": "attention.ggml_online.v1", "batching": "segmented_append"}}"#;
+    let edits = [
+        ("gemma2", "gemma2", "cfg.scale, score_cap", format!("cfg.scale, {ggml}, score_cap"), "takes no score_cap"),
+        ("gpt_oss", "gpt_oss", "cfg.scale, sinks", format!("cfg.scale, {ggml}, sinks"), "takes no sinks"),
+        ("gpt_oss", "gpt_oss", "place=1", "place=2".into(), "does not hold"),
+    ];
+    for (name, circuit, right, wrong, reason) in edits {
+        let tiny = Tiny::new(name);
+        let source = fs::read_to_string(repository().join(format!("circuits/{circuit}.star"))).unwrap();
+        let edited = tiny.folder.path().join("edited.star");
+        fs::write(&edited, source.replace(right, &wrong)).unwrap();
+        kerncast("explain --kv f16 --circuit").arg(edited).arg(tiny.path()).fails(&[reason]);
+    }
+    let tiny = Tiny::new("deepseek_v3").with(|tiny| tiny.config["n_group"] = json!(4));
+    kerncast("explain").arg(tiny.path()).fails(&["6 is not a multiple", "groups of 4"]);
+}
+
+#[test]
 fn no_rust_outside_tests_names_a_family() {
-    const FAMILIES: [&str; 9] =
-        ["llama", "mistral", "nanbeige", "smollm", "qwen", "gemma", "nemotron", "mamba", "gpt2"];
+    const FAMILIES: [&str; 15] = [
+        "gptoss", "gpt_oss", "phi3", "granite", "lfm2", "deepseek", "llama", "mistral", "nanbeige", "smollm", "qwen",
+        "gemma", "nemotron", "mamba", "gpt2",
+    ];
     let mut folders = vec![repository().join("crates")];
     let mut files = 0;
     while let Some(folder) = folders.pop() {

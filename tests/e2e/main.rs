@@ -38,6 +38,7 @@ mod settings;
 mod short_maps;
 mod speculation;
 mod speech;
+mod stored_forms;
 mod support;
 mod tiny;
 mod training;

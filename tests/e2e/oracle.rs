@@ -19,17 +19,18 @@ fn every_family_matches_transformers_in_prefill_and_decode() {
 
 #[test]
 fn every_family_gives_the_same_logits_from_its_gguf() {
-    for name in tiny::NAMES.into_iter().filter(|name| !name.ends_with("_windows") && *name != "qwen3_moe_mixed") {
+    let inexpressible = ["qwen2_windows", "smollm3_windows", "qwen3_moe_mixed", "deepseek_v2_groups"];
+    for name in tiny::NAMES.into_iter().filter(|name| !inexpressible.contains(name)) {
         let (tiny, length) = (Tiny::new(name), if name == "mistral" { 130 } else { tiny::LENGTH });
         let gguf = tiny.gguf("f16");
         let error = tiny.relative_error_within(length, &gguf, "");
         assert!(error < TOLERANCE, "{name}: {error}");
 
-        // Where GGUF reorders a weight, sums run in another order.
-        let reordered =
-            ["llama", "mistral", "nanbeige", "smollm3", "qwen3_5"].iter().any(|family| name.starts_with(family));
+        // Where GGUF reorders a weight, sums run in another order. GLM's latent norms have another epsilon there.
+        let differing = ["llama", "mistral", "ministral", "nanbeige", "smollm3", "qwen3_5", "granite", "glm4"];
+        let differs = differing.iter().any(|family| name.starts_with(family));
         let [folder, file] = [tiny.path(), gguf].map(|model| kerncast("logits").arg(model).logits(&tiny::tokens(50)));
-        assert!(reordered || same_bits(&folder, &file), "{name}");
+        assert!(differs || same_bits(&folder, &file), "{name}");
     }
 }
 

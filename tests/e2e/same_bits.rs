@@ -39,7 +39,7 @@ fn sweep(compiler: &str) {
 }
 
 /// Between them, these use every operation, and experts with float and quantized weights.
-pub const FAMILIES: [(&str, &str); 11] = [
+pub const FAMILIES: [(&str, &str); 14] = [
     ("mistral", "bf16"),
     ("nanbeige", "f16"),
     ("qwen2", "q8_0"),
@@ -51,6 +51,9 @@ pub const FAMILIES: [(&str, &str); 11] = [
     ("gemma4_experts", "bf16"),
     ("nemotron_h", "q8_0"),
     ("gpt2", "q8_0"),
+    ("gemma2", "q8_0"),
+    ("gpt_oss", "q8_0"),
+    ("deepseek_v3", "q8_0"),
 ];
 
 fn sweep_families(compiler: &str, targets: &[Target]) {
@@ -125,7 +128,7 @@ fn replay_formats(bench: &Bench) {
 fn emulated_neon_equals_this_cpu_in_every_family() {
     let bench = Bench::new(shared_cache(), Target::Neon, NEON_CC, NEON_RUNNER).unwrap();
     for (name, quant) in FAMILIES {
-        let has_ring = name.starts_with("gemma") || name == "mistral";
+        let has_ring = ["gemma3", "gemma4", "gemma4_experts", "mistral"].contains(&name);
         replay(&bench, name, quant, if has_ring { &[500, 270, 1, 6] } else { &[126, 1, 6] });
     }
 }

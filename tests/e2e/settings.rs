@@ -52,12 +52,8 @@ pub fn gguf_with(tiny: &Tiny, change: impl FnOnce(&mut Metadata)) -> PathBuf {
 #[test]
 fn every_family_refuses_an_unknown_setting_until_it_is_vouched_for() {
     for name in tiny::NAMES {
-        let tiny = Tiny::new(name).with(|tiny| tiny.config["residual_multiplier"] = json!(0.22));
-        explain(tiny.path()).fails(&[
-            "config.json",
-            "residual_multiplier = 0.22",
-            "KERNCAST_IGNORE=residual_multiplier",
-        ]);
+        let tiny = Tiny::new(name).with(|tiny| tiny.config["scale_depth"] = json!(1.4));
+        explain(tiny.path()).fails(&["config.json", "scale_depth = 1.4", "KERNCAST_IGNORE=scale_depth"]);
     }
     let tiny = Tiny::new("qwen2").with(|tiny| tiny.config["use_rope"] = json!(false));
     explain(tiny.path()).fails(&["use_rope = false"]);

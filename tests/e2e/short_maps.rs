@@ -141,11 +141,12 @@ fn only_an_operand_that_may_be_left_out_is_optional() {
         "ports.q",
         "attention always has q",
     );
-    with("[\"rows\"]", "[\"pairs\"]").is_refused("attention.toml", "ports.joined", "another port's too");
-    with("(q, cache, joined)", "(q, cache, joined, q)").is_refused(
+    let own_dimension = with("[\"rows\"]", "[\"pairs\"]").edit("attention.toml", "\"segments\"]", "\"pairs\"]");
+    own_dimension.is_refused("attention.toml", "call", "is called \"pairs\"");
+    with("(q, cache, joined)", "(q, cache, joined, q, q)").is_refused(
         "attention.toml",
         "computes",
-        "2 to 3 operands, not 4",
+        "2 to 4 operands, not 5",
     );
 }
 
@@ -166,7 +167,15 @@ sources = ["mine.c"]
 call = [{ type = "void *", from = "scratch" }]
 scratch = "80 * 1024 + 3 * 96 * 64 * (head_size / 16 + 1)"
 "#;
-    let code = "#define CACHE KC_KV_F16\n#define ATTENTION_TILED my_attention\n#include \"attention/tiled.h\"\n";
+    let code = r#"#define CACHE KC_KV_F16
+#define ATTENTION_TILED my_tiles
+#include "attention/tiled.h"
+
+void my_attention(float *y, const float *q, kc_state cache, const uint32_t *joined, kc_segments segments, size_t width,
+                  size_t kv_heads, size_t head_size, float scale, void *scratch, kc_work *work) {
+    my_tiles(y, q, cache, joined, NULL, segments, width, kv_heads, head_size, scale, 0, 0, scratch, work);
+}
+"#;
     let kernels = Kernels::empty().file("mine.toml", map).file("mine.c", code);
     let checked = kernels.on("registry check --json --target scalar").json();
     assert_eq!(checked["providers"][0]["passed"][0]["trials"][0]["public_route"], "selected");

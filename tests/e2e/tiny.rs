@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::support::{data, floats, kerncast, repository};
 
-pub const NAMES: [&str; 20] = [
+pub const NAMES: [&str; 39] = [
     "llama_odd",
     "llama_wide",
     "llama_bands",
@@ -32,12 +32,35 @@ pub const NAMES: [&str; 20] = [
     "gemma4_experts",
     "nemotron_h",
     "gpt2",
+    "llama_biases",
+    "ministral3",
+    "phi3",
+    "gemma2",
+    "gemma4_unified",
+    "granite",
+    "granite_moe",
+    "granite_hybrid",
+    "granite_4_dense",
+    "lfm2",
+    "lfm2_moe",
+    "nemotron_h_moe",
+    "qwen3_5_moe",
+    "qwen3_next",
+    "gpt_oss",
+    "deepseek_v2",
+    "deepseek_v2_groups",
+    "deepseek_v3",
+    "glm4_moe_lite",
 ];
 
 /// How many tokens were recorded: enough for the ring of a sliding layer to wrap.
 pub const LENGTH: usize = 800;
 
-fn noise(name: &str, count: usize) -> impl Iterator<Item = i32> {
+/// By the end of a tensor's name.
+const FACTORS: [(&str, f32); 4] =
+    [("A_log", -4.0), ("correction_bias", 0.25), ("expert_bias", 0.25), ("gate_up_proj_bias", 64.0)];
+
+pub fn noise(name: &str, count: usize) -> impl Iterator<Item = i32> {
     let seed = name.bytes().fold(0u32, |seed, byte| seed.wrapping_mul(131).wrapping_add(byte.into()));
     (0..count as u64).map(move |index| {
         let mix = |bits: u64| (bits ^ bits >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -57,6 +80,8 @@ pub struct Tiny {
     name: &'static str,
     pub config: Value,
     pub tensors: BTreeMap<String, (Vec<usize>, Vec<f32>)>,
+    /// Those that are not BF16, each with its dtype, shape and bytes.
+    pub packed: BTreeMap<String, (&'static str, Vec<usize>, Vec<u8>)>,
     pub folder: TempDir,
 }
 
@@ -71,11 +96,17 @@ impl Tiny {
         let tensors = shapes.into_iter().map(|(name, shape)| {
             let value =
                 |noise: i32| if shape.len() == 1 { 1.0 + (noise >> 1) as f32 / 128.0 } else { noise as f32 / 1024.0 };
-            let factor = if name.ends_with("A_log") { -4.0 } else { 1.0 };
+            let factor = FACTORS.iter().find(|(end, _)| name.ends_with(end)).map_or(1.0, |(_, factor)| *factor);
             let values = noise(&name, shape.iter().product()).map(|noise| factor * value(noise)).collect();
             (name, (shape, values))
         });
-        let tiny = Self { name, config, tensors: tensors.collect(), folder: tempfile::tempdir().unwrap() };
+        let tiny = Self {
+            name,
+            config,
+            tensors: tensors.collect(),
+            packed: BTreeMap::new(),
+            folder: tempfile::tempdir().unwrap(),
+        };
         fs::create_dir(tiny.path()).unwrap();
         for file in ["tokenizer.json", "tokenizer_config.json"] {
             fs::copy(repository().join("crates/text/tests/data/chatml").join(file), tiny.path().join(file)).unwrap();
@@ -95,6 +126,11 @@ impl Tiny {
             let start = bytes.len();
             bytes.extend(values.iter().flat_map(|value| ((value.to_bits() >> 16) as u16).to_le_bytes()));
             header[name] = json!({"dtype": "BF16", "shape": shape, "data_offsets": [start, bytes.len()]});
+        }
+        for (name, (dtype, shape, data)) in &self.packed {
+            header[name] =
+                json!({"dtype": dtype, "shape": shape, "data_offsets": [bytes.len(), bytes.len() + data.len()]});
+            bytes.extend(data);
         }
         let header = header.to_string().into_bytes();
         fs::write(

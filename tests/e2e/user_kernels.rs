@@ -134,7 +134,11 @@ selectors = { "silu.f32.v1" = "MY_PORTABLE", "silu.ggml.v1" = "MY_GGML" }"#;
     pub fn circuit(self, requires: &str) -> Self {
         self.file("mine.star", &built_in("circuits/llama.star"))
             .edit("mine.star", "ARCHITECTURES", "load(\"lib/requirement.star\", \"needs\")\n\nARCHITECTURES")
-            .edit("mine.star", "w(\"attn_output\"))", &format!("w(\"attn_output\")), requires = {requires}"))
+            .edit(
+                "mine.star",
+                "\"attn_output\", cfg.attention_bias)",
+                &format!("\"attn_output\", cfg.attention_bias), requires = {requires}"),
+            )
     }
 
     /// `file:line` of the last line that has `text`.

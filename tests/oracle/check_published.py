@@ -1,12 +1,15 @@
 """Check that published settings load: each folder with a config.json goes through `kerncast explain`.
 
-    python tests/oracle/check_published.py FOLDER...
+    python tests/oracle/check_published.py [--llama-cpp SOURCE] FOLDER...
 
 No weights are needed. transformers names the tensors, which become a sparse file of zeros. Any tokenizer_config.json is
-tried with a small tokenizer. Needs torch, transformers and a release build; KERNCAST names another.
+tried with a small tokenizer. With --llama-cpp, its converter names the tensors and settings of a GGUF file of zeros too,
+and the metadata in a folder's gguf.json overrides those. Needs torch, transformers and a release build; KERNCAST names another.
 """
 
+import argparse
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -17,6 +20,8 @@ from pathlib import Path
 
 import torch
 import transformers
+from compare_conversions import llama_cpp_converter
+from transformers.core_model_loading import revert_weight_conversion
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNCAST = os.environ.get("KERNCAST", ROOT / "target/release/kerncast")
@@ -37,7 +42,8 @@ def shapes(settings: dict) -> dict[str, list[int]]:
     with torch.device("meta"):
         model = kind.from_config(config)
     tied = model.all_tied_weights_keys
-    return {name: list(tensor.shape) for name, tensor in model.state_dict().items() if name not in tied}
+    tensors = {name: tensor for name, tensor in model.state_dict().items() if name not in tied}
+    return {name: list(tensor.shape) for name, tensor in revert_weight_conversion(model, tensors).items()}
 
 
 def write_sparse(path: Path, tensors: dict[str, list[int]]) -> None:
@@ -50,7 +56,44 @@ def write_sparse(path: Path, tensors: dict[str, list[int]]) -> None:
     os.truncate(path, 8 + len(text) + end)
 
 
-def refusal(folder: Path, settings: dict, copy: Path) -> str:
+def write_sparse_gguf(folder: Path, settings: dict, path: Path) -> None:
+    import gguf
+
+    plain = {key: value for key, value in settings.items() if key != "quantization_config"}
+    (folder / "config.json").write_text(json.dumps(plain))
+    converter = llama_cpp_converter(folder, plain, path, "MOSTLY_F16", eager=False)
+    converter.prepare_tensors()
+    converter.prepare_metadata(vocab_only=False)
+    writer = converter.gguf_writer
+    published = json.loads((folder / "gguf.json").read_text()) if (folder / "gguf.json").exists() else {}
+    for key, value in published.items():
+        if not key.startswith("tokenizer."):
+            writer.kv_data[0][key] = gguf.GGUFValue(value, gguf.GGUFValueType.get_type(value))
+    writer.write_header_to_file(path)
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+    with path.open("r+b") as file:
+        end = writer.ggml_pad(path.stat().st_size, writer.data_alignment)
+        for name, tensor in writer.tensors[0].items():
+            if name.startswith("rope_"):  # these are settings, and cannot be zeros
+                file.seek(end)
+                tensor.tensor.tofile(file)
+            end += writer.ggml_pad(tensor.nbytes, writer.data_alignment)
+        file.truncate(end)
+
+
+def first_refusal(commands: list[list]) -> str:
+    for words in commands:
+        run = subprocess.run([KERNCAST, *words], capture_output=True, text=True)
+        if run.returncode:
+            return run.stderr.strip() or f"exit {run.returncode}"
+        if refused := [line for line in run.stdout.splitlines() if line.startswith("images   refused")]:
+            return refused[0]
+    return ""
+
+
+def refusal(folder: Path, settings: dict, copy: Path, *, as_gguf_too: bool) -> str:
     shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("*.safetensors*"))
     write_sparse(copy / "model.safetensors", shapes(settings))
     shutil.copy(TOKENIZER, copy)
@@ -61,22 +104,26 @@ def refusal(folder: Path, settings: dict, copy: Path) -> str:
         ["explain", copy, *([] if has_processor else ["--image-tokens", "0"])],
         ["tokenize", copy, "--file", TOKENIZER],
     ]
-    for words in commands:
-        run = subprocess.run([KERNCAST, *words], capture_output=True, text=True)
-        if run.returncode:
-            return run.stderr.strip() or f"exit {run.returncode}"
-        if refused := [line for line in run.stdout.splitlines() if line.startswith("images   refused")]:
-            return refused[0]
-    return ""
+    if (reason := first_refusal(commands)) or not as_gguf_too:
+        return reason
+    write_sparse_gguf(copy, settings, copy.with_suffix(".gguf"))
+    return first_refusal([["explain", copy.with_suffix(".gguf")]])
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--llama-cpp", type=Path, metavar="SOURCE")
+    args = parser.parse_args()
+    if args.llama_cpp:
+        sys.path[:0] = [str(args.llama_cpp), str(args.llama_cpp / "gguf-py")]
+    logging.disable(logging.WARNING)
     transformers.logging.set_verbosity_error()
     tried, passed = Counter(), Counter()
-    for folder in map(Path, sys.argv[1:] or sys.exit(__doc__)):
+    for folder in args.folders:
         settings = json.loads((folder / "config.json").read_text())
         with tempfile.TemporaryDirectory() as scratch:
-            reason = refusal(folder, settings, Path(scratch, "model"))
+            reason = refusal(folder, settings, Path(scratch, "model"), as_gguf_too=bool(args.llama_cpp))
         tried[settings["model_type"]] += 1
         passed[settings["model_type"]] += not reason
         if reason:

@@ -1,13 +1,15 @@
 """Check GGUF in both directions on each tiny checkpoint, against the logits recorded from transformers.
 
-    python tests/oracle/compare_conversions.py LLAMA_CPP_SOURCE
+    python tests/oracle/compare_conversions.py LLAMA_CPP_SOURCE [NAME...]
 
 llama.cpp runs what `kerncast convert` writes, and kerncast runs what llama.cpp's converter writes. Errors are in units
-of what an FP16 cache costs transformers. Needs torch, transformers and llama-cpp-python, and a release build.
+of what an FP16 cache costs transformers. Needs torch, transformers and llama-cpp-python, and a release build;
+KERNCAST names another.
 """
 
 import json
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,16 +17,21 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from record_models import DATA, LENGTH, ROWS, noise, weight
+from record_models import DATA, LENGTH, ROWS, noise, tiny_model, weight
 from safetensors.torch import save_file
 
 ROOT = DATA.parents[1]
-KERNCAST = ROOT / "target/release/kerncast"
+KERNCAST = os.environ.get("KERNCAST", ROOT / "target/release/kerncast")
 TOKENS = (noise("tokens", LENGTH) + 128).tolist()
 # llama.cpp also rounds queries, attention weights and its GELU to FP16. A wrong tensor or setting costs hundreds.
 LIMITS = {"llama.cpp on ours": 4, "kerncast on theirs": 2}
 # GGUF has no way to say these, and `convert` refuses them.
-INEXPRESSIBLE = ["qwen2_windows", "smollm3_windows", "qwen3_moe_mixed", "olmo2"]
+INEXPRESSIBLE = ["qwen2_windows", "smollm3_windows", "qwen3_moe_mixed", "deepseek_v2_groups", "olmo2"]
+# llama.cpp reads these files as if the settings were so.
+IN_LLAMA_CPP = {
+    "phi3": {"sliding_window": None},
+    "gpt_oss": {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}},
+}
 CLASSES = {
     "llama": "LlamaForCausalLM",
     "mistral": "MistralForCausalLM",
@@ -38,6 +45,21 @@ CLASSES = {
     "gemma4_text": "Gemma4ForCausalLM",
     "nemotron_h": "NemotronHForCausalLM",
     "gpt2": "GPT2LMHeadModel",
+    "ministral3": "Ministral3ForCausalLM",
+    "phi3": "Phi3ForCausalLM",
+    "gemma2": "Gemma2ForCausalLM",
+    "gemma4_unified_text": "Gemma4UnifiedForConditionalGeneration",
+    "granite": "GraniteForCausalLM",
+    "granitemoe": "GraniteMoeForCausalLM",
+    "granitemoehybrid": "GraniteMoeHybridForCausalLM",
+    "lfm2": "Lfm2ForCausalLM",
+    "lfm2_moe": "Lfm2MoeForCausalLM",
+    "qwen3_5_moe_text": "Qwen3_5MoeForCausalLM",
+    "qwen3_next": "Qwen3NextForCausalLM",
+    "gpt_oss": "GptOssForCausalLM",
+    "deepseek_v2": "DeepseekV2ForCausalLM",
+    "deepseek_v3": "DeepseekV3ForCausalLM",
+    "glm4_moe_lite": "Glm4MoeLiteForCausalLM",
 }
 
 
@@ -55,12 +77,16 @@ def kerncast_logits(path: Path, length: int) -> np.ndarray:
     return np.load(output)
 
 
-def convert_with_llama_cpp(folder: Path, settings: dict, output: Path) -> None:
-    """A tiny checkpoint has no tokenizer, so the converter's use of one is switched off."""
+def llama_cpp_converter(folder: Path, settings: dict, output: Path, kind: str, *, eager: bool) -> object:
+    """The checkpoint has no tokenizer, so the converter's use of one is switched off."""
     import conversion
     import gguf
 
-    class Converter(theirs := conversion.get_model_class(CLASSES[settings["model_type"]])):
+    theirs = conversion.get_model_class(settings["architectures"][0])
+    if settings.get("text_config", settings)["model_type"] == "ministral3":
+        theirs = theirs.Ministral3Model  # the outer class only hands on
+
+    class Converter(theirs):
         model_arch = theirs.model_arch
         no_mtp = True
 
@@ -69,40 +95,46 @@ def convert_with_llama_cpp(folder: Path, settings: dict, output: Path) -> None:
             if "sliding_window_pattern" in settings:  # it takes for granted the 6 of the published models
                 self.gguf_writer.add_sliding_window_pattern(settings["sliding_window_pattern"])
 
-    vocabulary = {"model": {"vocab": list(range(settings["vocab_size"]))}, "added_tokens": []}
-    (folder / "tokenizer.json").write_text(json.dumps(vocabulary))
+    size = settings.get("text_config", settings)["vocab_size"]
+    (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": list(range(size))}, "added_tokens": []}))
     # The defaults of transformers would make it take Nemotron-H for the variant with experts.
     as_written = {"hparams": dict(settings)} if settings["model_type"] == "nemotron_h" else {}
-    Converter(folder, gguf.LlamaFileType.ALL_F32, output, eager=True, **as_written).write()
+    return Converter(folder, gguf.LlamaFileType[kind], output, eager=eager, **as_written)
 
 
 def compare(name: str, settings: dict, recorded: dict, folder: Path) -> bool:
-    settings = settings | {"architectures": [CLASSES[settings["model_type"]]], "n_ctx": settings.get("n_positions")}
-    (folder / "config.json").write_text(
-        json.dumps({key: value for key, value in settings.items() if value is not None})
-    )
+    settings = settings | {"architectures": [CLASSES[settings["model_type"]]]}
+    if "n_positions" in settings:
+        settings["n_ctx"] = settings["n_positions"]
+    (folder / "config.json").write_text(json.dumps(settings))
     tensors = {tensor: weight(tensor, torch.Size(shape)) for tensor, shape in recorded["tensors"].items()}
     save_file(tensors, folder / "model.safetensors")
     ours, theirs = folder / "ours.gguf", folder / "theirs.gguf"
     subprocess.run([KERNCAST, "convert", folder, "--quant", "f32", "-o", ours], check=True, stderr=subprocess.DEVNULL)
-    convert_with_llama_cpp(folder, settings, theirs)
+    llama_cpp_converter(folder, settings, theirs, "ALL_F32", eager=True).write()
 
     length = settings["sliding_window"] if name == "mistral" else LENGTH  # GGUF has no window for Llama
     rows = [row for row in ROWS if row < length]
     expected = np.fromfile(DATA / f"{name}.f32", "<f4").reshape(len(ROWS), -1)[: len(rows)]
-    results = zip(LIMITS, [llama_cpp_logits(ours, length), kerncast_logits(theirs, length)], strict=True)
-    errors = {what: np.abs(logits[rows] - expected).max() / recorded["fp16_cache_error"] for what, logits in results}
+    in_llama_cpp = expected
+    if name in IN_LLAMA_CPP:
+        model, _ = tiny_model(settings | IN_LLAMA_CPP[name], weight)
+        in_llama_cpp = model(torch.tensor([TOKENS])).logits[0, rows].detach().numpy()
+    distances = [llama_cpp_logits(ours, length)[rows] - in_llama_cpp, kerncast_logits(theirs, length)[rows] - expected]
+    errors = {
+        what: np.abs(own).max() / recorded["fp16_cache_error"] for what, own in zip(LIMITS, distances, strict=True)
+    }
     print(f"{name}: " + ", ".join(f"{what} {error:.2f}" for what, error in errors.items()), flush=True)
     return all(errors[what] < limit for what, limit in LIMITS.items())
 
 
 def main() -> None:
-    source = Path(sys.argv[1] if len(sys.argv) == 2 else sys.exit(__doc__))
+    source = Path(sys.argv[1] if len(sys.argv) >= 2 else sys.exit(__doc__))
     sys.path[:0] = [str(source), str(source / "gguf-py"), str(ROOT / "benchmarks")]
     logging.disable(logging.WARNING)
     models, recorded = (json.loads((DATA / name).read_text()) for name in ("tiny.json", "tiny.recorded.json"))
     agreed = []
-    for name in (name for name in models if name not in INEXPRESSIBLE):
+    for name in sys.argv[2:] or [name for name in models if name not in INEXPRESSIBLE]:
         with tempfile.TemporaryDirectory() as folder:
             agreed.append(compare(name, models[name], recorded[name], Path(folder)))
     sys.exit(not all(agreed))

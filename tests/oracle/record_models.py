@@ -1,10 +1,13 @@
 """Record FP32 transformers on the tiny checkpoints of tests/data/tiny.json, on SmolLM2-135M and on GPT-2.
 
-Needs torch and transformers 5.27.1. The tiny weights are not stored: tests/e2e/tiny.rs makes the same ones from the
+    python tests/oracle/record_models.py [NAME...]
+
+With names, it records only those tiny checkpoints. Needs torch and transformers 5.27.1. The tiny weights are not stored: tests/e2e/tiny.rs makes the same ones from the
 tensor names and shapes recorded here.
 """
 
 import json
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +23,8 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Past the point where the ring of a sliding layer wraps.
 LENGTH = 800
 ROWS = [0, 1, 2, 7, 8, 63, 64, 127, 128, 129, 256, 511, 512, 640, 768, 799]
+# By the end of a tensor's name. A bias must sway the choice of experts without settling it, and a clamp must be reached.
+FACTORS = {"A_log": -4, "correction_bias": 1 / 4, "expert_bias": 1 / 4, "gate_up_proj_bias": 64}
 DUMPED = ["llama_linear", "olmo2"]
 REAL_LENGTH = 600
 REAL_TOP = 16
@@ -42,7 +47,8 @@ def weight(name: str, shape: torch.Size) -> torch.Tensor:
     """Exact in BF16. Norms are random too, since ones would hide a missing norm, and states decay slowly."""
     values = noise(name, shape.numel()).reshape(shape)
     values = 1 + values // 2 / 128 if len(shape) == 1 else values / 1024
-    return torch.tensor(-4 * values if name.endswith("A_log") else values, dtype=torch.float32)
+    factor = next((factor for end, factor in FACTORS.items() if name.endswith(end)), 1)
+    return torch.tensor(factor * values, dtype=torch.float32)
 
 
 class HalfCache(DynamicCache):
@@ -116,10 +122,13 @@ def record_real() -> None:
 def main() -> None:
     torch.set_grad_enabled(False)
     models = json.loads((DATA / "tiny.json").read_text())
-    lines = [f"{json.dumps(name)}: {json.dumps(record_tiny(name, settings))}" for name, settings in models.items()]
+    recorded = json.loads((DATA / "tiny.recorded.json").read_text())
+    recorded |= {name: record_tiny(name, models[name]) for name in sys.argv[1:] or models}
+    lines = [f"{json.dumps(name)}: {json.dumps(recorded[name])}" for name in models]
     (DATA / "tiny.recorded.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    record_real()
-    record_gpt2()
+    if not sys.argv[1:]:
+        record_real()
+        record_gpt2()
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ FORMATS = ["f32", "f16", "bf16", *trials.HALVES, *trials.OTHER_STEPS]
 # These also stand for attention and the cache, so they have two layers and cross a chunk of 128 tokens.
 LONG = {"f16": "qwen3", "q4_k": "llama"}
 # These tiny models hold the operations that have no weight format.
-FAMILIES = ["gemma4", "qwen3_5", "nemotron_h", "gpt2"]
+FAMILIES = ["gemma4", "qwen3_5", "nemotron_h", "gpt2", "gpt_oss", "deepseek_v3"]
 SHORT_STEPS, LONG_STEPS = [11, 1, 3], [125, 1, 6, 13]
 # Beyond Llama's: settings in GGUF, and in transformers.
 MORE_SETTINGS = {

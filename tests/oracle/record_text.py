@@ -172,6 +172,17 @@ def to_bytes(*, use_regex: bool) -> Json:
     return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": use_regex}
 
 
+def splits_of(name: str) -> Json:
+    """The patterns that GGUF knows by this name, and then each digit alone."""
+    table = json.loads((DATA / "../../src/gguf/pre_tokenizers.json").read_text())
+    patterns = next(entry["splits"] for entry in table if name in entry["names"])[:-1]
+    steps = [
+        {"type": "Split", "pattern": {"Regex": each}, "behavior": "Isolated", "invert": False} for each in patterns
+    ]
+    digits = {"type": "Digits", "individual_digits": True}
+    return {"type": "Sequence", "pretokenizers": [*steps, digits, to_bytes(use_regex=False)]}
+
+
 def variants() -> list[tuple[str, str, Json]]:
     """A fixture, the pre-tokenizer's name in GGUF, and the changes to tokenizer.json by JSON pointer."""
     metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
@@ -184,6 +195,9 @@ def variants() -> list[tuple[str, str, Json]]:
         ("chatml", "gpt-2", {"/pre_tokenizer": to_bytes(use_regex=True)}),
         ("chatml", "llama-bpe", {"/pre_tokenizer": split_digits(r"\p{N}{1,3}"), "/model/ignore_merges": True}),
         ("chatml", "qwen2", {"/pre_tokenizer": split_digits(r"\p{N}"), "/normalizer": {"type": "NFC"}}),
+        ("chatml", "deepseek-llm", {"/pre_tokenizer": splits_of("deepseek-llm")}),
+        ("chatml", "deepseek-coder", {"/pre_tokenizer": splits_of("deepseek-coder")}),
+        ("chatml", "command-r", {"/normalizer": {"type": "NFC"}}),
         ("sentencepiece", "default", {}),
         ("sentencepiece", "default", {"/normalizer": None, "/pre_tokenizer": metaspace}),
         ("sentencepiece", "default", no_prefix),

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    Container, Modules, Tensor, gguf, modules, read_json, resolve, safetensors, split_blocks, tensor::Weights,
+    Container, Modules, Tensor, fp8, gguf, modules, read_json, resolve, safetensors, split_blocks, tensor::Weights,
     weight_file::WeightFile,
 };
 
@@ -38,6 +38,7 @@ pub struct Checkpoint {
     files: Vec<WeightFile>,
     /// The steps of the tensors whose files hold them apart from their codes.
     split_steps: BTreeMap<String, Tensor>,
+    fp8_scales: BTreeMap<String, fp8::Scales>,
 }
 
 fn read_object(path: &Path) -> Result<Map<String, Value>> {
@@ -124,6 +125,7 @@ impl Checkpoint {
         };
         Ok(Self {
             split_steps: split_blocks::join(&mut tensors),
+            fp8_scales: fp8::join(&mut tensors, &settings),
             path,
             container,
             settings,
@@ -190,7 +192,8 @@ impl Checkpoint {
     }
 
     fn take_tensors(&mut self, other: &mut Self, prefix: &str) -> Result<()> {
-        ensure!(other.split_steps.is_empty(), "{}: only the model itself may be in MXFP4", other.path.display());
+        let is_plain = other.split_steps.is_empty() && other.fp8_scales.is_empty();
+        ensure!(is_plain, "{}: only the model itself may be in MXFP4 or FP8", other.path.display());
         for (name, place) in std::mem::take(&mut other.tensors) {
             let name = format!("{prefix}{name}");
             ensure!(!self.tensors.contains_key(&name), "{}: the model has a tensor {name:?} too", other.path.display());
@@ -235,6 +238,9 @@ impl Checkpoint {
         let context = || format!("{}: tensor {name:?}", file.name());
         let inside = bytes.start <= bytes.end && bytes.end as u64 <= tensor.bytes;
         ensure!(inside, "{}: bytes {bytes:?} are outside its {}", context(), tensor.bytes);
+        if let Some(scales) = self.fp8_scales.get(name) {
+            return scales.read(&self.files, tensor, bytes).with_context(context);
+        }
         let Some((steps, format)) = self.split_steps.get(name).zip(tensor.format) else {
             return file.read(tensor.offset + bytes.start as u64, bytes.len()).with_context(context);
         };

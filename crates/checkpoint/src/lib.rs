@@ -7,6 +7,7 @@ mod checkpoint;
 mod container;
 mod diagnose;
 mod folder;
+mod fp8;
 pub mod gguf;
 pub mod limits;
 mod modules;

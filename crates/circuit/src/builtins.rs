@@ -3,7 +3,7 @@
 use std::cell::RefMut;
 
 use anyhow::{Context as _, Result, bail};
-use kerncast_ir::{Export, Fresh, Module, Setting, Span, State, Type, Weight, WeightSource};
+use kerncast_ir::{Export, Fresh, Module, Setting, Span, State, Strides, Type, Weight, WeightSource};
 use kerncast_quant::Format;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
@@ -158,6 +158,18 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
         derive(eval, |hydration| views::transposed(&hydration.tensors, hydration.view(&parse(weight, "a weight")?)?))
     }
 
+    /// A stack of matrices in a tensor, from its element `first` on. `steps` says how far apart each axis has them.
+    fn strided<'v>(
+        weight: Value<'v>,
+        first: usize,
+        shape: Value<'v>,
+        steps: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        let strides = Strides { first, shape: parse(shape, "three sizes")?, steps: parse(steps, "three steps")? };
+        derive(eval, |hydration| views::strided(hydration.view(&parse(weight, "a weight")?)?, strides))
+    }
+
     /// A weight under another name, with each element x as -e^x if `negated_exp`, then `plus` more, in the format `store`.
     fn weight<'v>(
         name: String,
@@ -234,6 +246,7 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
         #[starlark(require = named)] dtype: &str,
         #[starlark(require = named)] layout: &str,
         #[starlark(require = named, default = NoneOr::None)] window: NoneOr<usize>,
+        #[starlark(require = named, default = NoneOr::None)] value_size: NoneOr<usize>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let (dtype, states) = (dtype.parse()?, &mut hydration(eval)?.model.states);
@@ -243,6 +256,7 @@ pub fn builtins(globals: &mut GlobalsBuilder) {
             layout: layout.parse()?,
             window: window.into_option(),
             ring: None,
+            value_size: value_size.into_option(),
         });
         let shape = shape.items.into_iter().map(Extent::from).collect();
         give(Handle { kind: Kind::State, id: states.len() - 1, entry: 0, name, dtype, shape }, eval)

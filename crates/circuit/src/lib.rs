@@ -41,6 +41,8 @@ pub struct Request<'a> {
     pub quant: Option<&'a str>,
     /// The most rows that an image may take. 0 leaves the image encoder out.
     pub image_tokens: Option<usize>,
+    /// The most tokens that a sequence will hold, if that is known.
+    pub context: Option<usize>,
     /// Whether a draft head that the checkpoint has is wanted.
     pub speculates: bool,
     /// Whether a language model that says how to pool its rows is taken as an embedding model.
@@ -184,6 +186,7 @@ fn build(circuit: &FrozenModule, checkpoint: &Checkpoint, request: Request, cont
         ("tensors", tensors.collect()),
         ("blank", json!(checkpoint.is_blank())),
         ("image_tokens", json!(request.image_tokens)),
+        ("context", json!(request.context)),
         ("quant", json!(request.quant)),
         ("speculates", json!(request.speculates)),
         ("embeds", json!(request.embeds)),

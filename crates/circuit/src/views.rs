@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::Tensor;
-use kerncast_ir::{Part, Weight, WeightSource};
+use kerncast_ir::{Part, Strides, Weight, WeightSource};
 use kerncast_quant::Format;
 
 use crate::reading::negated_exp;
@@ -59,11 +59,38 @@ pub fn transposed(all: &Tensors, weight: &Weight) -> Result<Weight> {
         bail!("only a matrix of the checkpoint can be transposed")
     };
     let tensor = &all[&parts[0].tensor];
-    let whole = parts.len() == 1 && parts[0].transposed_rows.is_none() && elements(&tensor.shape)? == rows * columns;
+    let whole = parts.len() == 1 && parts[0].keeps_order() && elements(&tensor.shape)? == rows * columns;
     let is_float = tensor.format.is_some_and(|format| format.scheme().is_none());
     ensure!(whole && is_float, "only a whole float tensor can be transposed, and {:?} is not one", weight.name);
     parts[0].transposed_rows = Some(rows);
     Ok(Weight { shape: vec![columns, rows], ..weight })
+}
+
+/// A stack of matrices from anywhere in a weight that is one run of a tensor. Blocks that it cuts apart become FP32.
+pub fn strided(weight: &Weight, strides: Strides) -> Result<Weight> {
+    let name = &weight.name;
+    let part = match weight.parts() {
+        [part] if part.keeps_order() => part,
+        _ => bail!("only one run of a tensor can be strided, and {name:?} is not one"),
+    };
+    let count = elements(&strides.shape)?;
+    let spans = strides.shape.iter().zip(strides.steps).map(|(size, step)| size.saturating_sub(1).saturating_mul(step));
+    let last = spans.fold(strides.first, usize::saturating_add);
+    ensure!(
+        count > 0 && count.max(last.saturating_add(1)) <= part.elements.len(),
+        "{name:?} does not hold {strides:?}"
+    );
+
+    let strides = Strides { first: part.elements.start + strides.first, ..strides };
+    let block = weight.format.block_len();
+    let edges = [strides.first, strides.steps[0], strides.steps[1], strides.shape[2]];
+    let keeps_blocks = block == 1 || (strides.steps[2] == 1 && edges.iter().all(|edge| edge % block == 0));
+    Ok(Weight {
+        name: name.clone(),
+        format: if keeps_blocks { weight.format } else { Format::F32 },
+        shape: strides.shape.into(),
+        source: WeightSource::Parts(vec![Part { elements: 0..count, strides: Some(strides), ..part.clone() }]),
+    })
 }
 
 pub fn negate_exp(weight: &mut Weight) -> Result<()> {

@@ -78,6 +78,7 @@ impl ModelArgs {
             kernels: self.kernels.clone(),
             mmproj: self.mmproj.clone(),
             image_tokens: self.image_tokens,
+            context: self.context,
             adapter: self.located_adapter.get().or(self.adapter.as_ref()).cloned(),
             speculates: true,
             assistant: None,

@@ -32,7 +32,8 @@ fn rows_within(module: &Weight, weight: &Weight) -> Option<Vec<usize>> {
     for part in weight.parts() {
         let holds = |whole: &Part| {
             let is_inside = whole.elements.start <= part.elements.start && part.elements.end <= whole.elements.end;
-            is_inside && (&whole.tensor, whole.transposed_rows) == (&part.tensor, part.transposed_rows)
+            let is_alike = whole.transposed_rows == part.transposed_rows && whole.strides == part.strides;
+            is_inside && is_alike && whole.tensor == part.tensor
         };
         let at = module.parts().iter().position(holds)?;
         let before: usize = module.parts()[..at].iter().map(|earlier| earlier.elements.len()).sum();

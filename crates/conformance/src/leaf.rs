@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use kerncast_compiler::{Lowered, bind, lower};
 use kerncast_engine::Sources;
 use kerncast_ir::{
-    Application, DType, Dim, Graph, Model, Phase, Requirement, Role, Span, State, Storage, Type, ValueId, Variable,
-    Weight, WeightSource,
+    Application, DType, Dim, Graph, Layout, Model, Phase, Requirement, Role, Span, State, Storage, Type, ValueId,
+    Variable, Weight, WeightSource,
 };
 use kerncast_ops::{Data, Draft, Interpreter, Sequence, kv_cache, operation};
 use kerncast_registry::{
@@ -72,7 +72,7 @@ impl<'a> Cases<'a> {
         for (symbol, most) in &provides.at_most {
             within &= Self::size(case, symbol)? <= *most;
         }
-        for (port, dtype) in &variant.dtypes {
+        for (port, dtype) in variant.dtypes.iter().filter(|(_, dtype)| dtype.block_len() > 1) {
             let shape = &self.provider.interface.ports[*port].shape;
             within &= Self::size(case, &shape[shape.len() - 1])? % dtype.block_len() == 0;
         }
@@ -115,7 +115,9 @@ impl<'a> Cases<'a> {
             }
             (StorageClass::State, _) => {
                 let window = case.with.get("window").map(|&window| window as usize);
-                states.push(State { name: name.to_owned(), ty, layout: port.layout, window, ring: None });
+                let value_size = case.with.get(State::VALUE_SIZE).filter(|_| port.layout != Layout::Rows);
+                let value_size = value_size.map(|&size| size as usize);
+                states.push(State { name: name.to_owned(), ty, layout: port.layout, window, ring: None, value_size });
                 graph.state(states.len() - 1, &states[states.len() - 1])
             }
             _ => graph.input(name, ty)?,
@@ -162,7 +164,7 @@ impl<'a> Cases<'a> {
             };
             let output = graph.apply(Application {
                 signature,
-                inputs: step.inputs.iter().map_while(|input| values.get(input.as_str()).copied()).collect(),
+                inputs: step.inputs.iter().filter_map(|input| values.get(input.as_str()).copied()).collect(),
                 attributes: signature.read_attributes(|name| case.with.get(name).copied())?,
                 requires: vec![required; graph.phases.len()],
                 section: String::new(),
@@ -204,7 +206,7 @@ fn filled_sequence(random: &mut StdRng, model: &Model, graph: &Graph, [length, r
             let [keys, values]: [Vec<f32>; 2] = std::array::from_fn(|_| {
                 (0..layout.heads * layout.head_size).map(|_| random.random_range(-1.5..1.5)).collect()
             });
-            kv_cache::write(layout, state, token, [&keys, &values]);
+            kv_cache::write(layout, state, token, &keys, layout.has_values.then_some(&values));
         }
     }
     sequence

@@ -25,6 +25,8 @@ pub struct Options {
     pub mmproj: Option<PathBuf>,
     /// The most rows that an image may take, if fewer than the model's own limit. 0 leaves the image encoder out.
     pub image_tokens: Option<usize>,
+    /// The most tokens that a sequence will hold, if fewer than the model's limit. LongRoPE picks its table by this.
+    pub context: Option<usize>,
     /// The folder of a LoRA adapter. `kerncast::load` takes a hub name too.
     pub adapter: Option<PathBuf>,
     /// Whether to use speculative decoding, with any draft head that the checkpoint has.
@@ -47,6 +49,7 @@ impl Default for Options {
             kernels: Vec::new(),
             mmproj: None,
             image_tokens: None,
+            context: None,
             adapter: None,
             speculates: true,
             assistant: None,
@@ -63,6 +66,7 @@ pub(crate) fn run_circuit(checkpoint: &Checkpoint, options: &Options) -> Result<
         kv: options.kv.as_deref(),
         quant: options.quant.as_deref(),
         image_tokens: options.image_tokens,
+        context: options.context,
         speculates: options.speculates,
         embeds: options.embeds,
     };

@@ -28,6 +28,12 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// Each operand of a node, with its place among the inputs of its signature.
+    pub fn operands(&self, node: &Node) -> Vec<(usize, ValueId)> {
+        let types: Vec<&Type> = node.inputs.iter().map(|input| &self.values[input.0].ty).collect();
+        node.signature.places(&types).into_iter().zip(node.inputs.iter().copied()).collect()
+    }
+
     /// The dimension that a step's segment table divides among sequences, if the entry has state.
     pub fn segmented_dim(&self) -> Option<Dim> {
         self.nodes.iter().find_map(|node| self.segmented_rows(node))

@@ -14,6 +14,8 @@ pub struct KvLayout {
     pub head_size: usize,
     pub window: Option<usize>,
     pub ring: Option<usize>,
+    /// Without them, the keys stand for the values too.
+    pub has_values: bool,
 }
 
 impl KvLayout {
@@ -49,6 +51,9 @@ impl KvLayout {
     }
 
     fn head_bytes(self) -> usize {
+        if !self.has_values {
+            return self.keys_bytes() + if self.has_codes() { Self::CHUNK * SCALE_BYTES } else { 0 };
+        }
         self.values_offset() + Self::CHUNK * self.padded_head() * self.element_bytes()
     }
 
@@ -85,6 +90,9 @@ impl KvLayout {
     }
 
     pub fn value(self, token: usize, head: usize, dimension: usize) -> usize {
+        if !self.has_values {
+            return self.key(token, head, dimension);
+        }
         let place = self.place(token % Self::CHUNK, dimension, [Self::CHUNK, self.padded_head()]);
         self.start(token, head) + self.values_offset() + place
     }
@@ -92,7 +100,7 @@ impl KvLayout {
     /// Of the codes of a key, and of a value.
     pub fn scales(self, token: usize, head: usize) -> [usize; 2] {
         let of_key = self.start(token, head) + self.keys_bytes() + token % Self::CHUNK * SCALE_BYTES;
-        [of_key, of_key + Self::CHUNK * SCALE_BYTES]
+        [of_key, if self.has_values { of_key + Self::CHUNK * SCALE_BYTES } else { of_key }]
     }
 
     /// Copies one of a chunk's tokens over another.

@@ -30,4 +30,4 @@ pub use state::{Rewinding, State};
 pub use training::{Fresh, Module, Role, Variable};
 pub use types::{DType, Dim, Layout, Type};
 pub use vision::{Filter, Vision};
-pub use weight::{Export, Gguf, Part, Setting, Weight, WeightSource};
+pub use weight::{Export, Gguf, Part, Setting, Strides, Weight, WeightSource};

@@ -26,6 +26,12 @@ pub enum AttributeKind {
 
 pub type Attributes = BTreeMap<&'static str, Attribute>;
 
+impl Attribute {
+    pub fn is_zero(self) -> bool {
+        [Self::Size(0), Self::Float(0.0), Self::Flag(false)].contains(&self)
+    }
+}
+
 impl fmt::Display for Attribute {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -100,6 +106,8 @@ pub struct Signature {
     /// How many of the last operands may be left out.
     pub optional: usize,
     pub attributes: &'static [(&'static str, AttributeKind)],
+    /// How many of the last attributes may be left out. They are then zero, which turns off what they stand for.
+    pub optional_attributes: usize,
     /// Symbols of the operands, size attributes, or `result`.
     pub output: &'static [&'static str],
     /// Gives the symbol `result`.
@@ -127,6 +135,7 @@ impl Signature {
         inputs: &[],
         optional: 0,
         attributes: &[],
+        optional_attributes: 0,
         output: &[],
         result: None,
         indexes: None,
@@ -143,10 +152,25 @@ impl Signature {
         self.state.filter(|_| self.writes_state).or((self.updates > 0).then_some(0))
     }
 
+    pub fn is_optional_attribute(&self, name: &str) -> bool {
+        self.attributes.iter().rev().take(self.optional_attributes).any(|(own, _)| *own == name)
+    }
+
+    /// Which of its inputs each operand is. Optional indices may be left out before an operand of another type.
+    pub fn places(&self, types: &[&Type]) -> Vec<usize> {
+        let is_left_out = |at: usize| {
+            let may_be = types.len() < self.inputs.len() && at + self.optional >= self.inputs.len();
+            let takes_indices = self.indexes.is_some_and(|(own, _)| own == at);
+            may_be && takes_indices && types.get(at).is_some_and(|ty| ty.dtype != DType::Index)
+        };
+        (0..self.inputs.len()).filter(|&at| !is_left_out(at)).take(types.len()).collect()
+    }
+
     /// Types attributes that were written as numbers; a flag is 0 or 1.
     pub fn read_attributes(&self, lookup: impl Fn(&str) -> Option<f64>) -> Result<Attributes> {
         let read = |&(name, kind): &(&'static str, AttributeKind)| {
-            let number = lookup(name).with_context(|| format!("{} needs a number for {name}", self.name))?;
+            let number = lookup(name).or(self.is_optional_attribute(name).then_some(0.0));
+            let number = number.with_context(|| format!("{} needs a number for {name}", self.name))?;
             let attribute = match kind {
                 AttributeKind::Size if number.fract() == 0.0 && (1.0..4e9).contains(&number) => {
                     Attribute::Size(number as usize)
@@ -174,10 +198,12 @@ impl Signature {
     pub fn infer(&self, types: &[&Type], attributes: &Attributes) -> Result<Type> {
         self.check_operand_count(types.len())?;
         let mut operands = Operands { types, attributes, symbols: Symbols::default() };
-        for (&(name, shape), ty) in self.inputs.iter().zip(types) {
+        let places = self.places(types);
+        for (&place, ty) in places.iter().zip(types) {
+            let (name, shape) = self.inputs[place];
             operands.symbols.unify(shape, &ty.shape).map_err(|error| anyhow::anyhow!("{name} {error}"))?;
         }
-        if let Some((at, symbol)) = self.indexes.filter(|(at, _)| *at < types.len()) {
+        if let Some((at, symbol)) = self.indexes.filter(|(at, _)| places.contains(at)) {
             let limit = types[at].limit.filter(|&limit| operands.symbols.unify(&[symbol], &[limit]).is_ok());
             ensure!(limit.is_some(), "{} must be indices limited to {symbol}", self.inputs[at].0);
         }

@@ -18,9 +18,14 @@ pub struct State {
     /// The tokens that a cache with a window holds before it writes over the oldest.
     /// [`Model::size_rings`](crate::Model::size_rings) sets it.
     pub ring: Option<usize>,
+    /// If given, a cache holds keys alone, and this many of a key's first elements are its value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_size: Option<usize>,
 }
 
 impl State {
+    /// The attribute by which an operation on a cache states its `value_size`.
+    pub const VALUE_SIZE: &str = "value_size";
     /// The most rows of a draft that a cache takes.
     pub const MAX_DRAFT: usize = 15;
     /// And that an array does. Its journal notes what each would do to each of its matrices.
@@ -57,6 +62,7 @@ impl State {
             head_size: self.ty.width(),
             window: self.window,
             ring: self.ring,
+            has_values: self.value_size.is_none(),
         }
     }
 

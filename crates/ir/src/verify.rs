@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{DType, Dim, Graph, Layout, Model, Node, State, Storage, Type, ValueId};
+use crate::{Attribute, DType, Dim, Graph, Layout, Model, Node, State, Storage, Type, ValueId};
 
 impl Model {
     /// Positions are converted to FP32, which counts exactly up to here.
@@ -25,7 +25,7 @@ impl Model {
             ty.check().with_context(|| format!("weight {:?}", weight.name))?;
         }
         for state in &self.states {
-            let State { name, ty, layout, window, ring } = state;
+            let State { name, ty, layout, window, ring, value_size } = state;
             let is_cache = ty.dtype.cache_layout() == Some(*layout) && ty.shape.len() == 2;
             let is_array = *layout == Layout::Rows && ty.dtype == DType::F32 && window.is_none();
             ensure!(
@@ -42,16 +42,32 @@ impl Model {
             let holds = |ring: usize| window.is_some_and(|window| ring + 1 >= window + self.largest_step());
             ensure!(ring.is_none_or(holds), "the ring of {name:?} cannot hold its window and a step");
             state.ty.check().with_context(|| format!("state {:?}", state.name))?;
+            let fits = |size: usize| is_cache && size > 0 && size <= ty.width() && (size | ty.width()) % 16 == 0;
+            ensure!(
+                value_size.is_none_or(fits),
+                "the values of {name:?} must lie in its keys, both in multiples of 16"
+            );
         }
         let mut names = HashSet::new();
         for entry in &self.entries {
             ensure!(names.insert(&entry.name), "two entries are named {:?}", entry.name);
             entry.verify().with_context(|| format!("entry {:?}", entry.name))?;
+            entry.nodes.iter().try_for_each(|node| self.verify_value_size(entry, node))?;
         }
         ensure!(self.vision.is_none() || self.speech.is_none(), "a model takes images or speech, not both");
         self.embedding.iter().try_for_each(|embedding| embedding.verify(self)).context("embedding_model()")?;
         self.vision.iter().try_for_each(|vision| vision.verify(self)).context("vision()")?;
         self.speech.iter().try_for_each(|speech| speech.verify(self)).context("speech()")
+    }
+
+    fn verify_value_size(&self, graph: &Graph, node: &Node) -> Result<()> {
+        let stated = node.attributes.get(State::VALUE_SIZE).copied().unwrap_or(Attribute::Size(0));
+        for input in &node.inputs {
+            let Storage::State(state) = graph.values[input.0].storage else { continue };
+            let held = Attribute::Size(self.states[state].value_size.unwrap_or(0));
+            ensure!(stated == held, "{}: a value_size of {stated} is not its cache's {held}", node.span);
+        }
+        Ok(())
     }
 }
 

@@ -68,6 +68,9 @@ pub struct Part {
     pub elements: Range<usize>,
     /// If given, the tensor is taken as this many rows, and its elements are counted column by column.
     pub transposed_rows: Option<usize>,
+    /// If given, its elements are counted in this view of the tensor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strides: Option<Strides>,
     /// An element x stands for -e^x.
     pub negated_exp: bool,
     /// Then added to each element, in FP32.
@@ -77,11 +80,41 @@ pub struct Part {
 impl Part {
     /// The elements as they are stored.
     pub fn of(tensor: &str, elements: Range<usize>) -> Self {
-        Self { tensor: tensor.to_owned(), elements, transposed_rows: None, negated_exp: false, plus: 0.0 }
+        Self {
+            tensor: tensor.to_owned(),
+            elements,
+            transposed_rows: None,
+            strides: None,
+            negated_exp: false,
+            plus: 0.0,
+        }
+    }
+
+    pub fn keeps_order(&self) -> bool {
+        self.transposed_rows.is_none() && self.strides.is_none()
     }
 
     pub fn keeps_values(&self) -> bool {
         !self.negated_exp && self.plus == 0.0
+    }
+}
+
+/// A stack of matrices that lies anywhere in a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Strides {
+    pub first: usize,
+    /// Matrices, rows and columns.
+    pub shape: [usize; 3],
+    /// How far apart each of those lie, in elements.
+    pub steps: [usize; 3],
+}
+
+impl Strides {
+    /// Where an element of the view lies in the tensor.
+    pub fn place(self, element: usize) -> usize {
+        let [_, rows, columns] = self.shape;
+        let indices = [element / columns / rows, element / columns % rows, element % columns];
+        self.first + indices.iter().zip(self.steps).map(|(index, step)| index * step).sum::<usize>()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Operands, Signature};
+use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Operands, Signature, State};
 
 use crate::{
     Call, Contract, Data, Gradient, Operation, ggml, integer_attention, kv_cache, math,
@@ -13,17 +13,25 @@ use crate::{
 
 const CACHE: &[&str] = &["kv_heads", "head_size"];
 
+/// As [`State::value_size`], or 0 for a cache that holds values too.
+const VALUE_SIZE: (&str, AttributeKind) = (State::VALUE_SIZE, AttributeKind::Offset);
+
 pub static KV_APPEND: Operation = Operation {
     signature: Signature {
         name: "kv_append",
         inputs: &[("cache", CACHE), ("keys", &["rows", "width"]), ("values", &["rows", "width"])],
+        optional: 1,
+        attributes: &[VALUE_SIZE],
+        optional_attributes: 1,
         output: CACHE,
         state: Some(0),
         writes_state: true,
         check: |operands| {
             let (width, held) = (operands.size("width")?, operands.size("kv_heads")? * operands.size("head_size")?);
             ensure!(width == held, "rows of {width} do not fit a cache of {held} a token");
-            operands.floats(&[1, 2]).map(|_| operands.types[0].dtype)
+            let has_values = operands.types.len() == 3;
+            ensure!(has_values == (operands.size(State::VALUE_SIZE)? == 0), "takes either values or a value_size");
+            operands.floats(&Vec::from_iter(1..operands.types.len())).map(|_| operands.types[0].dtype)
         },
         ..Signature::PLAIN
     },
@@ -36,11 +44,11 @@ pub static KV_APPEND: Operation = Operation {
 };
 
 fn append(call: &mut Call) -> Data {
-    let (keys, values) = (call.inputs[1], call.inputs[2]);
     for segment in &mut call.segments {
         let layout = segment.declared.kv_layout();
         for (token, row) in (segment.start..).zip(segment.rows.clone()) {
-            kv_cache::write(layout, segment.state, token, [&keys.row(row), &values.row(row)]);
+            let values = call.inputs.get(2).map(|values| values.row(row));
+            kv_cache::write(layout, segment.state, token, &call.inputs[1].row(row), values.as_deref());
         }
     }
     Data::State
@@ -51,14 +59,22 @@ fn append(call: &mut Call) -> Data {
 ///
 /// With `joined`, a row also sees the rest of its span. A row whose `joined` is 1 shares a span with the next one of
 /// its sequence in this step. A draft has no such rows.
+///
+/// With a `score_cap`, a score s becomes cap * tanh(s / cap). With `sinks`, each query head has one more score, which
+/// takes its share of the softmax and has no value.
 pub static ATTENTION: Operation = Operation {
     signature: Signature {
         name: "attention",
-        inputs: &[("q", &["rows", "width"]), ("cache", CACHE), ("joined", &["rows"])],
-        optional: 1,
+        inputs: &[("q", &["rows", "width"]), ("cache", CACHE), ("joined", &["rows"]), ("sinks", &["heads"])],
+        optional: 2,
         indexes: Some((2, "2")),
-        attributes: &[("scale", AttributeKind::Float)],
-        output: &["rows", "width"],
+        attributes: &[("scale", AttributeKind::Float), ("score_cap", AttributeKind::Float), VALUE_SIZE],
+        optional_attributes: 2,
+        output: &["rows", "result"],
+        result: Some(|operands| match operands.size(State::VALUE_SIZE)? {
+            0 => operands.size("width"),
+            value_size => Ok(operands.ratio("width", "head_size")? * value_size),
+        }),
         state: Some(1),
         check: against_a_cache,
         ..Signature::PLAIN
@@ -74,7 +90,9 @@ pub static ATTENTION: Operation = Operation {
     ],
     gradient: Gradient::Becomes(|tape, node| {
         // Here the keys and the values stand in the place of the cache.
-        ensure!(node.inputs.len() == 3, "attention within an image has no gradient rule");
+        ensure!(number(node, State::VALUE_SIZE) == 0.0, "latent attention has no gradient rule");
+        ensure!(number(node, "score_cap") == 0.0, "attention with a score cap has no gradient rule");
+        ensure!(node.inputs.len() == 3, "attention within an image, or with sinks, has no gradient rule");
         let [head_size, window] = [tape.state_shape[1], tape.window.unwrap_or(0)].map(|size| size as f64);
         let attributes = [("head_size", head_size), ("scale", number(node, "scale")), ("span", window)];
         Ok(vec![tape.with("packed_attention", &[&node.inputs[..], &[tape.positions]].concat(), &attributes)?])
@@ -84,6 +102,14 @@ pub static ATTENTION: Operation = Operation {
 fn against_a_cache(operands: &Operands) -> Result<DType> {
     let (width, held) = (operands.size("width")?, operands.size("kv_heads")? * operands.size("head_size")?);
     ensure!(width % held == 0, "query heads ({width} elements) must be a multiple of KV heads ({held})");
+    if let Ok(sinks) = operands.size("heads") {
+        ensure!(sinks == operands.ratio("width", "head_size")?, "each query head needs one sink");
+        operands.floats(&[operands.types.len() - 1])?;
+    }
+    ensure!(matches!(operands.attributes["score_cap"], Attribute::Float(cap) if cap >= 0.0), "score_cap is negative");
+    let rotated = kv_cache::rotation_size(operands.types[1].dtype, operands.size("head_size")?);
+    let is_apart = operands.size(State::VALUE_SIZE)? % rotated == 0;
+    ensure!(is_apart, "this cache rotates runs of {rotated} elements, and the values end inside one");
     positive_scale(operands)
 }
 
@@ -103,12 +129,9 @@ fn merge(old: Partial, new: Partial) -> Partial {
 
 fn chunks_of_128(call: &mut Call) -> Data {
     each_query(call, |query| {
-        in_chunks(
-            query.visible.clone(),
-            query.q.len(),
-            |token| query.chained_score(token),
-            |token, at| query.value(token, at),
-        )
+        let score = |token| query.chained_score(token);
+        let whole = in_chunks(query.visible.clone(), query.value_size, score, |token, at| query.value(token, at));
+        whole.with_sink(query.sink).mean()
     })
 }
 
@@ -137,16 +160,15 @@ pub(crate) fn in_chunks(
     head_size: usize,
     score: impl Fn(usize) -> f32,
     value: impl Fn(usize, usize) -> f32,
-) -> Vec<f32> {
+) -> Partial {
     let softmax = |tokens: Range<usize>| {
         let scores: Vec<f32> = tokens.map(&score).collect();
         let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         (largest, scores.iter().map(|score| math::exp(score - largest)).collect())
     };
-    let whole = over_chunks(visible, softmax, |tokens, weights| {
+    over_chunks(visible, softmax, |tokens, weights| {
         let chain =
             |at| math::chain(0.0, tokens.clone().zip(weights).map(|(token, weight)| (*weight, value(token, at))));
         (0..head_size).map(chain).collect()
-    });
-    whole.weighted.iter().map(|value| value / whole.total).collect()
+    })
 }

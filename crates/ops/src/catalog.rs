@@ -7,7 +7,7 @@ use kerncast_ir::{Application, Graph, Model, ValueId};
 
 use crate::{
     Operation, Tape, attention, elementwise, expert_gradients, experts, full_attention, gather, grid, layer_norm,
-    linear, loss, optimizer, packed_attention, packed_recurrent, pooling, quantize, recurrent, rms_norm, rope,
+    linear, loss, optimizer, packed_attention, packed_recurrent, pooling, quantize, recurrent, rms_norm, rope, routing,
     routing_gradients, slopes, tape::Catalog, vectors,
 };
 
@@ -17,6 +17,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &elementwise::ADD_BIAS,
     &vectors::ADD_COLUMN_SUMS,
     &gather::ADD_EMBEDDING_GRADIENT,
+    &routing::ADD_EXPERT_BIAS,
     &expert_gradients::ADD_EXPERT_WEIGHTS_GRADIENT,
     &packed_recurrent::ADD_TAPS_GRADIENT,
     &linear::ADD_WEIGHTS_GRADIENT,
@@ -24,12 +25,15 @@ pub static OPERATIONS: &[&Operation] = &[
     &rope::AXIAL_ROTATIONS,
     &recurrent::CAUSAL_CONV,
     &recurrent::CAUSAL_CONV_SILU,
+    &routing::CHOSEN_SCORES,
     &elementwise::CLAMP,
+    &elementwise::CLAMPED_SWIGLU,
     &gather::COLUMNS,
     &full_attention::CROSS_ATTENTION,
     &loss::CROSS_ENTROPY,
     &loss::CROSS_ENTROPY_GRADIENT,
     &gather::EMBEDDING,
+    &routing::EVERY_EXPERT,
     &experts::EXPERT_LINEAR,
     &expert_gradients::EXPERT_LINEAR_GRADIENT,
     &full_attention::FULL_ATTENTION,
@@ -37,6 +41,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &elementwise::GELU,
     &elementwise::GELU_TANH,
     &slopes::GELU_TANH_GRADIENT,
+    &gather::JOIN_HEADS,
     &attention::KV_APPEND,
     &full_attention::KV_PANELS,
     &layer_norm::LAYER_NORM,

@@ -12,7 +12,7 @@ const UNARY: Signature = Signature { inputs: &[("x", ROWS)], output: ROWS, ..Sig
 const BY_COLUMN: Signature = Signature { inputs: &[("x", ROWS), ("weight", &["width"])], ..UNARY };
 
 /// The right operand is repeated if it is one row.
-fn binary(call: &Call, combine: fn(f32, f32) -> f32) -> Data {
+fn binary(call: &Call, combine: impl Fn(f32, f32) -> f32) -> Data {
     let pairs = call.inputs[0].floats().iter().zip(call.inputs[1].floats().iter().cycle());
     Data::Floats(pairs.map(|(&left, &right)| combine(left, right)).collect())
 }
@@ -134,6 +134,29 @@ fn at_least(x: f32, least: f32) -> f32 {
     if x < least { least } else { x }
 }
 
+fn at_most(x: f32, most: f32) -> f32 {
+    if most < x { most } else { x }
+}
+
+/// gate * sigmoid(alpha * gate) * (up + 1), once the gate is at most `limit` and up is within it on both sides.
+pub static CLAMPED_SWIGLU: Operation = Operation {
+    signature: Signature {
+        name: "clamped_swiglu",
+        inputs: &[("gate", ROWS), ("up", ROWS)],
+        attributes: &[("alpha", AttributeKind::Float), ("limit", AttributeKind::Float)],
+        ..BINARY
+    },
+    contracts: &[Contract::new("clamped_swiglu.f32.v1", |call| {
+        let alpha = call.float("alpha");
+        let limit = call.float("limit");
+        binary(call, |gate, up| {
+            let gate = at_most(gate, limit);
+            gate * math::sigmoid(gate * alpha) * (at_most(at_least(up, -limit), limit) + 1.0)
+        })
+    })],
+    gradient: Gradient::Missing,
+};
+
 pub static CLAMP: Operation = Operation {
     signature: Signature {
         name: "clamp",
@@ -142,7 +165,7 @@ pub static CLAMP: Operation = Operation {
     },
     contracts: &[Contract::new("clamp.exact.v1", |call| {
         let (least, most) = (call.float("least"), call.float("most"));
-        unary(call, |x| Some(at_least(x, least)).filter(|x| most >= *x || x.is_nan()).unwrap_or(most))
+        unary(call, |x| at_most(at_least(x, least), most))
     })],
     gradient: Gradient::Missing,
 };

@@ -4,33 +4,41 @@ use anyhow::ensure;
 use kerncast_ir::{AttributeKind, DType, Signature};
 
 use crate::{
-    Call, Contract, Data, Gradient, Operation, Tensor, expert_gradients, linear, math, quantized_linear,
+    Call, Contract, Data, Gradient, Operation, Tensor, expert_gradients, linear, math, quantized_linear, routing,
     routing_gradients,
 };
 
-const SCORES: (&str, &[&str]) = ("scores", &["rows", "experts"]);
-const CHOSEN: (&str, &[&str]) = ("chosen", &["rows", "slots"]);
+pub(crate) const SCORES: (&str, &[&str]) = ("scores", &["rows", "experts"]);
+pub(crate) const CHOSEN: (&str, &[&str]) = ("chosen", &["rows", "slots"]);
 
 /// The experts with the largest scores, largest first. Ties go to the lowest index.
+///
+/// With `groups`, the experts form that many equal runs, and only those of the best `kept_groups` can be chosen. A
+/// group scores the sum of its best `counted` scores, which is one or two.
 pub static TOP_K: Operation = Operation {
     signature: Signature {
         name: "top_k",
         inputs: &[SCORES],
-        attributes: &[("slots", AttributeKind::Size)],
+        attributes: &[
+            ("slots", AttributeKind::Size),
+            ("groups", AttributeKind::Offset),
+            ("kept_groups", AttributeKind::Offset),
+            ("counted", AttributeKind::Offset),
+        ],
+        optional_attributes: 3,
         output: &["rows", "slots"],
         limit: Some("experts"),
         check: |operands| {
             let (slots, experts) = (operands.size("slots")?, operands.size("experts")?);
             ensure!(slots <= experts, "cannot choose {slots} of {experts} experts");
+            routing::check_groups(operands)?;
             operands.floats(&[0]).map(|_| DType::Index)
         },
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("top_k.lowest_index.v1", |call| {
         let rows = call.inputs[0].floats().chunks(call.inputs[0].width()).flat_map(|scores| {
-            let mut order: Vec<u32> = (0..scores.len() as u32).collect();
-            order.sort_by(|&a, &b| (scores[b as usize] + 0.0).total_cmp(&(scores[a as usize] + 0.0)));
-            order.into_iter().take(call.size("slots"))
+            routing::eligible(call, scores).into_iter().take(call.size("slots")).map(|expert| expert as u32)
         });
         Data::Indices(rows.collect())
     })],

@@ -187,7 +187,7 @@ fn chunks_of_128(call: &mut Call) -> Data {
         let element = |token: usize, at: usize| panels.places(token, index % (call.shape[1] / head_size), at);
         let score =
             |token| q.iter().enumerate().fold(0.0, |sum, (at, q)| q.mul_add(held[element(token, at)[0]], sum)) * scale;
-        in_chunks(0..panels.length, head_size, score, |token, at| held[element(token, at)[1]])
+        in_chunks(0..panels.length, head_size, score, |token, at| held[element(token, at)[1]]).mean()
     });
     Data::Floats(heads.collect())
 }

@@ -138,6 +138,27 @@ fn columns_fit(operands: &Operands) -> Result<DType> {
     operands.floats(&[0])
 }
 
+/// Each head of `left`, followed by the same head of `right`.
+pub static JOIN_HEADS: Operation = Operation {
+    signature: Signature {
+        name: "join_heads",
+        inputs: &[("left", &["rows", "left_width"]), ("right", &["rows", "right_width"])],
+        attributes: &[("heads", AttributeKind::Size)],
+        output: &["rows", "result"],
+        result: Some(|operands| {
+            let head_size = operands.ratio("left_width", "heads")? + operands.ratio("right_width", "heads")?;
+            Ok(head_size * operands.size("heads")?)
+        }),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("join_heads.exact.v1", |call| {
+        let head_size = |side: &Tensor| side.width() / call.size("heads");
+        let [left, right] = [call.inputs[0], call.inputs[1]].map(|side| side.floats().chunks(head_size(side)));
+        Data::Floats(left.zip(right).flat_map(|(left, right)| [left, right].concat()).collect())
+    })],
+    gradient: Gradient::Missing,
+};
+
 /// For each place, the `count` rows from `place * stride - before` on, side by side; or if `by_column`, with the
 /// `count` values of each column together. Rows outside `x` are zeros.
 pub static UNFOLD: Operation = Operation {

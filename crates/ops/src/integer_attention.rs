@@ -8,7 +8,7 @@ use crate::{
     Call, Data,
     attention::over_chunks,
     kv_cache::{self, Codes, rotate, rotation_size},
-    query::each_query_of,
+    query::{each_query_of, squashed},
 };
 
 /// 2^(x * factor) for x <= 0, within 4e-6; and zero below 2^-80.
@@ -33,11 +33,17 @@ fn weight_codes(dtype: DType, weights: &[f32]) -> Codes {
     Codes::new(weights, 32767.0, |inverse| (sum > 130_000).then_some(inverse * (129_900.0 / sum as f32)))
 }
 
+struct Scoring {
+    scale: f32,
+    cap: Option<f32>,
+    sink: Option<f32>,
+}
+
 /// `held` gives a token's key and value. Each chunk's weights take in the scales of their values, and then become codes.
 fn attend<'a>(
     dtype: DType,
     q: &[f32],
-    scale: f32,
+    Scoring { scale, cap, sink }: Scoring,
     visible: Range<usize>,
     held: impl Fn(usize) -> &'a [Codes; 2],
 ) -> Vec<f32> {
@@ -48,8 +54,10 @@ fn attend<'a>(
     let score = |token: usize| {
         let [key, _] = held(token);
         let dot: i32 = query.codes.iter().zip(&key.codes).map(|(query, key)| query * key).sum();
-        dot as f32 * key.scale
+        let score = dot as f32 * key.scale;
+        cap.map_or(score, |cap| squashed(score, factor / cap))
     };
+    let factor = cap.unwrap_or(factor);
     let softmax = |tokens: Range<usize>| {
         let scores: Vec<f32> = tokens.map(score).collect();
         let most = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
@@ -65,7 +73,7 @@ fn attend<'a>(
         }
         sums.into_iter().map(|sum| sum as f32 * weights.scale).collect()
     };
-    let mut whole = over_chunks(visible, softmax, weighted);
+    let mut whole = over_chunks(visible, softmax, weighted).with_sink(sink);
     rotate(dtype, &mut whole.weighted);
     whole.weighted[..q.len()].iter().map(|value| value / (whole.total * rotated)).collect()
 }
@@ -77,11 +85,14 @@ pub(crate) fn cached(call: &mut Call) -> Data {
         let places = (segment.start + segment.rows.len()) * layout.heads;
         let read: Vec<OnceCell<[Codes; 2]>> = (0..places).map(|_| OnceCell::new()).collect();
         y.extend(each_query_of(call, segment, |query| {
-            attend(layout.dtype, query.q, query.scale, query.visible.clone(), |token| {
+            let scoring = Scoring { scale: query.scale, cap: query.score_cap, sink: query.sink };
+            let mut mean = attend(layout.dtype, query.q, scoring, query.visible.clone(), |token| {
                 let place = query.place_of(token);
                 read[place * layout.heads + query.head]
                     .get_or_init(|| kv_cache::codes(layout, segment.state, place, query.head))
-            })
+            });
+            mean.truncate(query.value_size);
+            mean
         }));
     }
     Data::Floats(y)
@@ -96,7 +107,8 @@ pub(crate) fn full(call: &Call, dtype: DType) -> Data {
     let [heads, kv_heads] = [0, 1].map(|operand| call.inputs[operand].width() / head_size);
     let results = queries.enumerate().flat_map(|(index, q)| {
         let kv_head = index % heads / (heads / kv_heads);
-        attend(dtype, q, call.float("scale"), 0..call.shape[0], |token| &held[token * kv_heads + kv_head])
+        let scoring = Scoring { scale: call.float("scale"), cap: None, sink: None };
+        attend(dtype, q, scoring, 0..call.shape[0], |token| &held[token * kv_heads + kv_head])
     });
     Data::Floats(results.collect())
 }

@@ -5,6 +5,9 @@ use kerncast_ir::{DType, KvLayout};
 
 use crate::math;
 
+/// Of the codes of a value at 16 bits.
+const LARGEST_VALUE: f32 = 16383.0;
+
 /// A vector as integers, and what to multiply them by.
 pub(crate) struct Codes {
     pub codes: Vec<i32>,
@@ -25,18 +28,26 @@ impl Codes {
         Self { codes: values.iter().map(|value| (value * inverse).round_ties_even() as i32).collect(), scale }
     }
 
-    /// At 16 bits its length is at most 46,000, so that the dot product of two fits in 32.
     pub fn of_key(dtype: DType, head: &[f32]) -> Self {
+        Self::of_bounded_length(dtype, head, 32767.0)
+    }
+
+    fn of_key_and_value(dtype: DType, head: &[f32]) -> Self {
+        Self::of_bounded_length(dtype, head, LARGEST_VALUE)
+    }
+
+    /// At 16 bits its length is at most 46,000, so that the dot product of two fits in 32.
+    fn of_bounded_length(dtype: DType, head: &[f32], most: f32) -> Self {
         let head = prepared(dtype, head);
         if dtype == DType::Q8 {
             return Self::new(&head, 127.0, |_| None);
         }
         let by_length = 46000.0 / math::row_sum(&head, |sum, value| value.mul_add(value, sum)).sqrt();
-        Self::new(&head, 32767.0, |inverse| (by_length < inverse).then_some(by_length))
+        Self::new(&head, most, |inverse| (by_length < inverse).then_some(by_length))
     }
 
     pub fn of_value(dtype: DType, head: &[f32]) -> Self {
-        Self::new(&prepared(dtype, head), if dtype == DType::Q8 { 127.0 } else { 16383.0 }, |_| None)
+        Self::new(&prepared(dtype, head), if dtype == DType::Q8 { 127.0 } else { LARGEST_VALUE }, |_| None)
     }
 }
 
@@ -78,17 +89,18 @@ pub(crate) fn float_at(state: &[u8], at: usize) -> f32 {
     f32::from_le_bytes(bytes_at(state, at))
 }
 
-/// Stores a token's keys and values, each with all its heads.
-pub fn write(layout: KvLayout, state: &mut [u8], token: usize, rows: [&[f32]; 2]) {
+/// Stores a token's keys and any values, each with all its heads.
+pub fn write(layout: KvLayout, state: &mut [u8], token: usize, keys: &[f32], values: Option<&[f32]>) {
+    let of_key = if layout.has_values { Codes::of_key } else { Codes::of_key_and_value };
     let mut put = |at: usize, bytes: &[u8]| state[at..][..bytes.len()].copy_from_slice(bytes);
-    for (side, (row, place)) in rows.into_iter().zip(PLACES).enumerate() {
+    for (side, (row, place)) in [keys].into_iter().chain(values).zip(PLACES).enumerate() {
         for (head, floats) in row.chunks(layout.head_size).enumerate() {
             let place = |dimension: usize| place(layout, token, head, dimension);
             if layout.dtype == DType::F16 {
                 floats.iter().enumerate().for_each(|(at, float)| put(place(at), &f16::from_f32(*float).to_le_bytes()));
                 continue;
             }
-            let Codes { codes, scale } = [Codes::of_key, Codes::of_value][side](layout.dtype, floats);
+            let Codes { codes, scale } = [of_key, Codes::of_value][side](layout.dtype, floats);
             put(layout.scales(token, head)[side], &scale.to_le_bytes());
             for (at, code) in codes.into_iter().enumerate() {
                 match layout.dtype {

@@ -28,6 +28,7 @@ mod query;
 mod recurrent;
 mod rms_norm;
 mod rope;
+mod routing;
 mod routing_gradients;
 mod slopes;
 mod tape;

@@ -57,7 +57,9 @@ impl<'a> Edges<'a> {
             if self.taken[index] || nodes.contains(&index) || node.signature.name != step.operation {
                 return None;
             }
-            if !step.inputs.iter().zip(&node.inputs).all(|(name, input)| named.entry(name).or_insert(*input) == input) {
+            let operands = self.graph.operands(node).into_iter();
+            let mut wired = operands.filter_map(|(place, input)| Some((step.inputs.get(place)?, input)));
+            if !wired.all(|(name, input)| *named.entry(name).or_insert(input) == input) {
                 return None;
             }
             nodes.insert(0, index);

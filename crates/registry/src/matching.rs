@@ -6,7 +6,7 @@ use kerncast_ir::{Attribute, Dim, Graph, Layout, Model, Node, Storage, Symbols, 
 
 use crate::{
     Provider, Rejection, Target,
-    schema::{Lifecycle, StorageClass},
+    schema::{Lifecycle, Source, StorageClass},
 };
 
 /// A provider bound to nodes. Only the resolver can make one, so later stages wire it and cannot choose again.
@@ -100,11 +100,13 @@ impl Query<'_> {
         let mut ports = BTreeMap::new();
         for (step, &node) in provider.interface.computes.iter().zip(&nodes) {
             let node = &self.graph.nodes[node];
-            let named = step.inputs.iter().zip(&node.inputs).chain([(&step.output, &node.output)]);
+            let operands = self.graph.operands(node).into_iter();
+            let named = operands.filter_map(|(place, id)| Some((step.inputs.get(place)?, id)));
+            let named = named.chain([(&step.output, node.output)]);
             ports.extend(
                 named
                     .filter(|(name, _)| provider.interface.ports.contains_key(*name))
-                    .map(|(name, id)| (name.clone(), *id)),
+                    .map(|(name, id)| (name.clone(), id)),
             );
         }
         let mut choice =
@@ -165,12 +167,19 @@ impl Query<'_> {
     fn filter_operands(&self, choice: &Choice) -> Result<(), Mismatch> {
         let interface = &choice.provider.interface;
         for (step, &node) in interface.computes.iter().zip(&choice.nodes) {
-            let Node { signature, inputs, .. } = &self.graph.nodes[node];
-            let is_taken = inputs.len() <= step.inputs.len();
-            check(is_taken, "dtype", || format!("takes no {}", signature.inputs[step.inputs.len()].0))?;
-            for absent in &step.inputs[inputs.len()..] {
+            let node = &self.graph.nodes[node];
+            let places: Vec<usize> = self.graph.operands(node).into_iter().map(|(place, _)| place).collect();
+            for &place in &places {
+                check(place < step.inputs.len(), "dtype", || format!("takes no {}", node.signature.inputs[place].0))?;
+            }
+            for (_, absent) in step.inputs.iter().enumerate().filter(|(place, _)| !places.contains(place)) {
                 let is_optional = interface.ports.get(absent).is_some_and(|port| port.optional);
                 check(is_optional, "dtype", || format!("needs {absent}"))?;
+            }
+            for (&name, value) in node.attributes.iter().filter(|(name, _)| node.signature.is_optional_attribute(name))
+            {
+                let is_passed = choice.provider.parameters().any(|own| own.from == Source::Attribute(name.into()));
+                check(is_passed || value.is_zero(), "dtype", || format!("takes no {name}"))?;
             }
         }
         Ok(())

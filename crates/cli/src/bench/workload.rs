@@ -24,12 +24,11 @@ pub fn of(model: &Model, depth: usize, feeds: usize, rows: usize) -> Result<Work
     for node in graph.nodes.iter().filter(|node| !node.signature.writes_state) {
         let result = &graph.values[node.output.0].ty;
         let (rows, steps) = if result.shape[0] == Dim::Run(0) { (tokens, steps) } else { (feeds as f64, feeds as f64) };
-        let (width, multiplies) = (result.width() as f64, graph.values[node.inputs[0].0].ty.dtype != DType::Index);
+        let width = result.width() as f64;
+        let multiplies = node.signature.inputs.iter().any(|(name, _)| *name == "weights");
         for input in &node.inputs {
             match graph.values[input.0].storage {
-                Storage::Weight(index)
-                    if circuit.weights[index].shape.len() > 1 && multiplies && !node.signature.recurs =>
-                {
+                Storage::Weight(index) if multiplies => {
                     let weight = &circuit.weights[index];
                     let rows_read = (width * rows / steps).min(weight.rows() as f64); // only some experts, in a short step
                     work.bytes += weight.format.bytes(weight.width()) as f64 * rows_read * steps;

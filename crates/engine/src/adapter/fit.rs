@@ -133,7 +133,7 @@ fn undeclared_module(name: &str, base: &BaseTensors, checkpoint: &Checkpoint, mo
     };
     let is_head = base.head.as_ref() == Some(&stored);
     for (entry, operation, weight) in readers(model, &stored) {
-        let is_rows = |part: &Part| part.tensor == stored && part.transposed_rows.is_none() && part.keeps_values();
+        let is_rows = |part: &Part| part.tensor == stored && part.keeps_order() && part.keeps_values();
         let is_plain_product = operation == "linear" && weight.width() == width && weight.parts().iter().all(is_rows);
         ensure!(
             is_plain_product && (is_head || entry != "forward"),

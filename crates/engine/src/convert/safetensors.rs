@@ -50,7 +50,9 @@ impl SafetensorsConversion {
              To merge an adapter into safetensors, give the base's safetensors as the model, with --adapter",
             path.display()
         );
-        let is_quantized = |tensor: &Tensor| tensor.format.is_some_and(|format| format.scheme().is_some());
+        let is_quantized = |tensor: &Tensor| {
+            tensor.dtype == "F8_E4M3" || tensor.format.is_some_and(|format| format.scheme().is_some())
+        };
         let has_blocks = source.checkpoint.tensors.values().any(is_quantized);
         ensure!(!has_blocks, "{} has quantized tensors, so it converts only to a .gguf file", path.display());
         Ok(Self { source, float })
@@ -152,7 +154,7 @@ impl SafetensorsConversion {
             for (module, names) in &adapter.factors {
                 let is_whole = |part: &Part| {
                     let elements: usize = self.checkpoint().tensors[&part.tensor].shape.iter().product();
-                    part.elements == (0..elements) && part.keeps_values()
+                    part.elements == (0..elements) && part.strides.is_none() && part.keeps_values()
                 };
                 match module.weight.parts() {
                     [part] if is_whole(part) && module.row_order.is_none() && module.column_order.is_none() => {

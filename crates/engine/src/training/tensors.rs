@@ -35,7 +35,8 @@ pub(super) fn trained(checkpoint: &Checkpoint, model: &Model) -> Result<BTreeMap
         tensor.parts.sort_by_key(|(part, _)| part.elements.start);
         let turned = tensor.parts[0].0.transposed_rows;
         let end = tensor.parts.iter().try_fold(0, |end, (part, _)| {
-            (part.elements.start == end && part.transposed_rows == turned).then_some(part.elements.end)
+            (part.elements.start == end && part.transposed_rows == turned && part.strides.is_none())
+                .then_some(part.elements.end)
         });
         ensure!(
             end == Some(tensor.elements()),

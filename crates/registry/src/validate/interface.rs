@@ -106,16 +106,7 @@ fn fits_layout(port: &Port, dtype: DType) -> bool {
 /// Nothing else may depend on a port that can be absent.
 fn optional_port(interface: &Interface, name: &str, port: &Port, document: &Document) -> Result<()> {
     let key = format!("ports.{name}");
-    let others = || interface.ports.values().filter(|other| !other.optional);
-    let is_known =
-        |symbol: &String| symbol.parse::<usize>().is_ok() || others().any(|other| other.shape.contains(symbol));
-    require!(
-        port.shape.iter().all(is_known),
-        document,
-        key,
-        "each dimension of an optional port must be another port's too"
-    );
-    let is_aliased = others().any(|other| other.alias_of.as_deref() == Some(name));
+    let is_aliased = interface.ports.values().any(|other| other.alias_of.as_deref() == Some(name));
     require!(
         port.storage != StorageClass::State && !is_aliased,
         document,

@@ -15,8 +15,9 @@ pub fn identity(id: &str, document: &Document) -> Result<()> {
     Ok(())
 }
 
+/// An optional port gives none, since it may be absent.
 pub fn has_symbol(interface: &Interface, symbol: &str) -> bool {
-    interface.ports.values().any(|port| port.shape.iter().any(|known| known == symbol))
+    interface.ports.values().filter(|port| !port.optional).any(|port| port.shape.iter().any(|known| known == symbol))
 }
 
 pub fn attribute_kind(interface: &Interface, name: &str) -> Option<AttributeKind> {

@@ -127,7 +127,9 @@ fn implementation(provider: &Provider, documents: &[Document]) -> Result<()> {
             "the call takes `{name}` exactly if its size is given; it is never null"
         );
         if let Some(size) = size {
-            let is_size = |name: &str| attribute_kind(interface, name) == Some(AttributeKind::Size);
+            let is_size = |name: &str| {
+                matches!(attribute_kind(interface, name), Some(AttributeKind::Size | AttributeKind::Offset))
+            };
             let symbol =
                 |name: &str| (name == "max_length" || has_symbol(interface, name) || is_size(name)).then_some(1);
             size.evaluate(&symbol).map_err(|error| document.error(&key, error))?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use kerncast_checkpoint::gguf::{Metadata, SUPPRESSED_TOKENS};
 use kerncast_checkpoint::settings::refuse_unknown;
 
-use super::{is_about_text, key, kinds::TokenizerKind};
+use super::{is_about_text, key, kinds::TokenizerKind, stripping};
 
 /// Any value of these is read or has no effect. Some are large, so they are left out before the rest is looked at.
 const TABLES: [&str; 7] = [
@@ -17,7 +17,9 @@ const TABLES: [&str; 7] = [
     "tokenizer.huggingface.json",
 ];
 
-const READ: [&str; 12] = [
+const READ: [&str; 14] = [
+    stripping::LEFT,
+    stripping::RIGHT,
     key::ADD_EOS,
     key::ADD_SEP,
     key::TOKEN_TYPES,

@@ -6,6 +6,7 @@ mod known;
 mod pre_tokenizers;
 mod read;
 mod sentencepiece;
+mod stripping;
 mod unigram;
 mod word_piece;
 mod write;

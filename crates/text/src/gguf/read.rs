@@ -10,7 +10,7 @@ use super::kinds::TokenizerKind;
 use super::pre_tokenizers::PreTokenizer;
 use super::sentencepiece::{self, SpacePrefix};
 use super::word_piece::{self, Casing};
-use super::{NO_VOCABULARY, UnigramSteps, ends, key, known, token_type};
+use super::{NO_VOCABULARY, UnigramSteps, ends, key, known, stripping, token_type};
 use crate::description::{DEFAULT_TEMPLATE, Description, Subwords, Templates};
 use crate::encoder::Unigram;
 use crate::frame::{PairSeparators, Separators};
@@ -65,6 +65,7 @@ pub(crate) fn read(metadata: &Metadata) -> Result<Description> {
     for &id in end_tokens.iter().chain(ids.get(key::BOS)) {
         tokens[id as usize].kind = Kind::Control;
     }
+    stripping::read(metadata, &mut tokens)?;
     let spelling = |key| ids.get(key).map(|&id| &*tokens[id as usize].text);
 
     let Model { pipeline, alphabet, adds_bos } = model(kind, &keys, spelling(key::UNKNOWN))?;

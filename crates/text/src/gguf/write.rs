@@ -7,11 +7,11 @@ use super::kinds::TokenizerKind;
 use super::pre_tokenizers::PreTokenizer;
 use super::sentencepiece::{self, SpacePrefix};
 use super::word_piece::{self, Casing};
-use super::{UnigramSteps, ends, key, token_type};
+use super::{UnigramSteps, ends, key, stripping, token_type};
 use crate::description::{DEFAULT_TEMPLATE, Description, Subwords};
 use crate::encoder::Unigram;
 use crate::sampling::Sampling;
-use crate::vocabulary::{Alphabet, Kind, MAX_TOKENS, Matching, Token};
+use crate::vocabulary::{Alphabet, Kind, MAX_TOKENS, Token};
 
 type Entries = Vec<(&'static str, Value)>;
 
@@ -26,6 +26,7 @@ pub(crate) fn write(description: &Description, rows: usize, embeds: bool) -> Res
     entries.push((key::TOKENS, Value::Array(tokens.iter().map(|token| string(&token.text)).collect())));
     entries.push((key::TYPES, Value::Array(tokens.iter().map(|token| type_of(description, token)).collect())));
     entries.extend(special_tokens(description, &tokens)?);
+    entries.extend(stripping::write(&tokens)?);
     if embeds {
         entries.extend(separators(description)?);
     }
@@ -51,8 +52,7 @@ fn fitted(description: &Description, rows: usize) -> Result<Vec<Token>> {
     // The token that masks a word is only for training.
     let mask = description.named_tokens.get("mask_token").map(String::as_str);
     for token in kept.iter().filter(|token| Some(&*token.text) != mask) {
-        let Matching { single_word, lstrip, rstrip, .. } = token.matching;
-        ensure!(!(single_word || lstrip || rstrip), "GGUF cannot say how {:?} treats the text beside it", token.text);
+        ensure!(!token.matching.single_word, "GGUF cannot say how {:?} treats the text beside it", token.text);
     }
     Ok(kept.iter().cloned().chain((kept.len()..rows).map(Token::padding)).collect())
 }

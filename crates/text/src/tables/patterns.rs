@@ -1,7 +1,7 @@
 //! Compiles the patterns that split words, for `kc_match` in `runtime/standalone/unicode.c`.
 
 use anyhow::{Context, Result, bail, ensure};
-use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
+use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look};
 
 const RUN: u32 = 0;
 const EITHER: u32 = 1;
@@ -91,6 +91,11 @@ impl Patterns {
                 Ok(0)
             }
             HirKind::Capture(group) => self.emit(&group.sub),
+            HirKind::Look(Look::End) => {
+                let anything = self.index(ClassUnicode::new([ClassUnicodeRange::new(char::MIN, char::MAX)]));
+                self.rows.push([NOT_BEFORE, anything, 0, 0]);
+                Ok(0)
+            }
             HirKind::Alternation(choices) => self.emit_choices(choices),
             HirKind::Repetition(repeat) if repeat.greedy => match (self.single(&repeat.sub), repeat.min, repeat.max) {
                 (Some(set), least, most) => {

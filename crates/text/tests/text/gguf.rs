@@ -61,6 +61,37 @@ fn an_end_of_turn_of_the_normal_type_is_matched_whole_and_never_printed() {
 }
 
 #[test]
+fn the_turns_of_each_family_end() {
+    let turn_ends =
+        ["<|call|>", "<|return|>", "<|end|>", "<|im_end|>", "<|end_of_text|>", "<turn|>", "<｜end▁of▁sentence｜>"];
+    for end in turn_ends {
+        assert_eq!(load_gguf(&sentencepiece(&[(end, CONTROL, 0.0)])).unwrap().end_tokens(), [2, 3], "{end}");
+    }
+    // These start the next turn in other vocabularies, so only their keys make them ends.
+    let mut metadata = sentencepiece(&[("<|user|>", CONTROL, 0.0), ("<|observation|>", CONTROL, 0.0)]);
+    metadata.extend([(key("eot_token_id"), Value::U32(3)), (key("eom_token_id"), Value::U32(4))]);
+    assert_eq!(load_gguf(&metadata).unwrap().end_tokens(), [2, 3, 4]);
+}
+
+#[test]
+fn special_tokens_strip_by_the_name_of_the_model_or_as_their_folder_did() {
+    let pieces = [("▁", NORMAL), ("a", NORMAL), ("<|user|>", CONTROL), ("<|endoftext|>", CONTROL)];
+    let mut metadata = sentencepiece(&pieces.map(|(text, kind)| (text, kind, 0.0)));
+    metadata.insert(key("add_space_prefix"), Value::Bool(false));
+    let ids = |metadata: &Metadata| load_gguf(metadata).unwrap().encode(" <|user|> a<|endoftext|> a").unwrap();
+    assert_eq!(ids(&metadata), [3, 5, 3, 4, 6, 3, 4]);
+    metadata.insert("general.name".into(), string("Phi-3.5 Mini"));
+    assert_eq!(ids(&metadata), [3, 5, 4, 6, 3, 4]);
+
+    let spaced = "a <|im_start|> b";
+    let plain = load_gguf(&Folder::of("chatml").metadata()).unwrap();
+    for (side, stripped) in [("lstrip", "a<|im_start|> b"), ("rstrip", "a <|im_start|>b")] {
+        let metadata = Folder::of("chatml").change(&format!("/added_tokens/1/{side}"), json!(true)).metadata();
+        assert_eq!(load_gguf(&metadata).unwrap().encode(spaced).unwrap(), plain.encode(stripped).unwrap());
+    }
+}
+
+#[test]
 fn a_chat_has_exactly_one_bos_if_the_file_adds_one() {
     let chat = |kind: &str, adds_bos: bool, template: &str| {
         const BYTE: i32 = 6;
@@ -152,7 +183,7 @@ fn conversion_refuses_what_gguf_cannot_say() {
         ("chatml", "/pre_tokenizer/pretokenizers/0/individual_digits", json!(false), "no known name"),
         ("chatml", "/normalizer", json!({"type": "Lowercase"}), "Lowercase"),
         ("chatml", "/model/ignore_merges", json!(true), "ignore_merges true"),
-        ("chatml", "/added_tokens/1/rstrip", json!(true), "\"<|im_start|>\""),
+        ("chatml", "/added_tokens/1/single_word", json!(true), "\"<|im_start|>\""),
         ("sentencepiece", "/model/merges", json!([]), "SentencePiece would merge"),
         ("sentencepiece", "/pre_tokenizer", json!({"type": "Whitespace"}), "Whitespace"),
     ];
