@@ -9,6 +9,7 @@ families.json need the files that families.py makes.
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -20,7 +21,7 @@ import models
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
-KERNCAST = ROOT / "target/release/kerncast"
+KERNCAST = Path(os.environ.get("KERNCAST", ROOT / "target/release/kerncast"))
 PHASES = ("prefill", "decode")
 FAMILIES = json.loads((HERE / "families.json").read_text())
 OTHER_FORMATS = "Q2_K Q3_K_M Q4_0 Q4_1 IQ4_NL IQ4_XS Q5_0 Q5_1 Q5_K_M Q6_K F16 BF16".split()

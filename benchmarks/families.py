@@ -1,13 +1,15 @@
 """Make a Q4_K_M file with random weights for each entry of families.json, for compare.py to time.
 
-    python benchmarks/families.py MODELS
+    python benchmarks/families.py MODELS [PATTERN]
 
-Needs torch, transformers, gguf and blake3, and a release build. The blocks are random bytes at a sensible scale:
-quantizing billions of random floats would take far longer, and time the same.
+Needs torch, transformers, gguf and blake3, and a release build; KERNCAST names another. The blocks are random bytes at a
+sensible scale: quantizing billions of random floats would take far longer, and time the same.
 """
 
 import json
 import math
+import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,7 +21,16 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 ROOT = Path(__file__).resolve().parent.parent
+KERNCAST = os.environ.get("KERNCAST", ROOT / "target/release/kerncast")
 sys.path.append(str(ROOT / "tests/oracle"))
+
+
+def stored(name: str, shape: list[int], config: dict) -> dict[str, tuple[str, list[int]]]:
+    """Experts in MXFP4 are two tensors, and are not transposed."""
+    if "quantization_config" not in config or len(shape) != 3:
+        return {name: ("BF16", shape)}
+    blocks = [shape[0], shape[2], shape[1] // 32]
+    return {name + "_blocks": ("U8", [*blocks, 16]), name + "_scales": ("U8", blocks)}
 
 
 def write_zeros(folder: Path, config: dict) -> None:
@@ -27,11 +38,11 @@ def write_zeros(folder: Path, config: dict) -> None:
     (folder / "config.json").write_text(json.dumps(config))
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
-    header, end = {}, 0
+    header, end, saved = {}, 0, model.state_dict()
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
-        if name in model.state_dict():
-            start, end = end, end + 2 * math.prod(tensor.shape)
-            header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": [start, end]}
+        for own, (dtype, shape) in stored(name, list(tensor.shape), config).items() if name in saved else []:
+            start, end = end, end + math.prod(shape) * (2 if dtype == "BF16" else 1)
+            header[own] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     with (folder / "model.safetensors").open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
@@ -54,13 +65,14 @@ def randomise(path: Path) -> None:
 
 
 def main() -> None:
-    models = Path(sys.argv[1] if len(sys.argv) == 2 else sys.exit(__doc__))
+    models = Path(sys.argv[1] if len(sys.argv) in (2, 3) else sys.exit(__doc__))
     for name, config in json.loads(Path(__file__).with_suffix(".json").read_text()).items():
-        if not (path := models / f"{name}-Q4_K_M.gguf").exists():
+        path = models / f"{name}-Q4_K_M.gguf"
+        if re.search("".join(sys.argv[2:]), name) and not path.exists():
             with tempfile.TemporaryDirectory(dir=models) as scratch:
                 write_zeros(Path(scratch), config)
                 partial = Path(scratch, "partial.gguf")
-                command = [ROOT / "target/release/kerncast", "convert", scratch, "--quant", "q4_k_m", "-o", partial]
+                command = [KERNCAST, "convert", scratch, "--quant", "q4_k_m", "-o", partial]
                 subprocess.run(command, check=True)
                 randomise(partial)
                 partial.rename(path)

@@ -50,3 +50,8 @@ def stored_format(recipe, name, depth, layer, layers):
     if depth % 256:
         format = _SMALL_BLOCKS.get(format, format)
     return "f16" if depth % block_length(format) else format
+
+
+def loses_for_nothing(source, format, depth):
+    """For rows that are not whole blocks of 256, no recipe has a format as small as MXFP4."""
+    return source == "mxfp4" and depth % 256 != 0 and block_length(format) > 1

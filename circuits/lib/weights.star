@@ -1,6 +1,6 @@
 """Finds a decoder's weights in either container. Circuits use the GGUF names."""
 
-load("lib/quant.star", "recipe", "stored_format")
+load("lib/quant.star", "loses_for_nothing", "recipe", "stored_format")
 load("lib/settings.star", "given", "positive")
 
 
@@ -297,6 +297,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
             store = stored_format(
                 recipe(checkpoint.quant), role, entry.shape[-1], None if entry.once else layer, cfg.layers
             )
+            store = None if loses_for_nothing(view.dtype, store, entry.shape[-1]) else store
         changes = {} if cfg.gguf else {"plus": entry.plus, "negated_exp": entry.negated_exp}
         view = weight(prefix + gguf_name(name, entry, layer), view, store=store, **changes)
         if is_side:

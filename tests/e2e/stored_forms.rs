@@ -49,12 +49,10 @@ fn experts_in_mxfp4_are_those_that_their_codes_stand_for() {
     let (plain, packed) = (plain.with(|_| {}), packed.with(|_| {}));
     assert!(same_bits(&logits(&plain, "--quant bf16"), &logits(&packed, "--quant bf16")));
 
-    let file = packed.folder.path().join("kept.gguf");
-    kerncast("convert").arg(packed.path()).arg("-o").arg(&file).stdout();
+    let file = packed.gguf("q8_0");
     assert_eq!(Checkpoint::open(&file).unwrap().tensors["blk.0.ffn_up_exps.weight"].dtype, "MXFP4");
-    let [kept, widened] =
-        [&file, &plain.gguf("bf16")].map(|model| kerncast("logits --quant bf16").arg(model).logits(&tiny::tokens(30)));
-    assert!(same_bits(&kept, &widened));
+    let from_file = kerncast("logits").arg(file).logits(&tiny::tokens(30));
+    assert!(same_bits(&from_file, &logits(&packed, "--quant q8_0")));
 }
 
 #[test]

@@ -23,7 +23,7 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Past the point where the ring of a sliding layer wraps.
 LENGTH = 800
 ROWS = [0, 1, 2, 7, 8, 63, 64, 127, 128, 129, 256, 511, 512, 640, 768, 799]
-# By the end of a tensor's name. A bias must sway the choice of experts without settling it, and a clamp must be reached.
+# By the end of a tensor's name. A bias must sway the choice of experts but not settle it, and reach a clamp.
 FACTORS = {"A_log": -4, "correction_bias": 1 / 4, "expert_bias": 1 / 4, "gate_up_proj_bias": 64}
 DUMPED = ["llama_linear", "olmo2"]
 REAL_LENGTH = 600
