@@ -255,6 +255,8 @@ def _assistant(checkpoint, model, caches):
 
 
 def build(checkpoint):
+    if checkpoint.blank:
+        fail("Gemma 4 cannot be trained from scratch: its layer_scalar is not learned")
     cfg = _settings(checkpoint)
     has_encoder = sees(checkpoint) and checkpoint.settings.get("model_type") not in _UNIFIED
     images = vision_settings(checkpoint, cfg) if has_encoder else None

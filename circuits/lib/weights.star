@@ -199,6 +199,8 @@ def entry_of(table, name):
 def _add_fresh(cfg, stored, name, entry):
     if "text_config" in cfg.raw:
         fail("to train from scratch, give the config of the text model alone")
+    if len(entry.shape) == 3:
+        fail("a model with experts cannot be trained from scratch: there is no loss that balances their load")
     noise = positive("initializer_range", given(cfg, "initializer_range", 0.02), "float")
     usual = (0, 0) if name.endswith(".bias") else (1 - entry.plus, 0) if len(entry.shape) == 1 else (0, noise)
     fresh(stored, entry.fresh_shape, *(entry.fresh or usual))

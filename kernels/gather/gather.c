@@ -20,10 +20,17 @@ void kc_columns(float *y, const float *x, size_t rows, size_t width, size_t firs
     KC_FOR_ROWS(row, work, rows, count) memcpy(y + row * count, x + row * width + first, count * sizeof *y);
 }
 
-void kc_pad_columns(float *y, const float *x, size_t rows, size_t width, size_t first, size_t count, kc_work *work) {
-    KC_FOR_ROWS(row, work, rows, width) {
-        memset(y + row * width, 0, width * sizeof *y);
-        memcpy(y + row * width + first, x + row * count, count * sizeof *y);
+void kc_head_columns(float *y, const float *x, size_t rows, size_t width, size_t heads, size_t first, size_t count,
+                     kc_work *work) {
+    kc_columns(y, x, rows * heads, width / heads, first, count, work);
+}
+
+void kc_pad_columns(float *y, const float *x, size_t rows, size_t width, size_t heads, size_t first, size_t taken,
+                    kc_work *work) {
+    size_t size = width / heads, count = taken / heads;
+    KC_FOR_ROWS(run, work, rows * heads, size) {
+        memset(y + run * size, 0, size * sizeof *y);
+        memcpy(y + run * size + first, x + run * count, count * sizeof *y);
     }
 }
 

@@ -31,6 +31,23 @@ void kc_route_weights_gradient(float *y, const float *dy, const float *scores, c
     }
 }
 
+void kc_chosen_scores_gradient(float *y, const float *dy, const float *scores, const uint32_t *chosen, size_t rows,
+                               size_t experts, size_t slots, bool normalised, float epsilon, float factor,
+                               kc_work *work) {
+    KC_FOR_ROWS(row, work, rows, experts) {
+        float *own = memset(y + row * experts, 0, experts * sizeof *y);
+        float sum = 0, pulls = 0;
+        for (size_t pair = row * slots; pair < (row + 1) * slots; pair++) {
+            sum += scores[row * experts + chosen[pair]];
+            pulls += scores[row * experts + chosen[pair]] * dy[pair];
+        }
+        float divisor = normalised ? sum + epsilon : 1;
+        float mean = normalised ? pulls / divisor : 0;
+        for (size_t pair = row * slots; pair < (row + 1) * slots; pair++)
+            own[chosen[pair]] += (dy[pair] - mean) / divisor * factor;
+    }
+}
+
 void kc_mix_experts_gradient(float *dx, const float *dy, const float *weights, size_t rows, size_t slots, size_t size,
                              kc_work *work) {
     KC_FOR_ROWS(pair, work, rows * slots, size)

@@ -11,7 +11,8 @@ typedef struct {
     const float *q, *k, *v;
     const uint32_t *positions;
     size_t rows, width, kv_width, head_size, window;
-    float scale;
+    float scale, score_cap;
+    const float *sinks; /* or NULL */
     float *shared;
 } attention;
 
@@ -97,16 +98,36 @@ static void hide_the_rest(const queries *q, float *line, size_t first, size_t co
     memset(line + first + count, 0, ((q->block + 1) * BLOCK - first - count) * sizeof *line);
 }
 
+/* What makes terms with this `total` shares, where the largest score is `largest`. */
+static float share_factor(const attention *a, size_t head, float largest, float total) {
+    if (!a->sinks) return 1 / total;
+    float decay = f_first(kc_exp(kc_negated_magnitude(f_splat(largest - a->sinks[head]))));
+    return largest < a->sinks[head] ? decay / (total * decay + 1) : 1 / (total + decay);
+}
+
+/* Turns products into scores in units of the cap, and leaves the slope of that in any `slopes`. */
+static void cap_scores(const attention *a, float *scores, float *slopes, size_t count) {
+    for (size_t at = 0; at < count; at += KC_LANES) {
+        vf product = f_load(scores + at);
+        vf held = f_add(kc_tanh(f_mul(product, f_splat(a->scale / a->score_cap))), f_mul(product, f_splat(0)));
+        f_store(scores + at, held);
+        if (slopes) f_store(slopes + at, f_sub(f_splat(1), f_mul(held, held)));
+    }
+}
+
 /* A line has room for a vector past its end, so these loops run over, and hide_the_rest tidies up. */
-static void softmax(const attention *a, const queries *q, float *shares) {
+static void softmax(const attention *a, const queries *q, float *shares, float *slopes) {
     score(a, q, shares, a->q, KEYS_TRANSPOSED);
+    float unit = a->score_cap != 0 ? a->score_cap : a->scale;
     FOR_QUERIES(a, q) {
         float *line = shares + row * score_stride(a), *seen = line + first;
-        vf largest = f_splat(kc_largest(seen, count));
+        if (a->score_cap != 0) cap_scores(a, seen, slopes ? slopes + (seen - shares) : NULL, count);
+        float largest = kc_largest(seen, count);
         for (size_t at = 0; at < count; at += KC_LANES)
-            f_store(seen + at, kc_exp(f_mul(f_sub(f_load(seen + at), largest), f_splat(a->scale))));
+            f_store(seen + at, kc_exp(f_mul(f_sub(f_load(seen + at), f_splat(largest)), f_splat(unit))));
         memset(seen + count, 0, KC_SUM_LANES * sizeof *seen);
-        vf factor = f_splat(1 / kc_sum(seen, kc_round_up(count, KC_SUM_LANES), false));
+        float total = kc_sum(seen, kc_round_up(count, KC_SUM_LANES), false);
+        vf factor = f_splat(share_factor(a, q->head, largest * unit, total));
         for (size_t at = 0; at < count; at += KC_LANES) f_store(seen + at, f_mul(f_load(seen + at), factor));
         hide_the_rest(q, line, first, count);
     }
@@ -130,9 +151,10 @@ static void mix(const attention *a, const queries *q, float *out, size_t stride,
 }
 
 void kc_packed_attention(float *y, const float *q, const float *k, const float *v, const uint32_t *positions,
-                         size_t rows, size_t width, size_t kv_width, size_t head_size, float scale, size_t window,
-                         void *scratch, void *shared, int stage, kc_work *work) {
-    const attention *a = &(attention){q, k, v, positions, rows, width, kv_width, head_size, window, scale, shared};
+                         const float *sinks, size_t rows, size_t width, size_t kv_width, size_t head_size, float scale,
+                         size_t window, float score_cap, void *scratch, void *shared, int stage, kc_work *work) {
+    const attention *a =
+        &(attention){q, k, v, positions, rows, width, kv_width, head_size, window, scale, score_cap, sinks, shared};
     if (stage == 0) {
         copy_blocks(a, work);
         return;
@@ -140,7 +162,7 @@ void kc_packed_attention(float *y, const float *q, const float *k, const float *
     float *shares = scratch, *sums = shares + BLOCK * score_stride(a);
     KC_FOR_TILES(tile, work, width / head_size * blocks(a)) {
         queries own = queries_of(a, tile / blocks(a), tile % blocks(a));
-        softmax(a, &own, shares);
+        softmax(a, &own, shares, NULL);
         mix(a, &own, y, width, shares, VALUES, sums);
     }
 }
@@ -158,8 +180,9 @@ static void spread(const attention *a, const queries *q, size_t gradient, const 
 }
 
 static void differentiate(const attention *a, const queries *q, float *out, const float *dy, float *scratch) {
-    float *shares = scratch, *pulls = shares + BLOCK * score_stride(a), *small = pulls + BLOCK * score_stride(a);
-    softmax(a, q, shares);
+    float *shares = scratch, *pulls = shares + BLOCK * score_stride(a), *slopes = pulls + BLOCK * score_stride(a);
+    float *small = slopes + BLOCK * score_stride(a);
+    softmax(a, q, shares, slopes);
     score(a, q, pulls, dy, VALUES_TRANSPOSED);
     FOR_QUERIES(a, q) {
         float *line = pulls + row * score_stride(a), *seen = line + first;
@@ -168,6 +191,8 @@ static void differentiate(const attention *a, const queries *q, float *out, cons
         vf mean = f_splat(kc_dot(own, seen, kc_round_up(count, KC_SUM_LANES)));
         for (size_t at = 0; at < count; at += KC_LANES)
             f_store(seen + at, f_mul(f_mul(f_load(own + at), f_sub(f_load(seen + at), mean)), f_splat(a->scale)));
+        for (size_t at = 0; a->score_cap != 0 && at < count; at += KC_LANES)
+            f_store(seen + at, f_mul(f_load(seen + at), f_load(slopes + (seen - pulls) + at)));
         hide_the_rest(q, line, first, count);
     }
     mix(a, q, out, a->width + 2 * a->kv_width, pulls, KEYS, small);
@@ -190,9 +215,11 @@ static void sum_heads(const attention *a, float *out, float *sums, kc_work *work
 }
 
 void kc_packed_attention_gradient(float *out, const float *q, const float *k, const float *v, const uint32_t *positions,
-                                  const float *dy, size_t rows, size_t width, size_t kv_width, size_t head_size,
-                                  float scale, size_t window, void *scratch, void *shared, int stage, kc_work *work) {
-    const attention *a = &(attention){q, k, v, positions, rows, width, kv_width, head_size, window, scale, shared};
+                                  const float *dy, const float *sinks, size_t rows, size_t width, size_t kv_width,
+                                  size_t head_size, float scale, size_t window, float score_cap, void *scratch,
+                                  void *shared, int stage, kc_work *work) {
+    const attention *a =
+        &(attention){q, k, v, positions, rows, width, kv_width, head_size, window, scale, score_cap, sinks, shared};
     if (stage == 0) copy_blocks(a, work);
     else if (stage == 2) sum_heads(a, out, scratch, work);
     else

@@ -13,16 +13,21 @@ const TRIALS: &[&str] = &[
     "qwen2",
     "qwen3",
     "qwen3_moe",
+    "gemma2",
     "gemma3",
     "gemma4",
     "gemma4_experts",
     "qwen3_5",
+    "qwen3_5_moe",
+    "lfm2_moe",
     "nemotron_h",
     "gpt2",
     "lora",
     "lora_quantized",
     "lora_experts",
     "lora_gemma4",
+    "lora_gpt_oss",
+    "lora_deepseek",
 ];
 
 fn compile(name: &str, target: Target) -> (Trial, Compilation, TempDir) {

@@ -304,6 +304,15 @@ fn what_cannot_be_trained_is_refused_before_there_is_a_folder() {
     fs::write(lab.path("mine.star"), circuit.replace("silu", "gelu")).unwrap();
     let with_gelu = lab.train("run", "--circuit").arg(lab.path("mine.star"));
     with_gelu.fails(&["mine.star:", "cannot train through gelu", "no gradient rule"]);
+    for (name, options, cause) in [
+        ("gpt_oss", "", "attn_sinks"),
+        ("deepseek_v3", "", "--lora leaves it"),
+        ("qwen3_moe", "--from-scratch", "experts cannot be trained from scratch"),
+        ("gemma4", "--from-scratch", "layer_scalar"),
+    ] {
+        let tiny = Tiny::new(name);
+        lab.train_from(&tiny.path(), "run", options).fails(&[cause]);
+    }
     lab.train_from(&lab.0.gguf("q8_0"), "run", "").fails(&["full training takes safetensors", "--lora"]);
     lab.train_from(&Tiny::new("llama_wide").gguf("q8_0"), "run", "--lora 2 --numerics ggml")
         .fails(&["numerics profile"]);

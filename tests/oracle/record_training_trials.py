@@ -6,10 +6,10 @@ Needs torch, transformers 5.27.1, peft, gguf and blake3. PyTorch takes each exam
 that packed examples do not see each other.
 """
 
+import copy
 import json
-import re
 import sys
-from collections.abc import Callable
+import tempfile
 
 import numpy as np
 import peft
@@ -17,6 +17,7 @@ import torch
 import transformers
 import trials
 from record_portable_trials import MORE_SETTINGS, family, network
+from safetensors.torch import load_file
 from trials import Checkpoint, Tiny
 
 STEPS = 200
@@ -44,6 +45,9 @@ FAMILIES = {
     "qwen3_moe": ("qwen3_moe_mixed", {}),
     "gemma4": ("gemma4", {}, UNSCALED_QUERIES),
     "gemma4_experts": ("gemma4_experts", {}, UNSCALED_QUERIES),
+    "gemma2": ("gemma2", {}, ADDED_TO_ONE),
+    "lfm2_moe": ("lfm2_moe", {}, ("expert_bias",)),
+    "qwen3_5_moe": ("qwen3_5_moe", {"rms_norm_eps": 1e-3}, ADDED_TO_ONE),
 }
 MIXED_FORMATS = {"attn_v": "q6_k", "attn_k": "q8_0", "ffn_up": "iq4_xs", "ffn_down": "q5_1"}
 EXPERT_FORMATS = {"ffn_gate_inp": "f32", "ffn_up_exps": "bf16", "ffn_down_exps": "q6_k"}
@@ -76,16 +80,17 @@ def autocast_tolerance(model: torch.nn.Module, trained: dict, passes: list[list[
     return float(f"{2 * max((theirs - ours).norm() / ours.norm() for ours, theirs in pairs):.2g}")
 
 
-def stored_part(name: str, parameters: dict[str, torch.Tensor]) -> tuple[torch.Tensor, Callable]:
-    """The parameter that a tensor of the checkpoint is loaded into, and the function that finds it in there."""
-    renamed = {"backbone": "model", "embedding": "embeddings"}
-    name = ".".join(renamed.get(word, word) for word in name.split("."))
-    if name in parameters:
-        return parameters[name], lambda whole: whole
-    stem, expert, kind = re.fullmatch(r"(.*\.experts)\.(\d+)\.(\w+)_proj\.weight", name).groups()
-    if f"{stem}.{kind}_proj" in parameters:
-        return parameters[f"{stem}.{kind}_proj"], lambda whole: whole[int(expert)]
-    return parameters[f"{stem}.gate_up_proj"], lambda whole: whole[int(expert)].chunk(2)[kind == "up"]
+def stored_gradients(model: transformers.PreTrainedModel) -> dict[str, torch.Tensor]:
+    """Under the names and in the shapes of the checkpoint's tensors, as transformers saves them. Buffers have none."""
+    twin = copy.deepcopy(model)
+    for own, original in zip(twin.parameters(), model.parameters(), strict=True):
+        own.data = torch.full_like(original, torch.nan) if original.grad is None else original.grad.clone()
+    for buffer in twin.buffers():
+        buffer.fill_(torch.nan)
+    with tempfile.TemporaryDirectory() as folder:
+        twin.save_pretrained(folder)
+        saved = load_file(f"{folder}/model.safetensors")
+        return {name: each.clone() for name, each in sorted(saved.items()) if not each.isnan().all()}
 
 
 def record(
@@ -105,11 +110,6 @@ def record(
     if lora:
         for key, each in trained.items():
             each.data = torch.tensor((trials.hashed(key, each.numel()) - 127.5) / 2048).float().reshape(each.shape)
-        parts = {key: stored_part(key, trained) for key in trained}
-    else:
-        stored = [key for key in checkpoint.tensors() if key not in dict(model.named_buffers())]
-        parts = {key: stored_part(key, trained) for key in stored}
-        assert len({id(whole) for whole, _ in parts.values()}) == len(trained)
     groups = [
         {"params": [each for each in trained.values() if (each.ndim > 1) == decays], "weight_decay": rate}
         for decays, rate in [(True, RATES["weight_decay"]), (False, 0)]
@@ -120,7 +120,8 @@ def record(
         loss = mean_loss(model, step % len(batches), batches[step % len(batches)])
         loss.backward()
         if step == 0:
-            gradients = {key: sketch(key, find(whole.grad)) for key, (whole, find) in parts.items()}
+            found = {key: each.grad for key, each in trained.items()} if lora else stored_gradients(model)
+            gradients = {key: sketch(key, gradient) for key, gradient in found.items()}
         torch.nn.utils.clip_grad_norm_(trained.values(), RATES["most_norm"])
         optimizer.step()
         optimizer.zero_grad()
@@ -147,6 +148,16 @@ TRIALS = {name: lambda own=own: (*family(*own), BATCHES, None) for name, own in 
     "lora": lambda: (*family("gpt2", {}), BATCHES, LORA),
     "lora_quantized": lambda: (*quantized("llama", MIXED_FORMATS), SMALL_BATCHES, LORA),
     "lora_experts": lambda: (*quantized("qwen3moe", EXPERT_FORMATS), SMALL_BATCHES, adapting("q_proj", "o_proj")),
+    "lora_gpt_oss": lambda: (
+        *family("gpt_oss", {"swiglu_limit": 1.0}),
+        BATCHES,
+        adapting("q_proj", "k_proj", "v_proj"),
+    ),
+    "lora_deepseek": lambda: (
+        *family("deepseek_v3", {}, ("correction_bias",)),
+        BATCHES,
+        adapting("q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"),
+    ),
     "lora_gemma4": lambda: (
         *family(*FAMILIES["gemma4"]),
         BATCHES,

@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
 use kerncast_ir::{DType, Dim, Graph, Model, Phase, Role, Storage, Type, ValueId, Weight};
-use kerncast_ops::{Tape, derived};
+use kerncast_ops::{Gradient, Tape, derived, operation};
 
 const MOST_PIECE_ROWS: usize = 256;
 const MOST_PIECE_LOGITS: usize = 1 << 24;
@@ -44,6 +44,18 @@ fn language_entries(model: &Model) -> Result<(&Graph, &Graph)> {
     model.entry("embed").zip(model.entry("forward")).context("this is no language model")
 }
 
+/// The weights that an entry's outputs have a gradient for: not those that only sway a choice, as a router's bias may.
+fn differentiable_weights(graph: &Graph) -> Result<Vec<usize>> {
+    let mut reached = BTreeSet::from_iter(graph.outputs.iter().map(|(_, output)| *output));
+    for node in graph.nodes.iter().rev() {
+        if reached.contains(&node.output) && !matches!(operation(node.signature.name)?.gradient, Gradient::Zero) {
+            reached.extend(&node.inputs);
+        }
+    }
+    let storages = reached.into_iter().map(|value| graph.values[value.0].storage);
+    Ok(storages.filter_map(|storage| if let Storage::Weight(at) = storage { Some(at) } else { None }).collect())
+}
+
 fn entry(name: &str, phase: &str, dims: Vec<(String, usize)>) -> Graph {
     let (dims, bounds) = dims.into_iter().unzip();
     Graph { name: name.into(), dims, phases: vec![Phase { name: phase.into(), bounds }], ..Graph::default() }
@@ -60,10 +72,7 @@ impl Differentiation<'_> {
     /// The model's `embed` and `forward` must have the ports of a language model that reads text alone.
     pub fn apply(&self, mut model: Model) -> Result<Model> {
         let (embed, forward) = language_entries(&model).map(|(embed, forward)| (embed.clone(), forward.clone()))?;
-        let operands = [&embed, &forward].into_iter().flat_map(|graph| {
-            graph.nodes.iter().flat_map(|node| &node.inputs).map(|input| graph.values[input.0].storage)
-        });
-        let weights = operands.filter_map(|storage| if let Storage::Weight(at) = storage { Some(at) } else { None });
+        let weights = [differentiable_weights(&embed)?, differentiable_weights(&forward)?].concat().into_iter();
         let trained =
             weights.filter(|&at| !model.weights[at].parts().is_empty() && (self.is_trained)(&model.weights[at]));
         let trained = BTreeSet::from_iter(trained).into_iter().map(|at| (at, Tape::add_variables(&mut model, at)));

@@ -6,9 +6,8 @@ use anyhow::{Result, ensure};
 use kerncast_ir::{Attribute, AttributeKind, DType, KvLayout, Operands, Signature, State};
 
 use crate::{
-    Call, Contract, Data, Gradient, Operation, ggml, integer_attention, kv_cache, math,
+    Call, Contract, Data, Gradient, Operation, ggml, integer_attention, kv_cache, math, packed_attention,
     query::{Partial, each_query},
-    tape::number,
 };
 
 const CACHE: &[&str] = &["kv_heads", "head_size"];
@@ -88,15 +87,7 @@ pub static ATTENTION: Operation = Operation {
         ggml::attention::SPLIT,
         ggml::attention::ROUTED,
     ],
-    gradient: Gradient::Becomes(|tape, node| {
-        // Here the keys and the values stand in the place of the cache.
-        ensure!(number(node, State::VALUE_SIZE) == 0.0, "latent attention has no gradient rule");
-        ensure!(number(node, "score_cap") == 0.0, "attention with a score cap has no gradient rule");
-        ensure!(node.inputs.len() == 3, "attention within an image, or with sinks, has no gradient rule");
-        let [head_size, window] = [tape.state_shape[1], tape.window.unwrap_or(0)].map(|size| size as f64);
-        let attributes = [("head_size", head_size), ("scale", number(node, "scale")), ("span", window)];
-        Ok(vec![tape.with("packed_attention", &[&node.inputs[..], &[tape.positions]].concat(), &attributes)?])
-    }),
+    gradient: Gradient::Becomes(packed_attention::in_place_of_cached),
 };
 
 fn against_a_cache(operands: &Operands) -> Result<DType> {

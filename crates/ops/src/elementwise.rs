@@ -154,7 +154,7 @@ pub static CLAMPED_SWIGLU: Operation = Operation {
             gate * math::sigmoid(gate * alpha) * (at_most(at_least(up, -limit), limit) + 1.0)
         })
     })],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Cheap(slopes::clamped_swiglu_rule),
 };
 
 pub static CLAMP: Operation = Operation {

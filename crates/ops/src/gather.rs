@@ -1,9 +1,9 @@
 //! Operations that move values and round nothing, and their gradients.
 
 use anyhow::{Result, ensure};
-use kerncast_ir::{AttributeKind, DType, Operands, Signature};
+use kerncast_ir::{AttributeKind, DType, Node, Operands, Signature, ValueId};
 
-use crate::{Call, Contract, Data, Gradient, Operation, Tensor, tape::number};
+use crate::{Call, Contract, Data, Gradient, Operation, Tape, Tensor, tape::number};
 
 fn gather(table: &Tensor, indices: &Tensor) -> Data {
     Data::Floats(indices.indices().iter().flat_map(|&row| table.row(row as usize)).collect())
@@ -99,41 +99,61 @@ pub static COLUMNS: Operation = Operation {
         inputs: &[("x", &["rows", "width"])],
         attributes: &[("first", AttributeKind::Offset), ("count", AttributeKind::Size)],
         output: &["rows", "count"],
-        check: columns_fit,
+        check: |operands| columns_fit(operands, operands.size("count")?, operands.size("width")?),
         ..Signature::PLAIN
     },
-    contracts: &[Contract::new("columns.exact.v1", |call| {
-        let rows = call.inputs[0].floats().chunks(call.inputs[0].width());
-        Data::Floats(rows.flat_map(|row| &row[call.size("first")..][..call.size("count")]).copied().collect())
-    })],
-    gradient: Gradient::Rule(|tape, node, dy| {
-        let attributes = [("first", number(node, "first")), ("width", tape.width(node.inputs[0]) as f64)];
-        tape.give(node.inputs[0], |tape| tape.with("pad_columns", &[dy], &attributes))
-    }),
+    contracts: &[Contract::new("columns.exact.v1", |call| columns(call, 1))],
+    gradient: Gradient::Rule(|tape, node, dy| pad_rule(tape, node, dy, 1.0)),
 };
 
-/// Puts columns back in their place from `first` on, among zeros.
+/// `count` neighbouring columns of each head.
+pub static HEAD_COLUMNS: Operation = Operation {
+    signature: Signature {
+        name: "head_columns",
+        inputs: &[("x", &["rows", "width"])],
+        attributes: &[("heads", AttributeKind::Size), ("first", AttributeKind::Offset), ("count", AttributeKind::Size)],
+        output: &["rows", "result"],
+        result: Some(|operands| Ok(operands.size("heads")? * operands.size("count")?)),
+        check: |operands| columns_fit(operands, operands.size("count")?, operands.ratio("width", "heads")?),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("head_columns.exact.v1", |call| columns(call, call.size("heads")))],
+    gradient: Gradient::Rule(|tape, node, dy| pad_rule(tape, node, dy, number(node, "heads"))),
+};
+
+fn columns(call: &Call, heads: usize) -> Data {
+    let runs = call.inputs[0].floats().chunks(call.inputs[0].width() / heads);
+    Data::Floats(runs.flat_map(|run| &run[call.size("first")..][..call.size("count")]).copied().collect())
+}
+
+fn pad_rule(tape: &mut Tape, node: &Node, dy: ValueId, heads: f64) -> Result<()> {
+    let attributes = [("heads", heads), ("first", number(node, "first")), ("width", tape.width(node.inputs[0]) as f64)];
+    tape.give(node.inputs[0], |tape| tape.with("pad_columns", &[dy], &attributes))
+}
+
+/// Puts each head's columns back in their place from `first` on, among zeros.
 pub static PAD_COLUMNS: Operation = Operation {
     signature: Signature {
         name: "pad_columns",
-        inputs: &[("x", &["rows", "count"])],
-        attributes: &[("first", AttributeKind::Offset), ("width", AttributeKind::Size)],
+        inputs: &[("x", &["rows", "taken"])],
+        attributes: &[("heads", AttributeKind::Size), ("first", AttributeKind::Offset), ("width", AttributeKind::Size)],
         output: &["rows", "width"],
-        check: columns_fit,
+        check: |operands| columns_fit(operands, operands.ratio("taken", "heads")?, operands.ratio("width", "heads")?),
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("pad_columns.exact.v1", |call| {
         let mut y = vec![0.0; call.shape[0] * call.shape[1]];
-        for (padded, row) in y.chunks_mut(call.shape[1]).zip(call.inputs[0].floats().chunks(call.inputs[0].width())) {
-            padded[call.size("first")..][..row.len()].copy_from_slice(row);
+        let runs = call.inputs[0].floats().chunks(call.inputs[0].width() / call.size("heads"));
+        for (padded, run) in y.chunks_mut(call.shape[1] / call.size("heads")).zip(runs) {
+            padded[call.size("first")..][..run.len()].copy_from_slice(run);
         }
         Data::Floats(y)
     })],
     gradient: Gradient::Missing,
 };
 
-fn columns_fit(operands: &Operands) -> Result<DType> {
-    let (end, width) = (operands.size("first")? + operands.size("count")?, operands.size("width")?);
+fn columns_fit(operands: &Operands, count: usize, width: usize) -> Result<DType> {
+    let end = operands.size("first")? + count;
     ensure!(end <= width, "rows of {width} have no columns up to {end}");
     operands.floats(&[0])
 }
@@ -156,7 +176,18 @@ pub static JOIN_HEADS: Operation = Operation {
         let [left, right] = [call.inputs[0], call.inputs[1]].map(|side| side.floats().chunks(head_size(side)));
         Data::Floats(left.zip(right).flat_map(|(left, right)| [left, right].concat()).collect())
     })],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Cheap(|tape, node, dy| {
+        let heads = number(node, "heads");
+        let mut first = 0.0;
+        for &side in &node.inputs {
+            let count = tape.width(side) as f64 / heads;
+            tape.give(side, |tape| {
+                tape.with("head_columns", &[dy], &[("heads", heads), ("first", first), ("count", count)])
+            })?;
+            first += count;
+        }
+        Ok(())
+    }),
 };
 
 /// For each place, the `count` rows from `place * stride - before` on, side by side; or if `by_column`, with the

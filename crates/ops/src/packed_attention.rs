@@ -3,33 +3,68 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use kerncast_ir::{AttributeKind, DType, Operands, Signature};
+use kerncast_ir::{AttributeKind, DType, Node, Operands, Signature, State, ValueId};
 
 use crate::{
-    Call, Contract, Data, Gradient, Operation,
+    Call, Contract, Data, Gradient, Operation, Tape,
     attention::positive_scale,
     math::{self, add_scaled},
-    tape::share_columns,
+    query::squashed,
+    tape::{number, share_columns},
 };
 
 const QUERIES: &[&str] = &["rows", "width"];
 const KEYS: &[&str] = &["rows", "kv_width"];
-const ATTRIBUTES: &[(&str, AttributeKind)] =
-    &[("head_size", AttributeKind::Size), ("scale", AttributeKind::Float), ("span", AttributeKind::Offset)];
+const SINKS: (&str, &[&str]) = ("sinks", &["heads"]);
+const ATTRIBUTES: &[(&str, AttributeKind)] = &[
+    ("head_size", AttributeKind::Size),
+    ("scale", AttributeKind::Float),
+    ("span", AttributeKind::Offset),
+    ("score_cap", AttributeKind::Float),
+];
 
-/// A row sees itself and as many rows before it as its position says, within a `span` of rows unless that is 0.
+/// What `attention` becomes. Its keys and any values stand in the place of its cache.
+pub(crate) fn in_place_of_cached(tape: &mut Tape, node: &Node) -> Result<Vec<ValueId>> {
+    let is_joined = node.inputs.iter().any(|input| tape.graph.values[input.0].ty.dtype == DType::Index);
+    ensure!(!is_joined, "attention within an image has no gradient rule");
+    let value_size = number(node, State::VALUE_SIZE);
+    // A latent key serves as its value too, and the columns past the value's are dropped afterwards.
+    let values_at = if value_size == 0.0 { 2 } else { 1 };
+    let sinks = &node.inputs[values_at + 1..];
+    sinks.iter().try_for_each(|&sinks| tape.ensure_frozen(sinks))?;
+    let inputs = [&[node.inputs[0], node.inputs[1], node.inputs[values_at], tape.positions], sinks].concat();
+    let head_size = tape.state_shape[1];
+    let attributes = [
+        ("head_size", head_size as f64),
+        ("scale", number(node, "scale")),
+        ("span", tape.window.unwrap_or(0) as f64),
+        ("score_cap", number(node, "score_cap")),
+    ];
+    let mixed = tape.with("packed_attention", &inputs, &attributes)?;
+    if value_size == 0.0 {
+        return Ok(vec![mixed]);
+    }
+    let heads = (tape.width(mixed) / head_size) as f64;
+    Ok(vec![tape.with("head_columns", &[mixed], &[("heads", heads), ("first", 0.0), ("count", value_size)])?])
+}
+
+/// A row sees itself and as many rows before it as its position says, within a `span` of rows unless that is 0. The
+/// `score_cap` and the `sinks` are those of `attention`.
 pub static PACKED_ATTENTION: Operation = Operation {
     signature: Signature {
         name: "packed_attention",
-        inputs: &[("q", QUERIES), ("k", KEYS), ("v", KEYS), ("positions", &["rows"])],
+        inputs: &[("q", QUERIES), ("k", KEYS), ("v", KEYS), ("positions", &["rows"]), SINKS],
+        optional: 1,
         attributes: ATTRIBUTES,
+        optional_attributes: 1,
         output: QUERIES,
         check: heads_fit,
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("packed_attention.two_pass.v1", forward)],
     gradient: Gradient::Rule(|tape, node, dy| {
-        let inputs = [tape.saved_inputs(node)?, vec![dy]].concat();
+        let mut inputs = tape.saved_inputs(node)?;
+        inputs.insert(4, dy);
         let wide = tape.like("packed_attention_gradient", &inputs, node)?;
         share_columns(tape, wide, &node.inputs[..3])
     }),
@@ -39,8 +74,10 @@ pub static PACKED_ATTENTION: Operation = Operation {
 pub static PACKED_ATTENTION_GRADIENT: Operation = Operation {
     signature: Signature {
         name: "packed_attention_gradient",
-        inputs: &[("q", QUERIES), ("k", KEYS), ("v", KEYS), ("positions", &["rows"]), ("dy", QUERIES)],
+        inputs: &[("q", QUERIES), ("k", KEYS), ("v", KEYS), ("positions", &["rows"]), ("dy", QUERIES), SINKS],
+        optional: 1,
         attributes: ATTRIBUTES,
+        optional_attributes: 1,
         output: &["rows", "result"],
         result: Some(|operands| Ok(operands.size("width")? + 2 * operands.size("kv_width")?)),
         check: |operands| operands.floats(&[4]).and(heads_fit(operands)),
@@ -53,6 +90,10 @@ pub static PACKED_ATTENTION_GRADIENT: Operation = Operation {
 fn heads_fit(operands: &Operands) -> Result<DType> {
     ensure!(operands.types[3].dtype == DType::Index, "positions must be indices");
     operands.ratio("width", "kv_width").and(operands.ratio("kv_width", "head_size"))?;
+    if let Ok(sinks) = operands.size("heads") {
+        ensure!(sinks == operands.ratio("width", "head_size")?, "each query head needs one sink");
+        operands.floats(&[operands.types.len() - 1])?;
+    }
     operands.floats(&[1, 2]).and(positive_scale(operands))
 }
 
@@ -89,11 +130,31 @@ impl<'a> Head<'a> {
         self.visible(row).map(product).collect()
     }
 
-    fn softmax(&self, row: usize) -> Vec<f32> {
-        let (scores, scale) = (self.products(self.part(0, row), 1, row), self.call.float("scale"));
+    fn score_cap(&self) -> Option<f32> {
+        Some(self.call.float("score_cap")).filter(|&cap| cap != 0.0)
+    }
+
+    fn sink(&self) -> Option<f32> {
+        let sinks = self.call.inputs[4..].iter().find(|operand| operand.shape.len() == 1)?;
+        Some(sinks.floats()[self.index])
+    }
+
+    /// In units of the cap if there is one, and else of the scale.
+    fn scores(&self, row: usize) -> Vec<f32> {
+        let products = self.products(self.part(0, row), 1, row);
+        let Some(cap) = self.score_cap() else { return products };
+        products.into_iter().map(|product| squashed(product, self.call.float("scale") / cap)).collect()
+    }
+
+    fn softmax(&self, scores: &[f32]) -> Vec<f32> {
+        let unit = self.score_cap().unwrap_or(self.call.float("scale"));
         let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        let terms: Vec<f32> = scores.iter().map(|score| math::exp((score - largest) * scale)).collect();
-        let factor = 1.0 / math::row_sum(&terms, |sum, term| sum + term);
+        let terms: Vec<f32> = scores.iter().map(|score| math::exp((score - largest) * unit)).collect();
+        let total = math::row_sum(&terms, |sum, term| sum + term);
+        let factor = self.sink().map_or(1.0 / total, |sink| {
+            let decay = math::exp(-(largest * unit - sink).abs());
+            if largest * unit < sink { decay / (total * decay + 1.0) } else { 1.0 / (total + decay) }
+        });
         terms.iter().map(|term| term * factor).collect()
     }
 
@@ -108,7 +169,9 @@ impl<'a> Head<'a> {
 fn forward(call: &mut Call) -> Data {
     let mut y = vec![0.0; call.shape[0] * call.shape[1]];
     for head in Head::all(call) {
-        y.chunks_mut(call.shape[1]).enumerate().for_each(|(row, y)| head.mix(&head.softmax(row), 2, row, y));
+        y.chunks_mut(call.shape[1])
+            .enumerate()
+            .for_each(|(row, y)| head.mix(&head.softmax(&head.scores(row)), 2, row, y));
     }
     Data::Floats(y)
 }
@@ -120,9 +183,15 @@ fn backward(call: &mut Call) -> Data {
     for head in Head::all(call) {
         let (mut keys, mut values) = (vec![vec![0.0; head.size]; rows], vec![vec![0.0; head.size]; rows]);
         for (row, out) in out.chunks_mut(wide).enumerate() {
-            let (shares, pulls) = (head.softmax(row), head.products(head.part(4, row), 2, row));
+            let held = head.scores(row);
+            let shares = head.softmax(&held);
+            let pulls = head.products(head.part(4, row), 2, row);
             let mean = math::dot(&shares, &pulls);
-            let scores = Vec::from_iter(shares.iter().zip(pulls).map(|(share, pull)| share * (pull - mean) * scale));
+            let mut scores =
+                Vec::from_iter(shares.iter().zip(pulls).map(|(share, pull)| share * (pull - mean) * scale));
+            if head.score_cap().is_some() {
+                scores.iter_mut().zip(held).for_each(|(score, held)| *score *= 1.0 - held * held);
+            }
             head.mix(&scores, 1, row, out);
             for (at, key) in head.visible(row).enumerate() {
                 add_scaled(&mut keys[key], scores[at], head.part(0, row));

@@ -6,6 +6,7 @@ use kerncast_ir::{AttributeKind, DType, Operands, Signature};
 use crate::{
     Call, Contract, Data, Gradient, Operation,
     experts::{CHOSEN, SCORES},
+    routing_gradients,
 };
 
 const MAX_GROUPS: usize = 64;
@@ -58,7 +59,7 @@ pub static CHOSEN_SCORES: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[Contract::new("chosen_scores.in_order.v1", chosen_scores)],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Rule(routing_gradients::chosen_scores_rule),
 };
 
 fn chosen_scores(call: &mut Call) -> Data {
@@ -93,7 +94,10 @@ pub static ADD_EXPERT_BIAS: Operation = Operation {
         let biases = call.inputs[2].indices().iter().flat_map(|&expert| call.inputs[1].row(expert as usize));
         Data::Floats(call.inputs[0].floats().iter().zip(biases).map(|(x, bias)| x + bias).collect())
     })],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Rule(|tape, node, dy| {
+        tape.ensure_frozen(node.inputs[1])?;
+        tape.give(node.inputs[0], |_| Ok(dy))
+    }),
 };
 
 /// Puts expert i in slot i, for each row of `x`. With that, `expert_linear` gives each head a matrix of its own.
@@ -110,5 +114,5 @@ pub static EVERY_EXPERT: Operation = Operation {
     contracts: &[Contract::new("every_expert.exact.v1", |call| {
         Data::Indices((0..call.shape[0]).flat_map(|_| 0..call.shape[1] as u32).collect())
     })],
-    gradient: Gradient::Missing,
+    gradient: Gradient::Zero,
 };

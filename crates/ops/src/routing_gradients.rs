@@ -55,6 +55,49 @@ fn softmax_gradient(call: &mut Call) -> Data {
     Data::Floats(gradients)
 }
 
+pub(crate) fn chosen_scores_rule(tape: &mut Tape, node: &Node, dy: ValueId) -> Result<()> {
+    tape.give(node.inputs[0], |tape| {
+        let inputs = [vec![dy], tape.saved_inputs(node)?].concat();
+        tape.like("chosen_scores_gradient", &inputs, node)
+    })
+}
+
+pub static CHOSEN_SCORES_GRADIENT: Operation = Operation {
+    signature: Signature {
+        name: "chosen_scores_gradient",
+        inputs: &[("dy", SLOTS), ("scores", &["rows", "experts"]), ("chosen", SLOTS)],
+        attributes: &[
+            ("normalised", AttributeKind::Flag),
+            ("epsilon", AttributeKind::Float),
+            ("factor", AttributeKind::Float),
+        ],
+        output: &["rows", "experts"],
+        indexes: Some((2, "experts")),
+        check: |operands| operands.floats(&[0, 1]),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("chosen_scores_gradient.in_order.v1", chosen_scores_gradient)],
+    gradient: Gradient::Missing,
+};
+
+fn chosen_scores_gradient(call: &mut Call) -> Data {
+    let mut gradients = vec![0.0; call.shape[0] * call.shape[1]];
+    for (row, chosen) in call.inputs[2].indices().chunks(call.inputs[2].width()).enumerate() {
+        let (dy, scores) = (call.inputs[0].row(row), call.inputs[1].row(row));
+        let picked = chosen.iter().map(|&expert| scores[expert as usize]);
+        let mut divisor = 1.0;
+        let mut mean = 0.0;
+        if call.flag("normalised") {
+            divisor = picked.clone().fold(0.0, |sum, score| sum + score) + call.float("epsilon");
+            mean = picked.zip(&dy).fold(0.0, |sum, (score, dy)| sum + score * dy) / divisor;
+        }
+        for (&expert, dy) in chosen.iter().zip(dy) {
+            gradients[row * call.shape[1] + expert as usize] += (dy - mean) / divisor * call.float("factor");
+        }
+    }
+    Data::Floats(gradients)
+}
+
 pub(crate) fn mix_experts_rule(tape: &mut Tape, node: &Node, dy: ValueId) -> Result<()> {
     let (x, weights) = (node.inputs[0], node.inputs[1]);
     tape.give(weights, |tape| {

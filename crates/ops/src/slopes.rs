@@ -3,7 +3,7 @@
 use anyhow::Result;
 use kerncast_ir::{AttributeKind, Node, Signature, ValueId};
 
-use crate::{Call, Contract, Data, Gradient, Operation, Tape, math};
+use crate::{Call, Contract, Data, Gradient, Operation, Tape, math, tape::share_columns};
 
 const ROWS: &[&str] = &["rows", "width"];
 const SLOPE: Signature = Signature { inputs: &[("dy", ROWS), ("x", ROWS)], output: ROWS, ..Signature::PLAIN };
@@ -58,6 +58,40 @@ pub static SOFT_CAP_GRADIENT: Operation = Operation {
     signature: Signature { name: "soft_cap_gradient", attributes: &[("cap", AttributeKind::Float)], ..SLOPE },
     contracts: &[Contract::new("soft_cap_gradient.f32.v1", |call| {
         times(call, |x| 4.0 * math::sigmoid_slope(2.0 * (x / call.float("cap"))))
+    })],
+    gradient: Gradient::Missing,
+};
+
+pub(crate) fn clamped_swiglu_rule(tape: &mut Tape, node: &Node, dy: ValueId) -> Result<()> {
+    let inputs = [vec![dy], tape.saved_inputs(node)?].concat();
+    let wide = tape.like("clamped_swiglu_gradient", &inputs, node)?;
+    share_columns(tape, wide, &node.inputs)
+}
+
+/// Gives the gradients of the gate and of up side by side. Beyond its limit, each is zero.
+pub static CLAMPED_SWIGLU_GRADIENT: Operation = Operation {
+    signature: Signature {
+        name: "clamped_swiglu_gradient",
+        inputs: &[("dy", ROWS), ("gate", ROWS), ("up", ROWS)],
+        attributes: &[("alpha", AttributeKind::Float), ("limit", AttributeKind::Float)],
+        output: &["rows", "result"],
+        result: Some(|operands| Ok(2 * operands.size("width")?)),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("clamped_swiglu_gradient.f32.v1", |call| {
+        let (limit, width) = (call.float("limit"), call.inputs[0].width());
+        let mut gradients = vec![0.0; call.shape[0] * call.shape[1]];
+        for (at, dy) in call.inputs[0].floats().iter().enumerate() {
+            let (gate, up) = (call.inputs[1].floats()[at], call.inputs[2].floats()[at]);
+            let held_gate = if limit < gate { limit } else { gate };
+            let held_up = if limit < up.abs() { limit.copysign(up) } else { up };
+            let inner = held_gate * call.float("alpha");
+            let slope = inner.mul_add(math::sigmoid_slope(inner), math::sigmoid(inner));
+            let own = &mut gradients[at / width * 2 * width + at % width..];
+            own[0] = if limit < gate { 0.0 } else { dy * (held_up + 1.0) * slope };
+            own[width] = if limit < up.abs() { 0.0 } else { dy * (held_gate * math::sigmoid(inner)) };
+        }
+        Data::Floats(gradients)
     })],
     gradient: Gradient::Missing,
 };

@@ -193,6 +193,13 @@ impl<'a> Tape<'a> {
         Ok(output)
     }
 
+    /// For an operand whose gradient no rule gives.
+    pub(crate) fn ensure_frozen(&self, value: ValueId) -> Result<()> {
+        let name = &self.graph.values[value.0].name;
+        ensure!(!self.active.contains(&value), "{name} has no gradient rule; --lora leaves it as it is");
+        Ok(())
+    }
+
     pub fn width(&self, value: ValueId) -> usize {
         self.graph.values[value.0].ty.shape.last().map_or(0, |dim| dim.at(&[]))
     }

@@ -40,7 +40,7 @@ pub(super) fn trained(checkpoint: &Checkpoint, model: &Model) -> Result<BTreeMap
         });
         ensure!(
             end == Some(tensor.elements()),
-            "to train {name:?}, the circuit must read each of its elements one way"
+            "to train {name:?}, the circuit must read each of its elements one way; --lora leaves it as it is"
         );
     }
     Ok(tensors)
