@@ -6,6 +6,7 @@ use std::{
 };
 
 use kerncast_conformance::Trial;
+use safetensors::{SafeTensors, tensor::TensorView};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -70,6 +71,15 @@ impl Encoded {
         let mut settings = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         change(&mut settings);
         fs::write(path, settings.to_string()).unwrap();
+        self
+    }
+
+    pub fn with_tensors(self, change: impl FnOnce(&mut Vec<(String, TensorView)>)) -> Self {
+        let path = self.path().join("model.safetensors");
+        let bytes = fs::read(&path).unwrap();
+        let mut tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
+        change(&mut tensors);
+        fs::write(path, safetensors::serialize(tensors, None).unwrap()).unwrap();
         self
     }
 

@@ -23,7 +23,7 @@ fn compare(tiny: &Encoded, model: &Path) -> Result<(), String> {
 #[test]
 fn text_and_two_images_match_transformers_from_safetensors_and_from_a_gguf_pair() {
     // The last has the tiles of SmolVLM 2.2B, whose 384 pixels are no whole number of its patches of 14.
-    for name in SEEING.into_iter().chain(["idefics3_ragged"]) {
+    for name in SEEING.into_iter().chain(["qwen3_5_moe_vision", "idefics3_ragged"]) {
         let tiny = Encoded::new(name);
         assert_eq!([compare(&tiny, &tiny.path()), compare(&tiny, &tiny.gguf("f32"))], [Ok(()), Ok(())], "{name}");
     }
@@ -316,11 +316,31 @@ fn early_mmproj_files_may_swap_the_names_of_the_feed_forward_matrices() {
 
 #[test]
 fn gemma_3s_encoder_is_found_under_its_published_names_too() {
-    let tiny = Encoded::new("gemma3_vision");
-    let file = tiny.path().join("model.safetensors");
-    let bytes = fs::read(&file).unwrap();
-    let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensors().into_iter();
-    let renamed = tensors.map(|(name, tensor)| (name.replace("vision_tower.", "vision_tower.vision_model."), tensor));
-    fs::write(file, safetensors::serialize(renamed, None).unwrap()).unwrap();
+    let tiny = Encoded::new("gemma3_vision").with_tensors(|tensors| {
+        tensors.iter_mut().for_each(|(name, _)| *name = name.replace("vision_tower.", "vision_tower.vision_model."));
+    });
     assert_eq!(compare(&tiny, &tiny.path()), Ok(()));
+}
+
+#[test]
+fn a_draft_head_changes_no_answer_about_images() {
+    let plain = Encoded::new("qwen3_5_vision");
+    // The head is made of tensors of the model's that have its shapes.
+    let drafting = Encoded::new("qwen3_5_vision").with_tensors(|tensors| {
+        for (name, tensor) in tensors.clone() {
+            let own = name.trim_start_matches("model.language_model.").trim_end_matches(".weight");
+            let in_layer = own.strip_prefix("layers.1.").map(|rest| format!("layers.0.{rest}"));
+            let others: &[&str] = match own {
+                "norm" => &["norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"],
+                "layers.1.self_attn.o_proj" => &["fc"],
+                _ => &[],
+            };
+            let names = others.iter().copied().chain(in_layer.as_deref());
+            tensors.extend(names.map(|name| (format!("mtp.{name}.weight"), tensor.clone())));
+        }
+    });
+    assert!(kerncast("explain").arg(drafting.path()).stdout().contains("== draft"));
+    assert_eq!(compare(&drafting, &drafting.path()), Ok(()));
+    let answer = |tiny: &Encoded| with_pictures(tiny, "run --temp 0.8 --seed 3 -n 30 -p Hi").stdout();
+    assert_eq!(answer(&drafting), answer(&plain));
 }

@@ -39,6 +39,7 @@ QWEN_MARKS = ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>"]
 FAMILIES = {
     "qwen3_vl": (QWEN_MARKS, [(64, 64), (32, 128)]),
     "qwen3_5_vision": (QWEN_MARKS, [(64, 64), (32, 128)]),
+    "qwen3_5_moe_vision": (QWEN_MARKS, [(64, 64), (32, 128)]),
     "qwen2_5_vl": (QWEN_MARKS, [(252, 168), (84, 196)]),
     "gemma3_vision": (["<image_soft_token>", "<start_of_image>", "<end_of_image>"], [(72, 72), (72, 72)]),
     "gemma4_vision": (["<|image|>", "<|image>", "<image|>"], [(120, 84), (60, 168)]),
