@@ -7,8 +7,10 @@ use std::{
     time::SystemTime,
 };
 
+use tempfile::TempDir;
+
 use crate::{
-    encoded::{Encoded, SEEING},
+    encoded::Encoded,
     same_bits::FAMILIES,
     settings::suppress_all_but_abc,
     support::{CC, CLANG, NEON_CC, NEON_RUNNER, Run, kerncast, repository, runnable_targets},
@@ -69,7 +71,17 @@ fn every_family_prints_what_run_prints(compiler: &str, target: &str, runner: &st
         let chat = program(&format!("{runner} {} --chat {options}", project.join("run").display()));
         assert_eq!(chat.stdin(turns).both(), (expected, String::new()), "{name}");
     }
-    for name in SEEING.into_iter().chain(["whisper"]) {
+    encoders_print_what_run_prints(
+        &["idefics3", "qwen3_vl", "gemma4_vision", "whisper"],
+        &objects,
+        compiler,
+        target,
+        runner,
+    );
+}
+
+fn encoders_print_what_run_prints(names: &[&str], objects: &TempDir, compiler: &str, target: &str, runner: &str) {
+    for &name in names {
         let tiny = Encoded::new(name);
         let project = tiny.folder.path().join("project");
         kerncast("compile --quant q8_0").arg(tiny.path()).arg("-o").arg(&project).stdout();
@@ -120,6 +132,14 @@ fn native() -> &'static str {
 #[ignore = "needs make"]
 fn every_family_exports() {
     every_family_prints_what_run_prints(CC, native(), "");
+}
+
+/// Their kernels are those of other families, which every compiler builds.
+#[test]
+#[ignore = "needs make"]
+fn windows_of_patches_and_joined_line_breaks_export() {
+    let names = ["qwen2_5_vl", "gemma3_vision", "qwen3_5_vision"];
+    encoders_print_what_run_prints(&names, &tempfile::tempdir().unwrap(), CC, native(), "");
 }
 
 #[test]

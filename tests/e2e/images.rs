@@ -80,9 +80,9 @@ fn targets_threads_and_batches_give_the_same_bits() {
 
 #[test]
 #[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
-fn emulated_neon_equals_this_cpu_in_every_encoder() {
+fn emulated_neon_equals_this_cpu_in_every_operation_of_encoders() {
     let bench = Bench::new(shared_cache(), Target::Neon, NEON_CC, NEON_RUNNER).unwrap();
-    for name in SEEING.into_iter().chain(["whisper"]) {
+    for name in ["qwen2_5_vl", "qwen3_vl", "gemma4_vision", "whisper"] {
         let tiny = Encoded::new(name);
         let (native, steps) = (load(&tiny.path(), &Options::default()), tiny.trial.unbroken_steps());
         let prompt = tiny.trial.prompt(&native).unwrap();
