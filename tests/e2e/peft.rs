@@ -229,6 +229,28 @@ fn every_product_of_each_image_encoder_can_be_adapted() {
 }
 
 #[test]
+fn an_encoder_is_found_where_transformers_has_dropped_a_part_of_its_name() {
+    let published = Encoded::new("gemma3_vision").with_tensors(|tensors| {
+        tensors.iter_mut().for_each(|(name, _)| *name = name.replace("vision_tower.", "vision_tower.vision_model."));
+    });
+    let [on_published, on_resaved] = [published, Encoded::new("gemma3_vision")].map(|model| {
+        let mut peft = Peft::on(&model.path());
+        peft.add_factors("model.vision_tower.encoder.layers.0.self_attn.v_proj", 32, 32, 4.0);
+        of_image(&model, peft.on_base("logits", &model.path()))
+    });
+    assert!(same_bits(&on_published, &on_resaved));
+}
+
+#[test]
+fn adapters_of_routed_experts_are_refused_by_name() {
+    let tiny = Tiny::new("qwen3_moe");
+    let one_by_one = Peft::on(&tiny.path()).adapt("model.layers.0.mlp.experts.1.up_proj", 1.0);
+    one_by_one.on_base("explain", &tiny.path()).fails(&["experts.1.up_proj", "lets no adapter add to that"]);
+    let stacked = one_by_one.with("target_parameters", json!(["mlp.experts.down_proj"]));
+    stacked.on_base("explain", &tiny.path()).fails(&["target_parameters"]);
+}
+
+#[test]
 fn an_image_encoder_in_gguf_takes_only_factors_without_effect() {
     let model = Encoded::new("idefics3");
     let (base, gguf) = (model.path(), model.gguf("f32"));

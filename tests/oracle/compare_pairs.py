@@ -30,8 +30,8 @@ from record_models import DATA, HalfCache
 from safetensors.torch import load_file, save_file
 
 KERNCAST = os.environ.get("KERNCAST", trials.ROOT / "target/release/kerncast")
-# llama.cpp also rounds queries, attention weights, pixels and its GELU to FP16. A wrong tensor or setting costs hundreds.
-LIMITS = {"llama.cpp on ours": 8, "kerncast on theirs": 2}
+# llama.cpp also rounds queries, attention weights, pixels and its GELU to FP16.
+LIMITS = {"llama.cpp on ours": 4, "kerncast on theirs": 2}
 PROMPT = "Compare {0} with {0} and say what differs."
 FIRST_MARK = 312
 QWEN_MARKS = ["<|image_pad|>", "<|vision_start|>", "<|vision_end|>"]

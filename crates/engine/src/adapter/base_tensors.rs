@@ -11,7 +11,7 @@ use serde_json::Value;
 const HEAD: &str = "lm_head";
 const EMBEDDING: &str = "embed_tokens";
 /// Parts of a name that transformers adds, drops or moves as it loads a checkpoint.
-const WRAPPERS: [&str; 4] = ["model", "transformer", "language_model", "text_model"];
+const WRAPPERS: [&str; 5] = ["model", "transformer", "language_model", "text_model", "vision_model"];
 /// Words in the names of the modules that read images and sound.
 const ENCODER_WORDS: [&str; 5] = ["vision", "visual", "audio", "connector", "projector"];
 
