@@ -2,8 +2,8 @@
 
     python benchmarks/families.py MODELS [PATTERN]
 
-Needs torch, transformers, gguf and blake3, and a release build; KERNCAST names another. The blocks are random bytes at a
-sensible scale: quantizing billions of random floats would take far longer, and time the same.
+Needs torch, transformers, gguf and blake3, and a release build; KERNCAST names another. The blocks are random bytes at
+a sensible scale: quantizing billions of random floats would take far longer, and time the same.
 """
 
 import json

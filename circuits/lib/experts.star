@@ -1,4 +1,4 @@
-"""What mixtures of experts add to that of blocks.star: a shared expert, and routing by sigmoid, with a bias and groups."""
+"""Beyond the experts of blocks.star: a shared expert, and routing by sigmoid, with a bias and groups."""
 
 load("lib/ops.star", "add_bias", "chosen_scores", "filled", "linear", "route_weights", "sigmoid", "top_k")
 load("lib/settings.star", "count", "flag", "number", "write")

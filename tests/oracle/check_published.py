@@ -3,8 +3,9 @@
     python tests/oracle/check_published.py [--llama-cpp SOURCE] FOLDER...
 
 No weights are needed. transformers names the tensors, which become a sparse file of zeros. Any tokenizer_config.json is
-tried with a small tokenizer. With --llama-cpp, its converter names the tensors and settings of a GGUF file of zeros too,
-and the metadata in a folder's gguf.json overrides those. Needs torch, transformers and a release build; KERNCAST names another.
+tried with a small tokenizer. With --llama-cpp, its converter names the tensors and settings of a GGUF file of zeros
+too, and the metadata in a folder's gguf.json overrides those. Needs torch, transformers and a release build; KERNCAST
+names another.
 """
 
 import argparse

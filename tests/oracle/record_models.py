@@ -2,8 +2,8 @@
 
     python tests/oracle/record_models.py [NAME...]
 
-With names, it records only those tiny checkpoints. Needs torch and transformers 5.27.1. The tiny weights are not stored: tests/e2e/tiny.rs makes the same ones from the
-tensor names and shapes recorded here.
+With names, it records only those tiny checkpoints. Needs torch and transformers 5.27.1. The tiny weights are not
+stored: tests/e2e/tiny.rs makes the same ones from the tensor names and shapes recorded here.
 """
 
 import json

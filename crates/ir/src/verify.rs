@@ -42,7 +42,8 @@ impl Model {
             let holds = |ring: usize| window.is_some_and(|window| ring + 1 >= window + self.largest_step());
             ensure!(ring.is_none_or(holds), "the ring of {name:?} cannot hold its window and a step");
             state.ty.check().with_context(|| format!("state {:?}", state.name))?;
-            let fits = |size: usize| is_cache && size > 0 && size <= ty.width() && (size | ty.width()) % 16 == 0;
+            let is_aligned = |size: usize| size.is_multiple_of(16) && ty.width().is_multiple_of(16);
+            let fits = |size: usize| is_cache && (1..=ty.width()).contains(&size) && is_aligned(size);
             ensure!(
                 value_size.is_none_or(fits),
                 "the values of {name:?} must lie in its keys, both in multiples of 16"
