@@ -89,7 +89,7 @@ fn bad_requests_name_their_cause_and_nothing_is_fetched() {
         ("response_format", remote, "schema"),
         ("temperature", json!(-1), "temperature"),
         ("max_tokens", json!("many"), "max_tokens"),
-        ("n", json!(2), "n can only be 1"),
+        ("n", json!(0), "n must be from 1"),
         ("logit_bias", json!({"999": 1}), "below 315"),
         ("tool_choice", json!("required"), "tool_choice"),
     ] {

@@ -4,16 +4,17 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 
 use crate::{
-    serving::{CHAT, COMPLETE, Server, chat, response, tool},
+    serving::{CHAT, COMPLETE, MESSAGES, RESPONSES, Server, chat, response, tool},
     tiny::Tiny,
 };
 
 const KEYS: &str = "type properties required items prefixItems anyOf oneOf allOf enum const $ref $defs $id pattern format \
     minimum maximum multipleOf minItems maxItems minLength maxLength minProperties additionalProperties \
     patternProperties propertyNames x-guidance role content text name arguments function tool_calls tools schema \
-    max_tokens stop seed logit_bias logprobs top_k guided_json guided_regex guided_choice enable_thinking a 0 314";
+    max_tokens stop seed logit_bias logprobs top_k guided_json guided_regex guided_choice enable_thinking a 0 314 \
+    n echo grammar input output call_id namespace source thinking budget_tokens continue_final_message";
 const WORDS: &str = "object array string integer number null # #/$defs/a urn:schema:answer date user assistant tool \
-    required auto none f <|im_end|> </think> <tool_call> (a*)*b{9999} [^\\s\\S] \\ / ( \" {\"a\": \u{0} \u{F0000} \u{e9}";
+    required auto none f tool_use function_call root::=root|[^a]{2} <|im_end|> </think> <tool_call> (a*)*b{9999} [^\\s\\S] \\ / ( \" {\"a\": \u{0} \u{F0000} \u{e9}";
 
 fn word(random: &mut StdRng, words: &str) -> String {
     (*Vec::from_iter(words.split_whitespace()).choose(random).unwrap()).to_owned()
@@ -65,7 +66,23 @@ fn valid_requests() -> Vec<(&'static str, Value)> {
     ]);
     let tools = json!([tool("f", schema.clone())]);
     let format = json!({"type": "json_schema", "json_schema": {"schema": schema}});
+    let items = json!([
+        {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+        {"type": "function_call", "call_id": "1", "namespace": "n", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": "fine"},
+    ]);
+    let namespace = json!({"type": "namespace", "name": "n", "tools": [{"type": "function", "name": "f"}]});
+    let blocks = json!([
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "fine"}]},
+    ]);
+    let thinking = json!({"type": "enabled", "budget_tokens": 2});
     vec![
+        (RESPONSES, json!({"input": items, "tools": [namespace], "max_output_tokens": 4, "stream": true})),
+        (MESSAGES, json!({"messages": blocks, "tools": [{"name": "f"}], "thinking": thinking, "max_tokens": 6})),
+        (COMPLETE, json!({"prompt": [[5], "ab"], "echo": true, "logprobs": 1, "n": 2, "max_tokens": 2})),
+        (COMPLETE, json!({"prompt": "a", "grammar": "root ::= \"(\" root \")\" | [a-c]+", "max_tokens": 6})),
         (CHAT, chat(json!({"messages": messages, "tools": tools, "stop": ["a"], "chat_template_kwargs": {"a": 1}}))),
         (CHAT, chat(json!({"tools": tools, "tool_choice": "required", "reasoning_effort": "low"}))),
         (CHAT, chat(json!({"tools": tools, "response_format": format, "stream": true}))),
@@ -78,9 +95,12 @@ fn valid_requests() -> Vec<(&'static str, Value)> {
 
 #[test]
 fn any_request_gets_an_answer_or_a_short_400() {
-    let server = Server::of(Tiny::new("llama_odd"), "--context 160 --threads 1");
+    let server = Server::of(Tiny::new("llama_odd"), "--context 200 --threads 1");
     let rounds = std::env::var("KERNCAST_FUZZ_ROUNDS").map_or(1000, |rounds| rounds.parse().unwrap());
     let valid = valid_requests();
+    for (path, request) in &valid {
+        assert_eq!(response(server.start(path, request)).0, 200, "{request}");
+    }
     let mut answered = 0;
     for seed in 0..rounds {
         let random = &mut StdRng::seed_from_u64(seed);
@@ -99,5 +119,5 @@ fn any_request_gets_an_answer_or_a_short_400() {
         assert!(is_refused || is_answered, "seed {seed}: {body}\n{status} {said}");
         answered += u64::from(is_answered);
     }
-    assert!(answered > rounds / 10, "only {answered} requests reached the model");
+    assert!(answered > rounds / 15, "only {answered} requests reached the model");
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    serving::{CHAT, COMPLETE, Server, chat, response, tool},
+    serving::{CHAT, COMPLETE, Server, chat, response, showing, tool},
     tiny::Tiny,
 };
 
@@ -24,20 +24,9 @@ fn with_schema(schema: Value) -> Value {
     json!({"response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}, "max_tokens": 60})
 }
 
-/// Its template fails with the prompt that it would write, if `show` is set.
-fn showing(template: &str) -> Server<Tiny> {
-    let template = format!(
-        "{{% set prompt %}}{template}{{% endset %}}\
-         {{% if show and show in prompt %}}{{{{ raise_exception('<<' + prompt + '>>') }}}}{{% endif %}}{{{{ prompt }}}}"
-    );
-    Server::with_template(Tiny::new("llama_odd"), &template, "")
-}
-
-/// The first prompt for this request that holds `part`.
-fn prompt_with(server: &Server<Tiny>, part: &str, mut fields: Value) -> String {
-    fields["chat_template_kwargs"] = json!({"show": part});
-    let message = server.refusal(CHAT, &chat(fields));
-    message.split_once("<<").unwrap().1.rsplit_once(">>").unwrap().0.to_owned()
+/// The first prompt for a chat with these fields that holds `part`.
+fn prompt_with(server: &Server<Tiny>, part: &str, fields: Value) -> String {
+    server.prompt(CHAT, part, chat(fields))
 }
 
 #[test]
@@ -45,11 +34,10 @@ fn a_field_that_is_not_honoured_is_refused_by_name() {
     let server = server();
     let message = |more: &str, value: Value| json!({"messages": [{"role": "user", "content": "Hi", more: value}]});
     for (fields, name) in [
-        (json!({"grammar": "root ::= \"yes\""}), "grammar"),
-        (json!({"guided_grammar": "root ::= \"yes\""}), "guided_grammar"),
+        (json!({"grammar_lazy": true}), "grammar_lazy"),
+        (json!({"echo": true}), "echo"),
         (json!({"guided_whitespace_pattern": " "}), "guided_whitespace_pattern"),
-        (json!({"structured_outputs": {"grammar": "a"}}), "structured_outputs.grammar"),
-        (json!({"continue_final_message": true}), "continue_final_message"),
+        (json!({"structured_outputs": {"structural_tag": "a"}}), "structured_outputs.structural_tag"),
         (json!({"functions": [{"name": "f"}]}), "functions is not supported: use tools"),
         (json!({"mirostat": 2}), "mirostat can only be 0"),
         (json!({"temprature": 0}), "temprature"),
@@ -109,6 +97,7 @@ fn other_servers_names_for_sampling_are_honoured() {
 fn every_spelling_of_a_constraint_holds() {
     let server = server();
     let schema = only("a", json!(7));
+    let grammar = r#"root ::= "{\"a\": " [7] "}""#;
     for mut fields in [
         with_schema(schema.clone()),
         json!({"json_schema": schema}),
@@ -119,6 +108,9 @@ fn every_spelling_of_a_constraint_holds() {
         json!({"response_format": {"type": "json_schema", "schema": schema}}),
         json!({"guided_regex": r#"\{"a": [7]\}"#}),
         json!({"guided_choice": [r#"{"a": 7}"#]}),
+        json!({"grammar": grammar}),
+        json!({"guided_grammar": grammar}),
+        json!({"structured_outputs": {"grammar": grammar}}),
     ] {
         fields["max_tokens"] = json!(40);
         assert_eq!(content(&server, fields.clone()), r#"{"a": 7}"#, "{fields}");
@@ -230,7 +222,9 @@ fn tools_reach_a_template_that_has_another_name_for_them() {
 
 #[test]
 fn what_a_template_would_drop_is_written_for_it_or_refused() {
-    let server = showing("{% for m in messages if m.role != 'tool' %}{{ m.role }}: {{ m.content }};{% endfor %}");
+    let server = showing(
+        "{# <tool_call> #}{% for m in messages if m.role != 'tool' %}{{ m.role }}: {{ m.content }};{% endfor %}",
+    );
     let demand = json!({"tools": [tool("weather", only("city", json!("Oslo")))], "tool_choice": "required"});
     let prompt = prompt_with(&server, "weather", demand);
     assert!(prompt.starts_with("user: Hi\n") && prompt.contains(r#""properties":{"city""#), "{prompt}");

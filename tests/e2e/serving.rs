@@ -16,10 +16,15 @@ use crate::{support::kerncast, tiny::Tiny};
 
 pub const TEMPLATE: &str = "{% for tool in tools or [] %}{{ tool.function.name }} {{ tool.function.description }}{% endfor %}\
     {% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
-    {% for call in message.tool_calls or [] %}{{ call.function.arguments | tojson }}{% endfor %}<|im_end|>\n{% endfor %}\
+    {% for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}\
+    <|im_end|>\n{% endfor %}\
     <|im_start|>assistant\n{% if enable_thinking %}<think>\n{% endif %}";
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETE: &str = "/v1/completions";
+pub const RESPONSES: &str = "/v1/responses";
+pub const MESSAGES: &str = "/v1/messages";
+/// The first of the five rows that the tiny model has beyond its ordinary tokens.
+pub const FIRST: usize = 310;
 
 /// Keeps the files of its `model` alive.
 pub struct Server<M> {
@@ -105,10 +110,48 @@ impl Server<Tiny> {
         Self::new(&tiny.path(), tiny, options)
     }
 
+    /// For a server that is [`showing`]: the first prompt for this request that holds `part`.
+    pub fn prompt(&self, path: &str, part: &str, mut request: Value) -> String {
+        request["chat_template_kwargs"] = json!({"show": part});
+        let message = self.refusal(path, &request);
+        message.split_once("<<").expect(&message).1.rsplit_once(">>").unwrap().0.to_owned()
+    }
+
     /// Its answers can go on for far longer than any test waits.
     pub fn endless(options: &str) -> Self {
         Self::of(Tiny::new("llama_odd").with(|tiny| tiny.config["max_position_embeddings"] = json!(1_000_000)), options)
     }
+}
+
+/// Each piece is one token. Those that start with `[` or `<|` are control tokens.
+pub fn model_with(pieces: &[&str]) -> Tiny {
+    let tiny = Tiny::new("llama_odd");
+    let file = tiny.path().join("tokenizer.json");
+    let mut tokenizer: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    let added = tokenizer["added_tokens"].as_array_mut().unwrap();
+    added.retain(|token| token["id"].as_u64().unwrap() < FIRST as u64);
+    let is_control = |piece: &str| piece.starts_with('[') || piece.starts_with("<|");
+    let token = |(id, piece): (usize, &&str)| json!({"id": id, "content": piece, "special": is_control(piece)});
+    added.extend((FIRST..).zip(pieces).map(token));
+    fs::write(file, tokenizer.to_string()).unwrap();
+    tiny
+}
+
+/// The JSON of each event in the stream for this request.
+pub fn events<M>(server: &Server<M>, path: &str, mut body: Value) -> Vec<Value> {
+    body["stream"] = json!(true);
+    let (status, _, text) = response(server.start(path, &body));
+    assert_eq!(status, 200, "{text}");
+    text.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok()).collect()
+}
+
+/// Its template fails with the prompt that it would write, if `show` is set.
+pub fn showing(template: &str) -> Server<Tiny> {
+    let template = format!(
+        "{{% set prompt %}}{template}{{% endset %}}\
+         {{% if show and show in prompt %}}{{{{ raise_exception('<<' + prompt + '>>') }}}}{{% endif %}}{{{{ prompt }}}}"
+    );
+    Server::with_template(Tiny::new("llama_odd"), &template, "")
 }
 
 /// The bias keeps the end tokens away.

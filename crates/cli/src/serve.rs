@@ -1,6 +1,6 @@
 //! `kerncast serve`
 
-use std::{ffi::OsString, net::TcpListener, time::Duration};
+use std::{ffi::OsString, net::TcpListener, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
@@ -42,6 +42,9 @@ pub struct Args {
     /// What the API calls the model [default: the name of its file, folder or repository]
     #[arg(long)]
     name: Option<String>,
+    /// Describes how the model spells thoughts and tool calls [default: picked from its chat template]
+    #[arg(long, value_name = "FILE")]
+    chat_syntax: Option<PathBuf>,
     #[command(flatten)]
     drafts: DraftArgs,
     #[command(flatten)]
@@ -89,6 +92,7 @@ impl Args {
             memory_bytes,
             prefix_cache_bytes: self.prefix_cache as usize * 1_000_000,
             draft_tokens: self.drafts.draft_tokens,
+            chat_syntax: self.chat_syntax,
             origins: self.allow_origin.iter().map(|origin| origin.trim_end_matches('/').to_owned()).collect(),
             api_key: self.api_key,
             timeout: Duration::from_secs(self.timeout as u64),

@@ -16,11 +16,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     Settings,
+    api::now,
     error::{ApiError, json_response},
     guard::guard,
     lanes::Lanes,
     metrics::Metrics,
-    reply::now,
 };
 
 const MAX_BODY_BYTES: usize = 4 << 20;

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use crate::{error::ApiError, gate::Gate};
+use crate::{api::Api, error::ApiError, gate::Gate};
 
 const NEEDS_NO_KEY: [&str; 2] = ["/", "/health"];
 
@@ -73,6 +73,7 @@ pub async fn guard(State(gate): State<Arc<Gate>>, mut request: Request, next: Ne
     let client = Client(blake3::hash(keys(request.headers()).join("\n").as_bytes()));
     request.extensions_mut().insert(client);
     let mut response = match admit(&gate, &request, listed.is_some()) {
+        Err(refusal) if request.uri().path().contains(Api::Messages.path()) => Api::Messages.refusal(refusal),
         Err(refusal) => refusal.into_response(),
         Ok(()) if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
         Ok(()) => next.run(request).await,

@@ -1,17 +1,21 @@
-//! One request on its way to the scheduler, and the events that come back.
+//! One answer on its way to the scheduler, and the events that come back.
 
 use std::{ops::ControlFlow, sync::atomic::AtomicBool};
 
-use kerncast_engine::{Client, Job, Logprobs, Outcome, Picking, Prompt, Request, Scope};
+use kerncast_engine::{Client, Constraint, Job, Logprobs, Outcome, Picking, Prompt, Request, Scope};
 use kerncast_error::{ErrorKind, Result};
+use kerncast_syntax::Part;
 use kerncast_text::Sampling;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender};
 
-use crate::{answer::Part, answer_stream::AnswerStream, error::ApiError, grammar::Matcher};
+use crate::{answer_stream::AnswerStream, error::ApiError};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Finish {
-    Stop,
+    /// The model ended the answer, with no call.
+    End,
+    Calls,
+    StopString(String),
     Length,
 }
 
@@ -20,16 +24,24 @@ pub struct Usage {
     pub prompt: usize,
     pub cached: usize,
     pub generated: usize,
+    /// Those of the generated tokens that were in a thought.
+    pub reasoning: usize,
 }
 
 #[derive(Debug)]
 pub enum Event {
+    /// For the next token of the prompt.
+    Scored(Logprobs),
     Parts(Vec<Part>, Option<Logprobs>),
     Done(Finish, Usage),
     Failed(ApiError),
 }
 
+/// Each event comes with the index of its answer among the request's.
+pub type Events = UnboundedSender<(usize, Event)>;
+
 /// How to draw tokens.
+#[derive(Clone)]
 pub struct Drawing {
     pub sampling: Sampling,
     pub seed: u64,
@@ -40,10 +52,10 @@ pub struct Submission {
     pub prompt: Prompt,
     pub max_tokens: usize,
     pub drawing: Drawing,
-    pub matcher: Option<Matcher>,
+    pub constraint: Option<Box<dyn Constraint>>,
     pub scope: Option<Scope>,
-    pub answer: AnswerStream,
-    pub events: UnboundedSender<Event>,
+    pub fork_group: u64,
+    pub listener: Listener,
 }
 
 impl Submission {
@@ -52,26 +64,50 @@ impl Submission {
         static NEVER: AtomicBool = AtomicBool::new(false);
         let Drawing { sampling, seed, picking } = self.drawing;
         let request = Request { sampling, seed, max_tokens: self.max_tokens, end_tokens, cancelled: &NEVER };
-        let listener = Listener { prompt_length: self.prompt.tokens.len(), answer: self.answer, events: self.events };
-        let mut job = Job { picking, draft_tokens, scope: self.scope, ..Job::new(self.prompt, request, listener) };
-        if let Some(matcher) = self.matcher {
-            job.constraint = Some(Box::new(matcher));
+        let mut job = Job {
+            prompt_logprobs: picking.logprobs.filter(|_| self.listener.scores_prompt),
+            picking,
+            draft_tokens,
+            scope: self.scope,
+            fork_group: Some(self.fork_group),
+            ..Job::new(self.prompt, request, self.listener)
+        };
+        if let Some(constraint) = self.constraint {
+            job.constraint = Some(constraint);
         }
         job
     }
 }
 
-/// Turns tokens into events. Sending one fails only for a client that has hung up.
+/// Turns tokens into events.
 pub struct Listener {
-    prompt_length: usize,
-    answer: AnswerStream,
-    events: UnboundedSender<Event>,
+    pub index: usize,
+    pub answer: AnswerStream,
+    pub scores_prompt: bool,
+    /// It starts with the length of the prompt.
+    pub usage: Usage,
+    pub events: Events,
+    /// One of the places that the answers of a request take turns at.
+    pub _place: OwnedSemaphorePermit,
 }
 
 impl Client for Listener {
     fn receive(&mut self, token: u32, logprobs: Option<Logprobs>) -> anyhow::Result<ControlFlow<()>> {
-        self.events.send(Event::Parts(self.answer.push(token)?, logprobs)).ok();
+        self.usage.reasoning += usize::from(self.answer.open_thought().is_some());
+        let parts = self.answer.push(token)?;
+        self.send(Event::Parts(parts, logprobs));
         Ok(if self.answer.has_stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+
+    fn receive_prompt(&mut self, logprobs: Logprobs) {
+        self.send(Event::Scored(logprobs));
+    }
+
+    /// Evaluation harnesses ask for one token after a prompt that they score, and drop the last entry unseen.
+    fn receive_end(&mut self, logprobs: Logprobs) {
+        if self.scores_prompt {
+            self.send(Event::Parts(Vec::new(), Some(logprobs)));
+        }
     }
 
     fn is_gone(&self) -> bool {
@@ -80,21 +116,32 @@ impl Client for Listener {
 }
 
 impl Listener {
+    /// It fails only for a client that has hung up.
+    fn send(&self, event: Event) {
+        self.events.send((self.index, event)).ok();
+    }
+
     pub fn end(mut self, outcome: Result<Outcome>) {
         let last = match outcome {
             Ok(outcome) => self.done(&outcome),
             Err(error) if error.kind() == ErrorKind::Constraint => Event::Failed(error.into()),
             Err(error) => Event::Failed(ApiError::failure(error.into())),
         };
-        self.events.send(last).ok();
+        self.send(last);
     }
 
     fn done(&mut self, outcome: &Outcome) -> Event {
         use kerncast_engine::Finish::{ContextFull, MaxTokens};
         let is_cut = matches!(outcome.finish, MaxTokens | ContextFull);
-        self.events.send(Event::Parts(self.answer.finish(is_cut), None)).ok();
-        let finish = if is_cut && !self.answer.has_stopped() { Finish::Length } else { Finish::Stop };
-        let prompt = self.prompt_length;
-        Event::Done(finish, Usage { prompt, cached: prompt - outcome.prefilled, generated: outcome.generated })
+        let parts = self.answer.finish(is_cut);
+        self.send(Event::Parts(parts, None));
+        let finish = match self.answer.stops.found() {
+            _ if is_cut && !self.answer.has_stopped() => Finish::Length,
+            _ if self.answer.has_called() => Finish::Calls,
+            Some(stop) => Finish::StopString(stop.into()),
+            None => Finish::End,
+        };
+        let cached = self.usage.prompt - outcome.prefilled;
+        Event::Done(finish, Usage { cached, generated: outcome.generated, ..self.usage })
     }
 }

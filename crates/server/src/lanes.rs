@@ -12,8 +12,8 @@ pub struct Lanes {
     large: Arc<Semaphore>,
 }
 
-pub async fn turn(turns: &Arc<Semaphore>) -> OwnedSemaphorePermit {
-    turns.clone().acquire_owned().await.expect("the semaphore is never closed")
+pub async fn turns(semaphore: &Arc<Semaphore>, count: usize) -> OwnedSemaphorePermit {
+    semaphore.clone().acquire_many_owned(count as u32).await.expect("the semaphore is never closed")
 }
 
 pub async fn blocking<T: Send + 'static>(
@@ -33,7 +33,7 @@ impl Lanes {
         work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
         // The turn goes along, since the work outlasts a client that hangs up.
-        let turn = turn(if is_large { &self.large } else { &self.small }).await;
+        let turn = turns(if is_large { &self.large } else { &self.small }, 1).await;
         blocking(move || {
             let _turn = turn;
             Ok(work()?)

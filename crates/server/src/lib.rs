@@ -1,8 +1,8 @@
-//! An OpenAI-compatible server. One thread runs the model for all requests; HTTP only prepares jobs and relays events.
+//! A server with OpenAI's and Anthropic's APIs. One thread runs the model for all requests; HTTP only prepares jobs and
+//! relays events.
 
-mod answer;
 mod answer_stream;
-mod arguments;
+mod api;
 mod connections;
 mod embeddings;
 mod error;
@@ -11,8 +11,6 @@ mod grammar;
 mod guard;
 mod job;
 mod lanes;
-mod logprobs;
-mod marks;
 mod memory;
 mod metrics;
 mod prepare;
@@ -22,32 +20,34 @@ mod routes;
 mod scheduler;
 mod server;
 mod settings;
-mod tool_calls;
+mod thought_budget;
+mod tokens;
 mod transcriptions;
 
 use std::{
+    fs,
     net::TcpListener,
+    path::Path,
     sync::{Arc, mpsc},
     time::Duration,
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use axum::Router;
 use kerncast_engine::{Capacity, EmbeddingModel, Model, Scheduler};
+use kerncast_syntax::{Description, Syntax};
 use kerncast_text::Text;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
 };
 
+use crate::{gate::Gate, grammar::Grammars, lanes::Lanes, server::Server};
 pub use crate::{
-    answer::{Part, Splitter},
     grammar::run_grammar_worker,
     memory::{context_within, default_memory_bytes},
     settings::Settings,
-    tool_calls::ToolCall,
 };
-use crate::{gate::Gate, grammar::Grammars, lanes::Lanes, server::Server};
 
 /// How long answers in progress get to finish after a signal.
 const DRAIN: Duration = Duration::from_secs(30);
@@ -66,6 +66,9 @@ pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings
         needed.div_ceil(1_000_000),
         settings.memory_bytes / 1_000_000
     );
+    let own_syntax = settings.chat_syntax.as_deref().map(read_description).transpose()?;
+    let syntax = Syntax::pick(&text, own_syntax.as_ref())?;
+    let silent_tokens = Arc::new(syntax.silent_tokens(&text, model.vocabulary()));
     let text = Arc::new(text);
     let gate = Gate::new(settings.clone(), &listener)?;
     let (jobs, queue) = mpsc::channel();
@@ -74,11 +77,13 @@ pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings
         gate: gate.clone(),
         text: text.clone(),
         model: model.clone(),
-        silent_marks: marks::silent_marks(&text),
+        syntax: Arc::new(syntax),
+        silent_tokens: silent_tokens.clone(),
         grammars: Arc::new(Grammars::new(
             settings.grammar_worker.clone(),
             text.clone(),
             model.vocabulary(),
+            silent_tokens,
             settings.parallel,
         )),
         decoding: Lanes::new(),
@@ -97,6 +102,11 @@ pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings
         Box::new(|| scheduler::work(scheduler, &text, settings.draft_tokens, &queue, &gate.metrics))
     };
     run(routes::router(server), listener, &settings, ready, work)
+}
+
+fn read_description(path: &Path) -> Result<Description> {
+    let source = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Description::parse(&path.to_string_lossy(), &source)
 }
 
 /// Like [`serve`], for a model that embeds or reranks.

@@ -1,26 +1,26 @@
 //! The paths of a model that generates text.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     Extension, Router,
     body::{Body, Bytes},
     extract::State,
     http::{HeaderMap, header},
-    response::{Html, IntoResponse, Response, Sse, sse},
+    response::{Html, Response},
     routing::{get, post},
 };
-use futures_util::{StreamExt, stream};
+use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::{
-    error::{ApiError, written_json_response},
+    api::Api,
+    error::{ApiError, json_response, written_json_response},
     gate::{for_another_model, wrong_model},
     guard::Client,
-    prepare::{Prepared, prepare},
-    reply::Reply,
-    request::Endpoint,
+    prepare::{self, LARGE_BODY_BYTES},
     server::Server,
+    tokens,
     transcriptions::{self, Form},
 };
 
@@ -28,22 +28,34 @@ const PAGE_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style
                            connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 type Shared = State<Arc<Server>>;
+type Conversion = fn(&Server, Vec<u8>) -> anyhow::Result<String>;
 
 pub fn router(server: Server) -> Router {
     let gate = server.gate.clone();
-    let completing = |endpoint: Endpoint| {
+    let counting = |api: Api| {
         post(async move |State(server): Shared, Extension(client), body| {
-            server.gate.counted(answer(server.clone(), endpoint, client, body)).await
+            count(&server, api, client, body).await.unwrap_or_else(|error| api.refusal(error))
         })
     };
+    let converting =
+        |convert: Conversion| post(async move |State(server): Shared, body| run(server, convert, body).await);
     let transcribing = |translates: bool| {
         post(async move |State(server): Shared, headers, body| {
             server.gate.counted(transcribe(&server, translates, headers, body)).await
         })
     };
-    let api = Router::new()
-        .route("/chat/completions", completing(Endpoint::Chat))
-        .route("/completions", completing(Endpoint::Completion))
+    let answering = Api::ALL.into_iter().fold(Router::new(), |router, api| {
+        let handler = async move |State(server): Shared, Extension(client), body| {
+            server.gate.counted(answer(&server, api, client, body)).await.unwrap_or_else(|error| api.refusal(error))
+        };
+        router.route(api.path(), post(handler))
+    });
+    let api = answering
+        .route("/chat/completions/input_tokens", counting(Api::ChatCompletions))
+        .route("/responses/input_tokens", counting(Api::Responses))
+        .route("/messages/count_tokens", counting(Api::Messages))
+        .route("/tokenize", converting(tokens::tokenize))
+        .route("/detokenize", converting(tokens::detokenize))
         .route("/audio/transcriptions", transcribing(false))
         .route("/audio/translations", transcribing(true))
         .route("/embeddings", for_another_model("this model generates text: serve an embedding model"))
@@ -67,24 +79,26 @@ async fn transcribe(server: &Server, translates: bool, headers: HeaderMap, body:
     Ok(transcriptions::response(&transcript, format))
 }
 
-async fn answer(server: Arc<Server>, endpoint: Endpoint, client: Client, body: Body) -> Result<Response, ApiError> {
-    let (place, body) = receive(&server, body).await?;
+async fn answer(server: &Arc<Server>, api: Api, client: Client, body: Body) -> Result<Response, ApiError> {
+    let (place, body) = receive(server, body).await?;
     if server.model.speech().is_some() {
         return Err(wrong_model("this model transcribes speech: use /v1/audio/transcriptions"));
     }
-    let (sender, events) = tokio::sync::mpsc::unbounded_channel();
-    let Prepared { job, streams, streams_usage } = prepare(&server, endpoint, client, body.into(), sender).await?;
-    server.jobs.send(job).map_err(|_| ApiError::internal("the model has stopped"))?;
+    prepare::start(server, api, client, body.into(), place).await?.respond().await
+}
 
-    let reply = Reply::new(server, endpoint, events, place);
-    if !streams {
-        return Ok(written_json_response(reply.whole().await?));
-    }
-    let chunks = stream::unfold(Some(reply), move |reply| async move {
-        let mut reply = reply?;
-        let (chunks, goes_on) = reply.chunks(streams_usage).await;
-        Some((stream::iter(chunks), goes_on.then_some(reply)))
-    });
-    let events = chunks.flatten().map(|chunk| Ok::<_, Infallible>(sse::Event::default().data(chunk)));
-    Ok(Sse::new(events).keep_alive(sse::KeepAlive::default()).into_response())
+async fn count(server: &Arc<Server>, api: Api, client: Client, body: Body) -> Result<Response, ApiError> {
+    let (_place, body) = receive(server, body).await?;
+    let tokens = prepare::count(server, api, client, body.into()).await?;
+    Ok(json_response(&match api {
+        Api::Messages => json!({"input_tokens": tokens}),
+        _ => json!({"object": "response.input_tokens", "input_tokens": tokens}),
+    }))
+}
+
+async fn run(server: Arc<Server>, convert: Conversion, body: Body) -> Result<Response, ApiError> {
+    let (_place, body) = server.gate.receive(body, false).await?;
+    let shared = server.clone();
+    let converting = server.gate.reading.run(body.len() > LARGE_BODY_BYTES, move || convert(&shared, body.into()));
+    converting.await.map(written_json_response)
 }

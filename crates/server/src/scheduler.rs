@@ -15,17 +15,17 @@ pub fn work<'a>(
     mut scheduler: Scheduler<'a, Listener>,
     text: &'a Text,
     draft_tokens: Option<usize>,
-    queue: &Receiver<Submission>,
+    queue: &Receiver<Vec<Submission>>,
     metrics: &Metrics,
 ) {
     loop {
         let first = if scheduler.is_idle() {
-            let Ok(submission) = queue.recv() else { return };
-            Some(submission)
+            let Ok(submissions) = queue.recv() else { return };
+            Some(submissions)
         } else {
             None
         };
-        for submission in first.into_iter().chain(queue.try_iter()) {
+        for submission in first.into_iter().chain(queue.try_iter()).flatten() {
             scheduler.submit(submission.into_job(text.end_tokens(), draft_tokens));
         }
         let finished = scheduler.step();

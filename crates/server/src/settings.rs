@@ -1,6 +1,6 @@
 //! What a server is started with.
 
-use std::{ffi::OsString, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -19,6 +19,8 @@ pub struct Settings {
     pub prefix_cache_bytes: usize,
     /// A fixed number of draft tokens for each answer in a step.
     pub draft_tokens: Option<usize>,
+    /// A description of how the model spells thoughts and calls, in place of one picked from its template.
+    pub chat_syntax: Option<PathBuf>,
     pub api_key: Option<String>,
     /// Web origins that may call the API, besides the server's own.
     pub origins: Vec<String>,

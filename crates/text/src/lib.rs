@@ -150,6 +150,17 @@ impl Text {
         bytes
     }
 
+    /// How a prompt spells a control token. Any other token gives `None`.
+    pub fn control_spelling(&self, id: u32) -> Option<&str> {
+        let vocabulary = &self.description.vocabulary;
+        vocabulary.is_control(id).then(|| &*vocabulary.tokens[id as usize].text)
+    }
+
+    /// The source of the template that a chat with these options gets.
+    pub fn chat_template(&self, options: &ChatOptions) -> Result<&str> {
+        self.named(chat::source(&self.description, options))
+    }
+
     /// Whether an id means the same to both models, so that one can draft for the other.
     pub fn same_vocabulary(&self, other: &Text) -> bool {
         self.description.vocabulary.agrees_with(&other.description.vocabulary)

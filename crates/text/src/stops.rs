@@ -6,30 +6,35 @@ use std::collections::VecDeque;
 pub struct Stops {
     matchers: Vec<Matcher>,
     held: VecDeque<u8>,
-    stopped: bool,
+    found: Option<String>,
 }
 
 impl Stops {
     pub fn new(stops: &[String]) -> Stops {
         let matchers = stops.iter().filter(|stop| !stop.is_empty()).map(|stop| Matcher::new(stop)).collect();
-        Stops { matchers, held: VecDeque::new(), stopped: false }
+        Stops { matchers, held: VecDeque::new(), found: None }
     }
 
     pub fn stopped(&self) -> bool {
-        self.stopped
+        self.found.is_some()
+    }
+
+    /// The stop that has appeared.
+    pub fn found(&self) -> Option<&str> {
+        self.found.as_deref()
     }
 
     /// Returns the text that is now known to precede every stop. The stop that ends first wins, so the result does
     /// not depend on how the text was cut into pieces.
     pub fn push(&mut self, text: &str) -> String {
-        if self.stopped {
+        if self.stopped() {
             return String::new();
         }
         for byte in text.bytes() {
             self.held.push_back(byte);
             if let Some(length) = self.matchers.iter_mut().filter_map(|matcher| matcher.advance(byte)).max() {
-                self.stopped = true;
-                self.held.truncate(self.held.len() - length);
+                let stop = Vec::from(self.held.split_off(self.held.len() - length));
+                self.found = Some(String::from_utf8_lossy(&stop).into_owned());
                 return self.flush();
             }
         }

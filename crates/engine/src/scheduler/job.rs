@@ -11,6 +11,12 @@ pub trait Client {
     /// Is given each new token but an end token.
     fn receive(&mut self, token: u32, logprobs: Option<Logprobs>) -> Result<ControlFlow<()>>;
 
+    /// Is given each token of the prompt but the first, if the job has [`Job::prompt_logprobs`].
+    fn receive_prompt(&mut self, _logprobs: Logprobs) {}
+
+    /// Is given the end token, if one is drawn and log probabilities are wanted.
+    fn receive_end(&mut self, _logprobs: Logprobs) {}
+
     /// If so, the job is cancelled before the next step.
     fn is_gone(&self) -> bool {
         false
@@ -64,6 +70,11 @@ pub struct Job<'a, C> {
     pub request: Request<'a>,
     pub client: C,
     pub picking: Picking,
+    /// How many alternatives to list, if the log probabilities of the prompt's tokens are wanted. The whole prompt is
+    /// then computed, whatever is cached.
+    pub prompt_logprobs: Option<usize>,
+    /// Jobs with the same number and prompt that run together compute the prompt once, and fork its state.
+    pub fork_group: Option<u64>,
     pub constraint: Option<Box<dyn Constraint + 'a>>,
     /// In place of the model's own.
     pub drafter: Option<Box<dyn Drafter>>,
@@ -83,6 +94,8 @@ impl<'a, C> Job<'a, C> {
             request,
             client,
             picking,
+            prompt_logprobs: None,
+            fork_group: None,
             constraint: None,
             drafter: None,
             draft_tokens: None,

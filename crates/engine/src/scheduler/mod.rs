@@ -1,11 +1,13 @@
 //! The decoding loop, with continuous batching.
 
 mod drafting;
+mod forking;
 mod job;
 mod memory;
 mod picker;
 mod prefix_tree;
 mod queues;
+mod scoring;
 mod sharing;
 mod step;
 mod task;

@@ -22,6 +22,8 @@ pub(super) struct Picked {
     pub tokens: Vec<(u32, Option<Logprobs>)>,
     /// For as many of them as were drafted, the path through the draft.
     pub paths: Vec<u32>,
+    /// Those of the end token.
+    pub end_logprobs: Option<Logprobs>,
     /// Why no more will follow.
     pub ending: Option<Result<Finish>>,
 }
@@ -60,15 +62,22 @@ impl Picker<'_, '_> {
 
     /// The first row is that of the last sure token, and the draft's follow.
     fn pick_rows(&mut self, model: &Model, rows: &[&[f32]], sampler: &mut Sampler) -> Result<Option<Finish>> {
+        if self.request.max_tokens == 0 {
+            return Ok(Some(Finish::MaxTokens));
+        }
         let mut logits = rows[0];
         loop {
             model.check_finite(logits)?;
             let Some(token) = self.pick(logits, sampler)? else { return Ok(Some(Finish::EndToken)) };
+            let logprobs = self.picking.logprobs.map(|alternatives| Logprobs::new(logits, token, alternatives));
+            if self.request.end_tokens.contains(&token) {
+                self.picked.end_logprobs = logprobs;
+                return Ok(Some(Finish::EndToken));
+            }
             if let Some(constraint) = &mut self.constraint {
                 constraint.consume(token);
             }
             self.tokens.push(token);
-            let logprobs = self.picking.logprobs.map(|alternatives| Logprobs::new(logits, token, alternatives));
             self.picked.tokens.push((token, logprobs));
             if let Some(limit) = self.limit_reached() {
                 return Ok(Some(if self.is_complete()? { Finish::EndToken } else { limit }));
@@ -107,7 +116,7 @@ impl Picker<'_, '_> {
         scores
     }
 
-    /// `None` ends the answer.
+    /// `None` if the constraint is complete.
     fn pick(&mut self, logits: &[f32], sampler: &mut Sampler) -> Result<Option<u32>> {
         let Request { sampling, seed, end_tokens, .. } = self.request;
         let mut scores = self.scores(logits);
@@ -125,7 +134,6 @@ impl Picker<'_, '_> {
             let known = end_tokens.iter().map(|&token| token as usize).filter(|&token| token < logits.len());
             known.for_each(|token| scores.to_mut()[token] = FORBIDDEN);
         }
-        let token = sampler.sample(sampling, *seed, &scores, self.tokens)?;
-        Ok(Some(token).filter(|token| !end_tokens.contains(token)))
+        sampler.sample(sampling, *seed, &scores, self.tokens).map(Some)
     }
 }

@@ -84,7 +84,9 @@ impl<'a, C: Client> Scheduler<'a, C> {
         let task = Task::new(job, self.capacity);
         match task.check(&self.pool.model) {
             Err(error) => self.finished.push(task.end(Err(error))),
-            Ok(()) if task.job.request.max_tokens == 0 => self.finished.push(task.end(Ok(Finish::MaxTokens))),
+            Ok(()) if task.job.request.max_tokens == 0 && task.unscored().is_empty() => {
+                self.finished.push(task.end(Ok(Finish::MaxTokens)));
+            }
             Ok(()) => self.waiting.push_back(task),
         }
     }

@@ -27,7 +27,7 @@ impl<C: Client> Running<'_, C> {
     }
 
     /// Whether a step can start at this length.
-    fn can_start_at(&self, length: usize, joins: bool) -> bool {
+    pub(super) fn can_start_at(&self, length: usize, joins: bool) -> bool {
         !joins || self.sequence.history.divided_at(length).is_none()
     }
 }

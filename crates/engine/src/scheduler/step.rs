@@ -5,7 +5,8 @@ use std::time::Instant;
 use super::{
     job::Client,
     queues::{Finished, Scheduler},
-    task::{Running, Task},
+    scoring::SCORING_ROWS,
+    task::{Running, Task, Wanted},
 };
 use crate::{Finish, draft::Layout, session::Rows};
 
@@ -22,6 +23,7 @@ impl<'a, C: Client> Scheduler<'a, C> {
             }
         }
         self.share_prefixes();
+        self.fork();
         let reads_long = self.plan();
         if !self.reads_a_prompt() {
             self.draft();
@@ -53,6 +55,9 @@ impl<'a, C: Client> Scheduler<'a, C> {
     /// Gives false if the task has to wait after all.
     fn admit(&mut self, mut task: Task<'a, C>) -> bool {
         let sequence = if let Some(mut own) = task.job.sequence.take() {
+            if !task.unscored().is_empty() {
+                own.rewind(0);
+            }
             task.outcome.prefilled = own.rewind_to(&task.job.prompt).len();
             own
         } else {
@@ -96,9 +101,11 @@ impl<'a, C: Client> Scheduler<'a, C> {
             }
         }
         let mut room = if free < max_step { CHUNK } else { free };
-        let reads = |running: &&mut Running<C>| running.is_reading() && !running.follows;
+        let reads = |running: &&mut Running<C>| running.is_reading() && !running.follows && !running.awaits_fork;
+        let mut scoring_room = SCORING_ROWS;
         for short in self.running.iter_mut().filter(reads).filter(|running| !running.is_long) {
-            short.take_prompt_rows(room, &mut free);
+            short.take_prompt_rows(short.task.within_scoring_room(room, scoring_room), &mut free);
+            scoring_room = scoring_room.saturating_sub(short.scoring_rows());
             room = room.saturating_sub(short.input.len());
         }
         let others_wait = free < max_step;
@@ -107,7 +114,7 @@ impl<'a, C: Client> Scheduler<'a, C> {
         }
         let long = self.running.iter_mut().filter(reads).filter(|running| running.is_long);
         let Some(long) = long.min_by_key(|running| running.last_turn) else { return false };
-        let chunk = if others_wait { CHUNK } else { free };
+        let chunk = long.task.within_scoring_room(if others_wait { CHUNK } else { free }, SCORING_ROWS);
         // A step encodes one view at most, since a new job waits for all of it.
         let view_rows = long.rows_through_next_view().filter(|_| self.capacity.parallel > 1);
         long.take_prompt_rows(view_rows.map_or(chunk, |rows| rows.min(chunk)), &mut free);
@@ -121,13 +128,13 @@ impl<'a, C: Client> Scheduler<'a, C> {
 
     fn run(&mut self) {
         let is_decode = !self.reads_a_prompt();
-        let wanted: Vec<usize> = self.running.iter().map(Running::wanted_rows).collect();
+        let wanted: Vec<Wanted> = self.running.iter().map(Running::wanted_rows).collect();
         let stepping = self.running.iter_mut().zip(&wanted).filter(|(running, _)| !running.input.is_empty());
-        let mut batch = Vec::from_iter(stepping.map(|(running, &wanted)| Rows {
+        let mut batch = Vec::from_iter(stepping.map(|(running, wanted)| Rows {
             sequence: &mut running.sequence,
             tokens: &running.input,
             paths: &running.draft.paths,
-            wanted,
+            wanted: wanted.total(),
         }));
         if batch.is_empty() {
             return;
@@ -146,19 +153,22 @@ impl<'a, C: Client> Scheduler<'a, C> {
         }
         self.take_checkpoints();
         self.pick(&wanted);
+        self.score(&wanted);
         if is_decode {
             self.session.costs.observe(jobs, rows, started.elapsed().as_secs_f64());
         }
         self.deliver();
     }
 
-    /// Samples on the session's threads. `wanted` has each task's number of rows.
-    fn pick(&mut self, wanted: &[usize]) {
+    /// Samples on the session's threads.
+    fn pick(&mut self, wanted: &[Wanted]) {
         let mut pickers = Vec::new();
         let mut row = 0;
-        for (running, &rows) in self.running.iter_mut().zip(wanted).filter(|(_, rows)| **rows > 0) {
-            pickers.push(running.picker(row..row + rows));
-            row += rows;
+        for (running, wanted) in self.running.iter_mut().zip(wanted) {
+            row += wanted.total();
+            if wanted.picking > 0 {
+                pickers.push(running.picker(row - wanted.picking..row));
+            }
         }
         let model = &self.pool.model;
         self.session.for_each(&mut pickers, |picker, logits, sampler| picker.run(model, logits, sampler));

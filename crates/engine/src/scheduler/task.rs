@@ -26,6 +26,8 @@ pub(super) struct Task<'a, C> {
     pub has_own_sequence: bool,
     /// Whether it has been preempted, so that its prompt is counted already.
     pub was_preempted: bool,
+    /// How many tokens of the prompt its client has the log probabilities of.
+    pub scored: usize,
     pub context: usize,
     pub outcome: Outcome,
     submitted: Instant,
@@ -49,7 +51,8 @@ impl<'a, C: Client> Task<'a, C> {
             accepted: 0,
         };
         let context = job.sequence.as_ref().map_or(capacity.context, Sequence::capacity);
-        Self { job, prompt_length, has_own_sequence, was_preempted: false, context, outcome, submitted: Instant::now() }
+        let submitted = Instant::now();
+        Self { job, prompt_length, has_own_sequence, was_preempted: false, scored: 0, context, outcome, submitted }
     }
 
     pub fn check(&self, model: &Model) -> Result<()> {
@@ -76,7 +79,8 @@ impl<'a, C: Client> Task<'a, C> {
 
     /// The most tokens that its sequence holds within the next `more` tokens of the answer.
     pub fn length_after(&self, more: usize) -> usize {
-        let longest = self.prompt_length.saturating_add(self.job.request.max_tokens - 1).min(self.context);
+        let longest =
+            self.prompt_length.saturating_add(self.job.request.max_tokens.saturating_sub(1)).min(self.context);
         self.job.prompt.tokens.len().saturating_add(more).min(longest)
     }
 
@@ -90,12 +94,28 @@ impl<'a, C: Client> Task<'a, C> {
     pub fn reusable_path(&self) -> Vec<Edge> {
         let mut path = self.path(self.job.prompt.tokens.len());
         path.pop();
+        if !self.unscored().is_empty() {
+            path.retain(|edge| edge.length <= self.scored);
+        }
         path
     }
 
     pub fn end(mut self, ending: Result<Finish>) -> (Job<'a, C>, Result<Outcome>) {
         self.outcome.decode_time = self.submitted.elapsed() - self.outcome.prefill_time;
         (self.job, ending.map(|finish| Outcome { finish, ..self.outcome }))
+    }
+}
+
+/// The rows of logits that a step gives a task, in this order.
+pub(super) struct Wanted {
+    /// Those that score the next token of its prompt.
+    pub scoring: usize,
+    pub picking: usize,
+}
+
+impl Wanted {
+    pub fn total(&self) -> usize {
+        self.scoring + self.picking
     }
 }
 
@@ -111,6 +131,10 @@ pub(super) struct Running<'a, C> {
     pub stops: BTreeSet<usize>,
     /// Whether it waits for an older task to compute tokens that both have.
     pub follows: bool,
+    /// Whether it waits to fork an older task of its group.
+    pub awaits_fork: bool,
+    /// The length at which others are to fork it.
+    pub forks_at: Option<usize>,
     /// When it last read a chunk of a long prompt.
     pub last_turn: Option<Instant>,
     /// Whether its prompt has an image to encode, or is too long for one step.
@@ -130,6 +154,8 @@ impl<'a, C: Client> Running<'a, C> {
             sequence,
             stops: BTreeSet::new(),
             follows: false,
+            awaits_fork: false,
+            forks_at: None,
             last_turn: None,
             is_long: false,
             input: Vec::new(),
@@ -154,7 +180,8 @@ impl<'a, C: Client> Running<'a, C> {
     /// Takes about `most` of the `free` rows for its prompt. An image that must be read at once may take more.
     pub fn take_prompt_rows(&mut self, most: usize, free: &mut usize) {
         let fed = self.fed();
-        let to_stop = self.stops.range(fed + 1..).next().map_or(usize::MAX, |stop| stop - fed);
+        let stops = self.stops.range(fed + 1..).next().into_iter().chain(&self.forks_at);
+        let to_stop = stops.min().map_or(usize::MAX, |stop| stop - fed);
         let rows = self.sequence.next_prompt_rows(most.min(*free).min(to_stop));
         if rows <= *free {
             self.input = self.task.job.prompt.tokens[fed..fed + rows].to_vec();
@@ -162,10 +189,10 @@ impl<'a, C: Client> Running<'a, C> {
         }
     }
 
-    /// How many rows of logits this step gives it.
-    pub fn wanted_rows(&self) -> usize {
+    pub fn wanted_rows(&self) -> Wanted {
         let reaches_the_end = self.fed() + self.input.len() >= self.task.job.prompt.tokens.len();
-        if reaches_the_end && !self.input.is_empty() { 1 + self.draft.tokens.len() } else { 0 }
+        let picking = if reaches_the_end && !self.input.is_empty() { 1 + self.draft.tokens.len() } else { 0 };
+        Wanted { scoring: self.scoring_rows(), picking }
     }
 
     pub fn picker(&mut self, rows: Range<usize>) -> Picker<'_, 'a> {
@@ -186,7 +213,7 @@ impl<'a, C: Client> Running<'a, C> {
 
     /// Gives the client what was picked, and says why the answer ends if it does.
     pub fn deliver(&mut self) -> Result<Option<Finish>> {
-        let Picked { tokens, paths, mut ending } = std::mem::take(&mut self.picked);
+        let Picked { tokens, paths, end_logprobs, mut ending } = std::mem::take(&mut self.picked);
         if tokens.is_empty() && ending.is_none() {
             return Ok(None);
         }
@@ -206,6 +233,9 @@ impl<'a, C: Client> Running<'a, C> {
                 break;
             }
             accepted = paths.get(index).copied().unwrap_or(accepted);
+        }
+        if let (Some(logprobs), Some(Ok(Finish::EndToken))) = (end_logprobs, &ending) {
+            job.client.receive_end(logprobs);
         }
         outcome.drafted += self.draft.tokens.len();
         outcome.accepted += accepted.count_ones() as usize;

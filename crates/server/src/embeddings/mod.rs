@@ -18,6 +18,7 @@ use self::{
     request::{Form, Request},
 };
 use crate::{
+    api::Api,
     error::{ApiError, written_json_response},
     gate::{Gate, for_another_model},
     lanes::blocking,
@@ -41,7 +42,7 @@ pub fn router(gate: Arc<Gate>, model: EmbeddingModel, jobs: Sender<Job>) -> Resu
     let answering =
         post(async |State(server): State<Arc<Server>>, body| server.gate.counted(answer(server.clone(), body)).await);
     let mut api = Router::new().route(own, answering);
-    for path in [other, "/chat/completions", "/completions", "/audio/transcriptions", "/audio/translations"] {
+    for path in Api::ALL.map(Api::path).into_iter().chain([other, "/audio/transcriptions", "/audio/translations"]) {
         api = api.route(path, for_another_model(message));
     }
     Ok(gate.router(api.with_state(Arc::new(Server { gate: gate.clone(), model, jobs })), Router::new()))

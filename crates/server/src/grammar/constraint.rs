@@ -1,37 +1,31 @@
 //! Writes what an answer must be as a grammar, in llguidance's dialect of Lark.
 
 use anyhow::Result;
+use kerncast_syntax::{Reading, Thought};
 use llguidance::regex_to_lark;
 use serde_json::{Value, json};
 
-use super::schema;
-use crate::marks::{CALLS, THOUGHTS, ThoughtMarks};
+use super::{gbnf, schema};
 
 #[derive(PartialEq)]
 pub enum Format {
     Json(Value),
     Regex(String),
     Choice(Vec<String>),
+    Gbnf(String),
 }
 
-/// What may come before the constrained text.
-#[derive(Clone, Copy)]
-pub enum Thought {
-    None,
-    Optional,
-    /// The prompt has opened it.
-    Open(&'static ThoughtMarks),
-}
-
-/// The answer has the format, or calls one of the tools.
+/// The answer has the format, or calls one of the tools that it is read for.
 pub struct Constraint {
-    pub thought: Thought,
     pub format: Option<Format>,
-    pub tools: Vec<Value>,
 }
 
 fn literal(text: &str) -> String {
-    Value::from(text).to_string()
+    if text.is_empty() { String::new() } else { Value::from(text).to_string() }
+}
+
+fn one_of(texts: impl IntoIterator<Item: AsRef<str>>) -> String {
+    Vec::from_iter(texts.into_iter().map(|text| Value::from(text.as_ref()).to_string())).join(" | ")
 }
 
 fn any_of(schemas: &[Value]) -> String {
@@ -40,51 +34,70 @@ fn any_of(schemas: &[Value]) -> String {
     format!("%json {}", json!({"anyOf": schemas, "x-guidance": spacing}))
 }
 
-/// Defines the rule `thought`.
-fn thought_rules(thought: Thought) -> Vec<String> {
-    let rest = |name: &str, marks: &ThoughtMarks| format!("{name}[lazy]: /(?s:.*)/ {}", literal(marks.closing));
-    match thought {
-        Thought::None => vec!["thought: \"\"".into()],
-        Thought::Open(marks) => vec!["thought: rest GAP?".into(), rest("rest", marks)],
-        Thought::Optional => {
-            let mut rules = Vec::new();
-            let mut spellings = Vec::new();
-            for (index, marks) in THOUGHTS.iter().enumerate() {
-                rules.push(rest(&format!("rest{index}"), marks));
-                spellings.push(format!("{} rest{index} GAP?", literal(marks.opening)));
-            }
-            rules.push(format!("thought: ({})?", spellings.join(" | ")));
-            rules
+/// Defines the rule `thought`, which the prompt may have opened.
+fn thought_rules(reading: &Reading) -> Vec<String> {
+    let thoughts = &reading.syntax.thoughts;
+    let is_open = |thought: &Thought| reading.begun.starts_with(&thought.opening);
+    let mut rules = Vec::new();
+    let mut spellings = Vec::new();
+    let mut open = None;
+    for (index, thought) in thoughts.iter().enumerate() {
+        rules.push(format!("rest{index}[lazy]: /(?s:.*)/ {}", literal(&thought.closing)));
+        let then = if thought.then.is_empty() { "GAP?".into() } else { literal(&thought.then) };
+        spellings.push(format!("{} rest{index} {then}", literal(&thought.opening)));
+        if is_open(thought) {
+            open = Some(format!("rest{index} {then}"));
         }
     }
+    spellings.push("\"\"".into());
+    rules.push(format!("thought: {}", open.unwrap_or_else(|| spellings.join(" | "))));
+    rules
 }
 
 impl Constraint {
-    pub fn grammar(self) -> Result<String> {
-        let mut rules = thought_rules(self.thought);
+    pub fn grammar(self, reading: &Reading) -> Result<String> {
+        let Reading { syntax, tools, begun, .. } = reading;
+        let after_prompt = |text: &str| text.strip_prefix(begun.as_str()).unwrap_or(text).to_owned();
+        let mut rules = thought_rules(reading);
         rules.push(r"GAP: /\n{1,2}/".into());
-        let calls = self.tools.iter().enumerate().map(|(index, tool)| schema::of_call(tool, index));
-        let mut schemas = calls.collect::<Result<Vec<_>>>()?;
+
         let mut answers = Vec::new();
-        if self.format.is_some() && !schemas.is_empty() {
-            // A model that is free to choose shows its choice of a call by the mark that it was taught.
-            let openings = CALLS.iter().filter(|marks| marks.holds_json).map(|marks| literal(marks.opening));
-            rules.push(format!("call: {}", any_of(&schemas)));
-            answers.push(format!("({}) GAP? call", Vec::from_iter(openings).join(" | ")));
+        let mut schemas = Vec::new();
+        for (index, tool) in tools.iter().enumerate() {
+            let name = &tool["function"]["name"];
+            let arguments = schema::of_arguments(tool, index)?;
+            let heads = syntax.call_heads(name.as_str().unwrap_or_default());
+            if !heads.is_empty() {
+                rules.push(format!("arguments{index}: {}", any_of(std::slice::from_ref(&arguments))));
+                answers.push(format!("({}) arguments{index}", one_of(heads.iter().map(|head| after_prompt(head)))));
+            }
+            schemas.push(schema::of_call(name, arguments));
         }
+        // A model that is free to choose shows its choice of a call by the mark that it was taught.
+        if let Some(mark) = syntax.object_mark().filter(|_| !schemas.is_empty()) {
+            rules.push(format!("call: {}", any_of(&schemas)));
+            answers.push(format!("{} GAP? call", literal(mark)));
+        }
+
+        let mut contents = Vec::new();
         match self.format {
             Some(Format::Json(answer)) => schemas.push(schema::fitted(answer, "answer")?),
-            Some(Format::Regex(regex)) => answers.push(format!("/(?:{})/", regex_to_lark(&regex, ""))),
+            Some(Format::Regex(regex)) => contents.push(format!("/(?:{})/", regex_to_lark(&regex, ""))),
             Some(Format::Choice(choices)) => {
-                rules.push(format!("CHOICE: {}", Vec::from_iter(choices.iter().map(|each| literal(each))).join(" | ")));
-                answers.push("CHOICE".into());
+                rules.push(format!("CHOICE: {}", one_of(&choices)));
+                contents.push("CHOICE".into());
+            }
+            Some(Format::Gbnf(source)) => {
+                rules.extend(gbnf::to_lark(&source)?);
+                contents.push(gbnf::START.into());
             }
             None => {}
         }
         if !schemas.is_empty() {
             rules.push(format!("json: {}", any_of(&schemas)));
-            answers.push("json".into());
+            contents.push("json".into());
         }
+        answers.push(format!("{} ({})", literal(&after_prompt(&syntax.content_opening)), contents.join(" | ")));
         rules.push(format!("start: thought ({})", answers.join(" | ")));
         Ok(rules.join("\n"))
     }

@@ -5,6 +5,7 @@
 
 mod constraint;
 mod frames;
+mod gbnf;
 mod schema;
 mod worker;
 
@@ -22,10 +23,10 @@ use kerncast_text::Text;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::{
-    constraint::{Constraint, Format, Thought},
+    constraint::{Constraint, Format},
     worker::run_grammar_worker,
 };
-use crate::{error::ApiError, lanes, marks};
+use crate::{answer_stream::SilentTokens, error::ApiError, lanes};
 
 struct Worker {
     process: Child,
@@ -53,8 +54,8 @@ impl Worker {
         let output = BufReader::new(process.stdout.take().context("it has no output")?);
         let mut worker = Self { process, input, output, owes_reply: false, forced: None };
         for token in 0..grammars.vocabulary as u32 {
-            let mark = grammars.silent_marks.iter().find(|(id, _)| *id == token);
-            let spelling = mark.map_or_else(|| grammars.text.bytes_of(token), |(_, mark)| mark.as_bytes().to_vec());
+            let mark = grammars.silent_tokens.get(&token);
+            let spelling = mark.map_or_else(|| grammars.text.bytes_of(token), |mark| mark.as_bytes().to_vec());
             frames::write(&mut worker.input, frames::SPELLING, &spelling)?;
         }
         frames::write(&mut worker.input, frames::END_TOKEN, &end_token.to_ne_bytes())?;
@@ -105,16 +106,22 @@ pub struct Grammars {
     command: Vec<OsString>,
     text: Arc<Text>,
     vocabulary: usize,
-    silent_marks: Vec<(u32, &'static str)>,
+    silent_tokens: SilentTokens,
     idle: Arc<Idle>,
     turns: Arc<Semaphore>,
 }
 
 impl Grammars {
-    pub fn new(command: Vec<OsString>, text: Arc<Text>, vocabulary: usize, most_processes: usize) -> Self {
+    pub fn new(
+        command: Vec<OsString>,
+        text: Arc<Text>,
+        vocabulary: usize,
+        silent_tokens: SilentTokens,
+        most_processes: usize,
+    ) -> Self {
         Self {
             command,
-            silent_marks: marks::silent_marks(&text),
+            silent_tokens,
             text,
             vocabulary,
             idle: Arc::default(),
@@ -142,24 +149,29 @@ impl Drop for Matcher {
 }
 
 impl Matcher {
-    /// A `$ref` to another document is an error: nothing is fetched.
-    pub async fn compile(grammars: Arc<Grammars>, grammar: String) -> Result<Self, ApiError> {
-        let end_token = grammars.text.end_tokens().iter().find(|&&token| (token as usize) < grammars.vocabulary);
-        let end_token = *end_token.context("this model has no end token, so it cannot end a constrained answer")?;
-        let turn = lanes::turn(&grammars.turns).await;
+    /// One for each of `count` answers, which may not be more than there are processes. They take their turns all at
+    /// once, so that two requests cannot wait for each other's.
+    pub async fn compile(grammars: Arc<Grammars>, grammar: Arc<str>, count: usize) -> Result<Vec<Self>, ApiError> {
+        let mut turns = lanes::turns(&grammars.turns, count).await;
         lanes::blocking(move || {
-            let idle = grammars.idle.clone();
-            let ready = std::iter::from_fn(|| idle.pop()).find_map(|mut worker| worker.is_ready().then_some(worker));
-            let worker = ready.map_or_else(|| Worker::start(&grammars, end_token), Ok);
-            let mut worker =
-                worker.map_err(|error| ApiError::internal(format!("no process for a grammar: {error}")))?;
-            worker.ask(frames::GRAMMAR, grammar.as_bytes());
-            let mut matcher =
-                Self { worker: Some(worker), mask: None, end_token, text: grammars.text.clone(), idle, _turn: turn };
-            kerncast_engine::Constraint::mask(&mut matcher)?;
-            Ok(matcher)
+            std::iter::from_fn(|| turns.split(1)).map(|turn| Self::start(&grammars, &grammar, turn)).collect()
         })
         .await
+    }
+
+    /// A `$ref` to another document is an error: nothing is fetched.
+    fn start(grammars: &Grammars, grammar: &str, turn: OwnedSemaphorePermit) -> Result<Self, ApiError> {
+        let end_token = grammars.text.end_tokens().iter().find(|&&token| (token as usize) < grammars.vocabulary);
+        let end_token = *end_token.context("this model has no end token, so it cannot end a constrained answer")?;
+        let idle = grammars.idle.clone();
+        let ready = std::iter::from_fn(|| idle.pop()).find_map(|mut worker| worker.is_ready().then_some(worker));
+        let worker = ready.map_or_else(|| Worker::start(grammars, end_token), Ok);
+        let mut worker = worker.map_err(|error| ApiError::internal(format!("no process for a grammar: {error}")))?;
+        worker.ask(frames::GRAMMAR, grammar.as_bytes());
+        let text = grammars.text.clone();
+        let mut matcher = Self { worker: Some(worker), mask: None, end_token, text, idle, _turn: turn };
+        kerncast_engine::Constraint::mask(&mut matcher)?;
+        Ok(matcher)
     }
 }
 

@@ -82,7 +82,7 @@ pub fn fitted(mut schema: Value, id: &str) -> Result<Value> {
     Ok(schema)
 }
 
-pub fn of_call(tool: &Value, index: usize) -> Result<Value> {
+pub fn of_arguments(tool: &Value, index: usize) -> Result<Value> {
     let function = &tool["function"];
     let mut parameters = function["parameters"].as_object().cloned().unwrap_or_default();
     let only_labels = ["type", "title", "description", "$schema", "properties", "required"];
@@ -93,11 +93,14 @@ pub fn of_call(tool: &Value, index: usize) -> Result<Value> {
     if !parameters.contains_key("$ref") {
         parameters.entry("type").or_insert("object".into());
     }
-    let arguments = fitted(parameters.into(), &format!("tool:{index}"))?;
-    Ok(json!({
+    fitted(parameters.into(), &format!("tool:{index}"))
+}
+
+pub fn of_call(name: &Value, arguments: Value) -> Value {
+    json!({
         "type": "object",
-        "properties": {"name": {"const": function["name"]}, "arguments": arguments},
+        "properties": {"name": {"const": name}, "arguments": arguments},
         "required": ["name", "arguments"],
         "additionalProperties": false,
-    }))
+    })
 }

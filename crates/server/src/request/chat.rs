@@ -1,54 +1,117 @@
 //! Turns a chat into a prompt in which the template has dropped nothing.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::{Result, bail, ensure};
-use kerncast_text::{ChatOptions, Message, Part, Text};
+use anyhow::{Context, Result, bail, ensure};
+use jiff::civil::DateTime;
+use kerncast_syntax::{Reading, append_paragraph};
+use kerncast_text::{ChatOptions, Message, Part};
 use serde_json::{Map, Value};
 
-use super::{endpoint::Input, fields::Fields, json::JsonReader, messages::MessageReader, tools::Tools};
+use super::{Fields, ImageFile, Input, Tools};
 use crate::{
-    answer::Splitter,
-    grammar::{Constraint, Format, Thought},
-    marks,
+    grammar::{Constraint, Format},
     server::Server,
 };
 
 const THINKING: &str = "enable_thinking";
-/// The names under which templates look for tools.
-const TOOL_VARIABLES: [&str; 2] = ["tools", "xml_tools"];
+/// Claude Code starts its system prompt with this, and with settings that change from one request to the next.
+const STAMP: &str = "x-anthropic-billing-header:";
 
-struct Chat<'a> {
-    text: &'a Text,
+/// What a request says of thinking. The template decides the rest.
+#[derive(Default)]
+pub struct Thinking {
+    pub is_wanted: Option<bool>,
+    pub effort: Option<String>,
+}
+
+impl Thinking {
+    /// As OpenAI has it.
+    pub fn with_effort(effort: Option<String>) -> Self {
+        let is_wanted = effort.as_ref().map(|effort| effort != "none");
+        Self { is_wanted, effort: effort.filter(|effort| effort != "none") }
+    }
+
+    /// The variables for the template: the request's own, and those for thinking.
+    pub fn variables(self, fields: &mut Fields) -> Result<Map<String, Value>> {
+        let mut variables = match fields.value("chat_template_kwargs") {
+            None => Map::new(),
+            Some(Value::Object(variables)) => variables,
+            Some(_) => bail!("chat_template_kwargs must be an object"),
+        };
+        for name in ["messages", ChatOptions::CONTINUE] {
+            ensure!(!variables.contains_key(name), "chat_template_kwargs cannot replace {name}");
+        }
+        variables.extend(self.is_wanted.map(|is_wanted| (THINKING.to_owned(), is_wanted.into())));
+        variables.extend(self.effort.map(|effort| ("reasoning_effort".to_owned(), effort.into())));
+        Ok(variables)
+    }
+}
+
+pub struct Chat {
+    pub messages: Vec<Message>,
+    pub images: Vec<ImageFile>,
+    pub tools: Tools,
+    pub format: Option<Format>,
+    pub variables: Map<String, Value>,
+    /// Whether the answer goes on with the last message.
+    pub continues: bool,
+}
+
+/// The text after a stamp, which is settings such as `a=b;`.
+fn unstamped(text: &str) -> Option<&str> {
+    let mut rest = text.strip_prefix(STAMP)?.trim_start();
+    let is_setting = |setting: &str| setting.contains('=') && !setting.contains(char::is_whitespace);
+    while let Some((_, after)) = rest.split_once(';').filter(|(setting, _)| is_setting(setting)) {
+        rest = after.trim_start();
+    }
+    Some(rest)
+}
+
+/// A stamp means nothing to a model, and no prompt with one would ever be found in the prefix cache.
+fn remove_stamps(messages: &mut Vec<Message>) {
+    for message in messages.iter_mut().filter(|message| message.role == "system") {
+        message.content.retain_mut(|part| {
+            let Part::Text(text) = part else { return true };
+            let Some(rest) = unstamped(text) else { return true };
+            *text = rest.to_owned();
+            !text.is_empty()
+        });
+    }
+    messages.retain(|message| !message.content.is_empty());
+}
+
+/// The text of the message that an answer is to continue.
+fn unfinished_text(messages: &[Message]) -> Result<String> {
+    let last = messages.last().filter(|last| last.role == "assistant" && !last.more.contains_key("tool_calls"));
+    let last = last.context("only a last message of the assistant's, with no tool calls, can be continued")?;
+    let texts = last.content.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
+    Ok(Vec::from_iter(texts).join("\n"))
+}
+
+struct Prompter<'a> {
+    server: &'a Server,
     messages: Vec<Message>,
     options: ChatOptions,
 }
 
-/// Adds a paragraph to the last text of a message.
-fn append(message: &mut Message, paragraph: &str) {
-    match message.content.last_mut() {
-        Some(Part::Text(text)) if text.is_empty() => text.push_str(paragraph),
-        Some(Part::Text(text)) => text.extend(["\n\n", paragraph]),
-        _ => message.content.push(Part::Text(paragraph.into())),
-    }
-}
-
-impl Chat<'_> {
-    fn render(&self) -> Result<String> {
-        Ok(self.text.render_chat(&self.messages, &self.options)?)
+impl Prompter<'_> {
+    fn render(&self, messages: Vec<Message>) -> Result<String> {
+        Ok(self.server.text.render_chat(&self.server.syntax.fit(messages), &self.options)?)
     }
 
     /// Gives whether the template presents them.
-    fn offer(&mut self, tools: &[Value]) -> Result<bool> {
-        let without = self.render().ok();
-        for name in TOOL_VARIABLES {
-            let earlier = self.options.variables.insert(name.into(), tools.into());
-            ensure!(earlier.is_none(), "tools and chat_template_kwargs.{name} are both given: give one");
-            if Some(self.render()?) != without {
-                return Ok(true);
+    fn offer(&mut self, tools: &[Value], now: DateTime) -> Result<bool> {
+        let unoffered = self.server.syntax.variables(&[], now);
+        let without = self.render(self.messages.clone()).ok();
+        for (name, value) in self.server.syntax.variables(tools, now) {
+            if unoffered.get(&name) != Some(&value) {
+                let earlier = self.options.variables.insert(name.clone(), value);
+                let is_free = earlier.as_ref() == unoffered.get(&name);
+                ensure!(is_free, "tools and chat_template_kwargs.{name} are both given: give one");
             }
         }
-        Ok(false)
+        Ok(Some(self.render(self.messages.clone())?) != without)
     }
 
     /// For a template that presents no tools. Not every template takes a system message, so none is added.
@@ -58,36 +121,7 @@ impl Chat<'_> {
             paragraph += &format!("{}\n", tool["function"]);
         }
         paragraph += r#"To call one, answer {"name": <its name>, "arguments": <its arguments>}."#;
-        append(&mut self.messages[0], &paragraph);
-    }
-
-    /// Some templates teach calls, but expect to find earlier ones in the content, as the model wrote them.
-    fn spell_out_unwritten_calls(&mut self) -> Result<()> {
-        if !self.messages.iter().any(|message| message.more.contains_key("tool_calls")) {
-            return Ok(());
-        }
-        let prompt = self.render()?;
-        let mut messages = self.messages.clone();
-        let calls: Vec<_> = messages.iter_mut().map(|message| message.more.shift_remove("tool_calls")).collect();
-        if self.text.render_chat(&messages, &self.options).ok().as_ref() != Some(&prompt) {
-            return Ok(());
-        }
-        let taught = marks::CALLS.iter().find(|marks| marks.holds_json && prompt.contains(marks.opening));
-        let spelled = |call: &Value| {
-            let function = &call["function"];
-            let json = format!(r#"{{"name": {}, "arguments": {}}}"#, function["name"], function["arguments"]);
-            match taught {
-                Some(marks) => format!("{}\n{json}\n{}", marks.opening, marks.closing.unwrap_or_default()),
-                None => json,
-            }
-        };
-        for (message, calls) in messages.iter_mut().zip(calls) {
-            if let Some(Value::Array(calls)) = calls {
-                append(message, &Vec::from_iter(calls.iter().map(spelled)).join("\n"));
-            }
-        }
-        self.messages = messages;
-        Ok(())
+        append_paragraph(&mut self.messages[0], &paragraph);
     }
 
     /// A template without a branch for system messages or for results skips them without a word.
@@ -95,9 +129,9 @@ impl Chat<'_> {
         const LABEL: &str = "Xq7label7qX";
         let mut labelled = self.messages.clone();
         for (index, message) in labelled.iter_mut().enumerate() {
-            append(message, &format!("{LABEL}{index}{LABEL}"));
+            append_paragraph(message, &format!("{LABEL}{index}{LABEL}"));
         }
-        let prompt = self.text.render_chat(&labelled, &self.options)?;
+        let prompt = self.render(labelled)?;
         let written: BTreeSet<usize> = prompt.split(LABEL).filter_map(|piece| piece.parse().ok()).collect();
         let is_dropped = |(index, message): &(usize, &Message)| {
             matches!(message.role.as_str(), "system" | "tool") && !written.contains(index)
@@ -112,61 +146,56 @@ impl Chat<'_> {
     }
 }
 
-fn variables(fields: &mut Fields) -> Result<Map<String, Value>> {
-    let mut variables = match fields.value("chat_template_kwargs") {
-        None => Map::new(),
-        Some(Value::Object(variables)) => variables,
-        Some(_) => bail!("chat_template_kwargs must be an object"),
-    };
-    ensure!(!variables.contains_key("messages"), "chat_template_kwargs cannot replace messages");
-    if let Some(effort) = fields.get::<String>("reasoning_effort")? {
-        variables.insert(THINKING.into(), (effort != "none").into());
-        if effort != "none" {
-            variables.insert("reasoning_effort".into(), effort.into());
+impl Chat {
+    pub fn into_input(self, server: &Server) -> Result<Input> {
+        let Self { mut messages, images, tools, format, variables: given, continues } = self;
+        remove_stamps(&mut messages);
+        ensure!(!messages.is_empty(), "a chat needs at least one message");
+        let is_constrained = tools.must_call || format.is_some();
+        ensure!(
+            !continues || !is_constrained,
+            "a message that is continued can have no format, and be no demanded call"
+        );
+        let unfinished = continues.then(|| unfinished_text(&messages)).transpose()?;
+
+        // One moment for all renderings, since they are compared.
+        let now = jiff::ZonedDateTime::now().datetime();
+        let mut variables = server.syntax.variables(&[], now);
+        variables.extend(given);
+        let is_asked_to_think = variables.get(THINKING) == Some(&Value::Bool(true));
+        if is_constrained && !is_asked_to_think {
+            variables.insert(THINKING.into(), false.into());
         }
-    }
-    Ok(variables)
-}
+        if continues {
+            variables.insert(ChatOptions::CONTINUE.into(), true.into());
+            variables.insert("add_generation_prompt".into(), false.into());
+        }
+        let mut prompter = Prompter { server, messages, options: ChatOptions { date: Some(now), variables } };
+        if !tools.shown.is_empty() {
+            if !prompter.offer(&tools.shown, now)? {
+                ensure!(
+                    is_constrained,
+                    "this model's chat template has no tools; only a tool_choice can make it call one"
+                );
+                prompter.describe(&tools.shown);
+            }
+            ensure!(
+                is_constrained || server.syntax.calls.is_some(),
+                "the syntax of this model's tool calls is unknown: demand a call with tool_choice, \
+                 or describe the syntax to the server with --chat-syntax"
+            );
+        }
+        let prompt = prompter.render(prompter.messages.clone())?;
+        prompter.check_that_all_are_written()?;
+        let tokens = server.text.encode_chat(&server.syntax.fit(prompter.messages), &prompter.options)?;
 
-pub fn read(server: &Server, fields: &mut Fields, json: &mut JsonReader, format: Option<Format>) -> Result<Input> {
-    let image_obstacle = server.model.compilation.lowered.model.image_obstacle.as_deref();
-    let mut reader =
-        MessageReader { json, takes_images: server.model.vision().is_some(), image_obstacle, images: Vec::new() };
-    let messages = fields.list("messages")?.into_iter().map(|(path, message)| reader.message(&path, message));
-    let messages = messages.collect::<Result<Vec<_>>>()?;
-    ensure!(!messages.is_empty(), "messages needs at least one message");
-    let tools = Tools::read(fields)?;
-    let mut variables = variables(fields)?;
-
-    let is_constrained = tools.must_call || format.is_some();
-    let is_asked_to_think = variables.get(THINKING) == Some(&Value::Bool(true));
-    if is_constrained && !is_asked_to_think {
-        variables.insert(THINKING.into(), false.into());
-    }
-    // One moment for all renderings, since they are compared.
-    let date = Some(jiff::ZonedDateTime::now().datetime());
-    let mut chat = Chat { text: &server.text, messages, options: ChatOptions { date, variables } };
-    if !tools.shown.is_empty() && !chat.offer(&tools.shown)? {
-        ensure!(is_constrained, "this model's chat template has no tools; only a tool_choice can make it call one");
-        chat.describe(&tools.shown);
-    }
-    chat.spell_out_unwritten_calls()?;
-    let prompt = chat.render()?;
-    chat.check_that_all_are_written()?;
-
-    let mut constraint = None;
-    let splitter = if is_constrained {
-        let thought = match marks::open_thought(&prompt) {
-            _ if !is_asked_to_think => Thought::None,
-            Some(marks) => Thought::Open(marks),
-            None => Thought::Optional,
+        let syntax = match is_constrained {
+            true => Arc::new(server.syntax.constrained(is_asked_to_think)),
+            false => server.syntax.clone(),
         };
-        let format = format.filter(|_| !tools.must_call);
-        constraint = Some(Constraint { thought, format, tools: tools.callable.clone() });
-        Splitter::constrained(thought, tools.callable)
-    } else {
-        Splitter::new(&prompt, tools.callable)
-    };
-    let tokens = server.text.encode_chat(&chat.messages, &chat.options)?;
-    Ok(Input { tokens, images: reader.images, splitter, constraint })
+        let begun = unfinished.unwrap_or_else(|| syntax.left_open(&prompt).into());
+        let reading = Reading { syntax, tools: tools.callable.into(), begun, streams_arguments: false };
+        let constraint = is_constrained.then(|| Constraint { format: format.filter(|_| !tools.must_call) });
+        Ok(Input { prompts: vec![tokens], images, reading, continues, constraint })
+    }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive, sync::LazyLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// What `fields.json` says of the fields that nothing reads, in one kind of object.
 #[derive(Default, Deserialize)]
@@ -85,6 +85,23 @@ impl Fields {
         }
     }
 
+    /// A list of objects. A string stands for one object, of this type and with that `text`.
+    pub fn parts(&mut self, name: &str, text_type: &str) -> Result<Vec<Fields>> {
+        if let Some(given @ Value::String(_)) = self.unread.get_mut(name) {
+            *given = json!([{"type": text_type, "text": given.take()}]);
+        }
+        self.objects(name)
+    }
+
+    pub fn objects(&mut self, name: &str) -> Result<Vec<Fields>> {
+        self.list(name)?.into_iter().map(|(path, item)| Fields::at(&path, item)).collect()
+    }
+
+    /// Looks at a field without reading it.
+    pub fn peek(&self, name: &str) -> &Value {
+        self.unread.get(name).unwrap_or(&Value::Null)
+    }
+
     /// Refuses what is left, unless `fields.json` lets it pass in this kind of object.
     pub fn finish(self, kind: &str) -> Result<()> {
         let nothing = Unread::default();
@@ -108,6 +125,6 @@ impl Fields {
     }
 }
 
-pub fn with_paths(path: &str, items: Vec<Value>) -> Vec<(String, Value)> {
+fn with_paths(path: &str, items: Vec<Value>) -> Vec<(String, Value)> {
     items.into_iter().enumerate().map(|(index, item)| (format!("{path}[{index}]"), item)).collect()
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{fields::Fields, json::JsonReader};
 use crate::grammar::Format;
 
-fn any_object() -> Value {
+pub fn any_object() -> Value {
     json!({"type": "object"})
 }
 
@@ -46,21 +46,28 @@ fn schema(fields: &mut Fields, name: &str, json: &mut JsonReader) -> Result<Opti
     Ok(schema.map(Format::Json))
 }
 
-/// Reads `json`, `regex` and `choice`, each after `prefix`.
+fn gbnf(fields: &mut Fields, name: &str) -> Result<Option<Format>> {
+    Ok(fields.get(name)?.filter(|source: &String| !source.is_empty()).map(Format::Gbnf))
+}
+
+/// Reads `json`, `regex`, `choice` and `grammar`, each after `prefix`.
 fn guided(fields: &mut Fields, prefix: &str, json: &mut JsonReader) -> Result<Vec<(String, Option<Format>)>> {
-    let [json_name, regex_name, choice_name] = ["json", "regex", "choice"].map(|name| format!("{prefix}{name}"));
+    let [json_name, regex_name, choice_name, grammar_name] =
+        ["json", "regex", "choice", "grammar"].map(|name| format!("{prefix}{name}"));
     let choices: Option<Vec<String>> = fields.get(&choice_name)?;
     ensure!(choices.as_ref().is_none_or(|choices| !choices.is_empty()), "{} is empty", fields.path(&choice_name));
     Ok(vec![
         (fields.path(&json_name), schema(fields, &json_name, json)?),
         (fields.path(&regex_name), fields.get(&regex_name)?.map(Format::Regex)),
         (fields.path(&choice_name), choices.map(Format::Choice)),
+        (fields.path(&grammar_name), gbnf(fields, &grammar_name)?),
     ])
 }
 
 pub fn read(fields: &mut Fields, json: &mut JsonReader) -> Result<Option<Format>> {
     let mut given = guided(fields, "guided_", json)?;
     given.push(("json_schema".into(), schema(fields, "json_schema", json)?));
+    given.push(("grammar".into(), gbnf(fields, "grammar")?));
     if let Some(mut outputs) = fields.object("structured_outputs")? {
         given.extend(guided(&mut outputs, "", json)?);
         let wants_object = outputs.get("json_object")?.unwrap_or(false);

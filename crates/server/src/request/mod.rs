@@ -1,24 +1,32 @@
-//! Reads a request's JSON, and refuses what it cannot honour.
+//! The one kind of request that every API is translated to. What cannot be honoured is refused.
 
 mod chat;
-mod endpoint;
+mod content;
+mod conversation;
 mod fields;
-mod format;
+pub mod format;
 mod json;
-mod messages;
 mod picking;
 mod tools;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kerncast_engine::Scope;
+use kerncast_syntax::Reading;
 use serde_json::Value;
 
-use self::endpoint::Input;
-pub use self::{endpoint::Endpoint, fields::Fields, json::JsonReader, messages::ImageFile};
+pub use self::{
+    chat::{Chat, Thinking},
+    content::{ContentReader, ImageFile, call},
+    conversation::Conversation,
+    fields::Fields,
+    json::JsonReader,
+    tools::{Tools, function},
+};
 use crate::{
-    answer::Splitter,
-    answer_stream::AnswerStream,
-    grammar::{Constraint, Format, Thought},
+    api::{Api, Writer},
+    grammar::Constraint,
     guard::Client,
     job::Drawing,
     server::Server,
@@ -26,56 +34,79 @@ use crate::{
 
 const MAX_STOPS: usize = 16;
 const MAX_STOP_BYTES: usize = 1024;
+/// For all the prompts of a request together.
+const MAX_ANSWERS: usize = 1024;
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+/// What the model is given, and how to read what it says.
+#[derive(Default)]
+pub struct Input {
+    /// With one placeholder for each image.
+    pub prompts: Vec<Vec<u32>>,
+    pub images: Vec<ImageFile>,
+    pub reading: Reading,
+    /// Whether an answer goes on with the text of its prompt.
+    pub continues: bool,
+    pub constraint: Option<Constraint>,
+}
+
+/// What each API spells in a way of its own.
+#[derive(Default)]
+pub struct Wishes {
+    /// How many answers each prompt gets; one by default.
+    pub choices: Option<usize>,
+    pub max_tokens: Option<usize>,
+    pub max_thought_tokens: Option<usize>,
+    pub stops: Vec<String>,
+    pub ends_at_a_call: bool,
+    /// How many alternatives to list, if log probabilities are wanted.
+    pub logprobs: Option<usize>,
+    /// Whether they are wanted for the prompt too.
+    pub scores_prompt: bool,
+}
+
+/// What an API makes of a body.
+pub struct Translation {
+    pub input: Input,
+    pub wishes: Wishes,
+    pub writer: Box<dyn Writer>,
+}
 
 pub struct Request {
-    /// With one placeholder for each image.
-    pub tokens: Vec<u32>,
-    pub images: Vec<ImageFile>,
+    pub translation: Translation,
     pub grammar: Option<String>,
     pub drawing: Drawing,
-    pub answer: AnswerStream,
-    pub max_tokens: usize,
     pub scope: Option<Scope>,
     pub streams: bool,
-    pub streams_usage: bool,
+    /// How long a stream may be silent.
+    pub keep_alive: Option<Duration>,
 }
 
-fn completion(server: &Server, fields: &mut Fields, format: Option<Format>) -> Result<Input> {
-    let prompt = match fields.value("prompt").context("prompt is missing")? {
-        Value::Array(mut prompts) if prompts.len() == 1 && !prompts[0].is_number() => prompts.remove(0),
-        prompt => prompt,
-    };
-    let tokens = match prompt {
-        Value::String(text) => server.text.encode_prompt(&text)?,
-        list => serde_json::from_value(list).ok().context("prompt must be one string, or one list of tokens")?,
-    };
-    let constraint = format.map(|format| Constraint { thought: Thought::None, format: Some(format), tools: vec![] });
-    Ok(Input { tokens, images: Vec::new(), splitter: Splitter::plain(), constraint })
-}
-
-fn stops(fields: &mut Fields) -> Result<Vec<String>> {
-    let mut stops: Vec<String> = match fields.value("stop") {
+pub fn stops(fields: &mut Fields, name: &str) -> Result<Vec<String>> {
+    let mut stops: Vec<String> = match fields.value(name) {
         None => Vec::new(),
         Some(Value::String(stop)) => vec![stop],
-        Some(list) => serde_json::from_value(list).ok().context("stop must be a string or a list of strings")?,
+        Some(list) => serde_json::from_value(list)
+            .ok()
+            .with_context(|| format!("{name} must be a string or a list of strings"))?,
     };
     stops.retain(|stop| !stop.is_empty());
     let fits = stops.len() <= MAX_STOPS && stops.iter().all(|stop| stop.len() <= MAX_STOP_BYTES);
-    ensure!(fits, "stop holds at most {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes");
+    ensure!(fits, "{name} holds at most {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes");
     Ok(stops)
 }
 
-/// Every limit that is given holds.
-fn max_tokens(fields: &mut Fields) -> Result<usize> {
-    let mut least = usize::MAX;
-    for name in ["max_completion_tokens", "max_tokens", "n_predict"] {
+/// Every limit that is given holds. None may be below `lowest`.
+pub fn limit(fields: &mut Fields, names: &[&str], lowest: i64) -> Result<Option<usize>> {
+    let mut limits = Vec::new();
+    for name in names {
         match fields.get::<i64>(name)? {
             None | Some(-1) => {}
-            Some(limit @ 1..) => least = least.min(limit as usize),
-            Some(_) => bail!("{name} must be at least 1, or -1 for no limit"),
+            Some(limit) if limit >= lowest => limits.push(limit as usize),
+            Some(_) => bail!("{} must be at least {lowest}, or -1 for no limit", fields.path(name)),
         }
     }
-    Ok(least)
+    Ok(limits.into_iter().min())
 }
 
 fn scope(fields: &mut Fields, client: Client) -> Result<Option<Scope>> {
@@ -86,50 +117,44 @@ fn scope(fields: &mut Fields, client: Client) -> Result<Option<Scope>> {
         .then(|| Scope(blake3::keyed_hash(client.0.as_bytes(), salt.as_bytes()).into())))
 }
 
-fn streams_usage(fields: &mut Fields) -> Result<bool> {
-    let Some(mut options) = fields.object("stream_options")? else { return Ok(false) };
-    let is_wanted = options.get("include_usage")?.unwrap_or(false);
-    options.finish("stream_options")?;
-    Ok(is_wanted)
+fn keep_alive(fields: &mut Fields) -> Result<Option<Duration>> {
+    let Some(seconds) = fields.number("sse_ping_interval", -1.0..=86400.0)? else { return Ok(Some(KEEP_ALIVE)) };
+    Ok((seconds > 0.0).then(|| Duration::from_secs_f32(seconds.max(0.01))))
 }
 
-pub fn read(server: &Server, endpoint: Endpoint, client: Client, body: Vec<u8>) -> Result<Request> {
-    let mut json = JsonReader::new(if endpoint == Endpoint::Completion { server.gate.settings.context } else { 0 });
-    let body = json.parse(body)?.map_err(|error| anyhow!("the body is not a JSON object: {error}"))?;
-    let mut fields = Fields::of_request(body)?;
-    let format = format::read(&mut fields, &mut json)?;
-    let Input { tokens, images, splitter, constraint } = match endpoint {
-        Endpoint::Chat => chat::read(server, &mut fields, &mut json, format)?,
-        Endpoint::Completion => completion(server, &mut fields, format)?,
-    };
-    ensure!(!tokens.is_empty(), "the prompt is empty");
+pub fn check_vocabulary(server: &Server, tokens: &[u32]) -> Result<()> {
     let vocabulary = server.model.vocabulary();
-    if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
-        bail!("token {token} is outside the vocabulary of {vocabulary}");
+    match tokens.iter().find(|&&token| token as usize >= vocabulary) {
+        Some(token) => bail!("token {token} is outside the vocabulary of {vocabulary}"),
+        None => Ok(()),
     }
-    let drawing = picking::read(server, &mut fields, endpoint)?;
+}
+
+pub fn parse(json: &mut JsonReader, body: Vec<u8>) -> Result<Fields> {
+    Fields::of_request(json.parse(body)?.map_err(|error| anyhow!("the body is not a JSON object: {error}"))?)
+}
+
+pub fn read(server: &Server, api: Api, client: Client, body: Vec<u8>) -> Result<Request> {
+    let mut json = JsonReader::new(if api == Api::Completions { server.gate.settings.context } else { 0 });
+    let mut fields = parse(&mut json, body)?;
+    let mut translation = api.translate(server, &mut fields, &mut json)?;
+    let Translation { input, wishes, .. } = &mut translation;
+    for prompt in &input.prompts {
+        ensure!(!prompt.is_empty(), "the prompt is empty");
+        check_vocabulary(server, prompt)?;
+    }
+    let answers = input.prompts.len().saturating_mul(wishes.choices.unwrap_or(1));
+    ensure!(answers <= MAX_ANSWERS, "a request gets at most {MAX_ANSWERS} answers: n for each of its prompts");
+    let drawing = picking::read(server, &mut fields, wishes.logprobs)?;
     ensure!(
-        !drawing.picking.forbids_end || constraint.is_none(),
+        !drawing.picking.forbids_end || input.constraint.is_none(),
         "ignore_eos would keep a constrained answer from ending"
     );
-
-    let continued = if endpoint == Endpoint::Completion { tokens.as_slice() } else { &[] };
-    let mut answer = AnswerStream::new(server.text.stream(continued, &[]), splitter, &stops(&mut fields)?);
-    answer.ends_at_a_call = fields.get("parallel_tool_calls")? == Some(false);
-    if endpoint == Endpoint::Chat || constraint.is_some() {
-        answer.silent_marks = server.silent_marks.clone();
-    }
-    let request = Request {
-        tokens,
-        images,
-        grammar: constraint.map(Constraint::grammar).transpose()?,
-        drawing,
-        answer,
-        max_tokens: max_tokens(&mut fields)?,
-        scope: scope(&mut fields, client)?,
-        streams: fields.get("stream")?.unwrap_or(false),
-        streams_usage: streams_usage(&mut fields)?,
-    };
-    fields.finish("request")?;
-    Ok(request)
+    let streams = fields.get("stream")?.unwrap_or(false);
+    input.reading.streams_arguments = streams;
+    let grammar = input.constraint.take().map(|constraint| constraint.grammar(&input.reading)).transpose()?;
+    let scope = scope(&mut fields, client)?;
+    let keep_alive = keep_alive(&mut fields)?;
+    fields.finish(api.kind_of_request())?;
+    Ok(Request { translation, grammar, drawing, scope, streams, keep_alive })
 }

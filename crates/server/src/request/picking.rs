@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use kerncast_engine::Picking;
 use kerncast_text::Sampling;
 
-use super::{endpoint::Endpoint, fields::Fields};
+use super::fields::Fields;
 use crate::{job::Drawing, server::Server};
 
 const MAX_ALTERNATIVES: usize = 20;
@@ -40,21 +40,8 @@ fn bias(fields: &mut Fields, vocabulary: usize) -> Result<Vec<(u32, f32)>> {
     Ok(bias)
 }
 
-fn logprobs(fields: &mut Fields, endpoint: Endpoint) -> Result<Option<usize>> {
-    let alternatives = match endpoint {
-        Endpoint::Completion => fields.get("logprobs")?,
-        Endpoint::Chat => {
-            let is_wanted = fields.get("logprobs")?.unwrap_or(false);
-            let alternatives = fields.get("top_logprobs")?.unwrap_or(0);
-            ensure!(is_wanted || alternatives == 0, "top_logprobs needs logprobs to be true");
-            is_wanted.then_some(alternatives)
-        }
-    };
-    ensure!(alternatives <= Some(MAX_ALTERNATIVES), "at most {MAX_ALTERNATIVES} log probabilities can be listed");
-    Ok(alternatives)
-}
-
-pub fn read(server: &Server, fields: &mut Fields, endpoint: Endpoint) -> Result<Drawing> {
+pub fn read(server: &Server, fields: &mut Fields, logprobs: Option<usize>) -> Result<Drawing> {
+    ensure!(logprobs <= Some(MAX_ALTERNATIVES), "at most {MAX_ALTERNATIVES} log probabilities can be listed");
     let sampling = sampling(fields, server.text.sampling())?;
     let seed = seed(fields)?;
     let picking = Picking {
@@ -62,7 +49,7 @@ pub fn read(server: &Server, fields: &mut Fields, endpoint: Endpoint) -> Result<
         frequency_penalty: fields.number("frequency_penalty", -2.0..=2.0)?.unwrap_or(0.0),
         bias: bias(fields, server.model.vocabulary())?,
         forbids_end: fields.get("ignore_eos")?.unwrap_or(false),
-        logprobs: logprobs(fields, endpoint)?,
+        logprobs,
     };
     Ok(Drawing { sampling, seed, picking })
 }

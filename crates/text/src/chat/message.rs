@@ -63,3 +63,8 @@ pub struct ChatOptions {
     /// a control token.
     pub variables: Map<String, Value>,
 }
+
+impl ChatOptions {
+    /// If this variable is true, the prompt ends with the text of the last message, which the model then continues.
+    pub const CONTINUE: &str = "continue_final_message";
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
@@ -54,11 +54,27 @@ impl<'a> Template<'a> {
     }
 
     pub fn render(&self, messages: &[Message]) -> Result<String> {
-        let prompt = self.render_as(messages, self.takes_only_lists())?;
+        let prompt = match self.variables.get(ChatOptions::CONTINUE).is_some_and(Value::is_true) {
+            true => self.render_unfinished(messages)?,
+            false => self.render_as(messages, self.takes_only_lists())?,
+        };
         Ok(match self.bos {
             Some(bos) => [bos, prompt.trim_start_matches(bos)].concat(),
             None => prompt,
         })
+    }
+
+    /// Cuts the prompt at a label after the last text, which also keeps a template from trimming that text's end.
+    fn render_unfinished(&self, messages: &[Message]) -> Result<String> {
+        const LABEL: &str = "Xq7end7qX";
+        let mut messages = messages.to_vec();
+        let Some(Part::Text(text)) = messages.last_mut().and_then(|message| message.content.last_mut()) else {
+            bail!("a message that is to be continued must end with text")
+        };
+        text.push_str(LABEL);
+        let mut prompt = self.render_as(&messages, self.takes_only_lists())?;
+        prompt.truncate(prompt.rfind(LABEL).context("the chat template drops the message that is to be continued")?);
+        Ok(prompt)
     }
 
     fn render_as(&self, messages: &[Message], lists: bool) -> Result<String> {

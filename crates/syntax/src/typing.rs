@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::literal;
+
 fn type_of(value: &Value) -> &str {
     match value {
         Value::Null => "null",
@@ -21,7 +23,7 @@ fn list(value: &Value) -> &[Value] {
 }
 
 /// The types that `parameters` names for an argument, through references and alternatives.
-fn types<'a>(key: &str, parameters: &'a Value) -> BTreeSet<&'a str> {
+pub fn types<'a>(key: &str, parameters: &'a Value) -> BTreeSet<&'a str> {
     let mut types = BTreeSet::new();
     let mut followed = BTreeSet::new();
     let mut schemas = vec![&parameters["properties"][key]];
@@ -41,15 +43,7 @@ fn types<'a>(key: &str, parameters: &'a Value) -> BTreeSet<&'a str> {
     types
 }
 
-pub fn typed(text: &str, key: &str, parameters: &Value) -> Value {
-    // Templates show earlier arguments as Python prints them, so models write them that way.
-    let parsed = match text.trim() {
-        "True" => Some(Value::Bool(true)),
-        "False" => Some(Value::Bool(false)),
-        "None" => Some(Value::Null),
-        json => serde_json::from_str(json).ok(),
-    };
-    let types = types(key, parameters);
+pub fn typed(text: &str, types: &BTreeSet<&str>) -> Value {
     let is_meant = |value: &Value| !types.contains("string") || (!value.is_string() && types.contains(type_of(value)));
-    parsed.filter(is_meant).unwrap_or_else(|| text.into())
+    literal::parse(text).filter(is_meant).unwrap_or_else(|| text.into())
 }

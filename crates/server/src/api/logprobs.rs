@@ -7,10 +7,10 @@ use kerncast_text::Text;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Value, json};
 
-use crate::request::Endpoint;
+use crate::tokens::spelling;
 
 /// A list whose items exist one at a time, while they are written.
-struct Lazy<I>(I);
+pub struct Lazy<I>(pub I);
 
 impl<I: Iterator<Item: Serialize> + Clone> Serialize for Lazy<I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -21,23 +21,16 @@ impl<I: Iterator<Item: Serialize> + Clone> Serialize for Lazy<I> {
 /// The `logprobs` of a choice.
 pub struct Listing<'a> {
     pub text: &'a Text,
-    pub endpoint: Endpoint,
-    pub all: &'a [Logprobs],
-    /// The characters of the tokens that earlier chunks listed.
-    pub offset: usize,
+    /// The first token of a prompt, which nothing predicts.
+    pub first: Option<u32>,
+    pub rest: Vec<Logprobs>,
+    /// Where each token starts in the choice's text. A chat has none.
+    pub offsets: Option<Vec<usize>>,
 }
 
 impl Listing<'_> {
     fn spelled(&self, token: u32) -> String {
-        String::from_utf8_lossy(&self.text.bytes_of(token)).into_owned()
-    }
-
-    fn lengths(&self) -> impl Iterator<Item = usize> + Clone {
-        self.all.iter().map(|each| self.spelled(each.chosen.0).chars().count())
-    }
-
-    pub fn characters(&self) -> usize {
-        self.lengths().sum()
+        String::from_utf8_lossy(&spelling(self.text, token)).into_owned()
     }
 
     fn chat_entry(&self, logprobs: &Logprobs) -> Value {
@@ -58,20 +51,23 @@ impl Listing<'_> {
 
 impl Serialize for Listing<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.all.is_empty() {
+        if self.first.is_none() && self.rest.is_empty() {
             return serializer.serialize_none();
         }
         let mut fields = serializer.serialize_map(None)?;
-        let all = self.all.iter();
-        if self.endpoint == Endpoint::Chat {
-            fields.serialize_entry("content", &Lazy(all.map(|each| self.chat_entry(each))))?;
+        let rest = self.rest.iter();
+        let Some(offsets) = &self.offsets else {
+            fields.serialize_entry("content", &Lazy(rest.map(|each| self.chat_entry(each))))?;
             return fields.end();
-        }
-        let offsets = self.lengths().scan(self.offset, |next, length| Some(std::mem::replace(next, *next + length)));
-        fields.serialize_entry("text_offset", &Lazy(offsets))?;
-        fields.serialize_entry("token_logprobs", &Lazy(all.clone().map(|each| Value::from(each.chosen.1))))?;
-        fields.serialize_entry("top_logprobs", &Lazy(all.clone().map(|each| self.alternatives(each))))?;
-        fields.serialize_entry("tokens", &Lazy(all.map(|each| self.spelled(each.chosen.0))))?;
+        };
+        let null = self.first.iter().map(|_| Value::Null);
+        let chosen = null.clone().chain(rest.clone().map(|each| Value::from(each.chosen.1)));
+        let alternatives = null.chain(rest.clone().map(|each| self.alternatives(each)));
+        let tokens = self.first.into_iter().chain(rest.map(|each| each.chosen.0));
+        fields.serialize_entry("text_offset", offsets)?;
+        fields.serialize_entry("token_logprobs", &Lazy(chosen))?;
+        fields.serialize_entry("top_logprobs", &Lazy(alternatives))?;
+        fields.serialize_entry("tokens", &Lazy(tokens.map(|token| self.spelled(token))))?;
         fields.end()
     }
 }
