@@ -120,6 +120,20 @@ KC_INLINE void i_dot_twice(vi *first, vi *second, const vi weights[2], vi activa
             : "+x"(*first), "+x"(*second), "=&x"(product), "+&x"(activations)
             : "x"(weights[0]), "x"(weights[1]));
 }
+/* What i_dot must start from to take `zero` off each weight, for runs of 2, 4 or 8 lanes of these activations. Each lane
+ * gets that of its run. */
+KC_INLINE vi i_centring(vi activations, int zero, int lanes) {
+    vi sums = _mm256_maddubs_epi16(_mm256_set1_epi8((char)zero), activations);
+    KC_UNROLL for (int distance = 1; distance < lanes; distance *= 2)
+        sums = _mm256_add_epi16(sums, f_bits(f_swap_lanes(f_from_bits(sums), distance)));
+    return _mm256_sub_epi16(i_splat(0), sums);
+}
+KC_INLINE vi i_load_as_halves(const int8_t *from) { return _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from)); }
+/* Two of each lane's signed bytes, from `first` on, as its halves. */
+KC_INLINE vi i_signed_halves(vi bytes, int first) {
+    vi lanes = _mm256_set_epi32(0xc000c00, 0x8000800, 0x4000400, 0, 0xc000c00, 0x8000800, 0x4000400, 0);
+    return _mm256_srai_epi16(_mm256_shuffle_epi8(bytes, i_add(lanes, i_splat(first << 8 | (first + 1) << 24))), 8);
+}
 KC_INLINE vi i_halves(vi bytes, int low, int high, int zero) {
     vi lanes = _mm256_set_epi32(0xc000c, 0x80008, 0x40004, 0, 0xc000c, 0x80008, 0x40004, 0);
     vi halves = _mm256_shuffle_epi8(bytes, i_add(lanes, i_splat((int32_t)0x80008000u + low + (high << 16))));

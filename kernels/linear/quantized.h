@@ -15,15 +15,18 @@ enum {
 };
 
 typedef struct {
-    _Alignas(KC_LINE) uint8_t codes[GEMM_PANELS][KC_SLABS][UNPACKED_SLAB];
+    _Alignas(KC_LINE) uint8_t codes[GEMM_PANELS][KC_SLABS * UNPACKED_SLAB * (1 + KC_DOT_IS_16_BIT)];
     tile_factors factors[GEMM_PANELS];
     float sums[GEMM_BLOCK_ROWS][GEMM_COLUMNS];
 } gemm_scratch;
 
-_Static_assert(sizeof(gemm_scratch) <= 98 * 1024, "the maps ask for this much scratch");
+_Static_assert(sizeof(gemm_scratch) <= 116 * 1024, "the maps ask for this much scratch");
 
 /* Short runs scale their sums so often that the totals must stay in registers too. */
-KC_INLINE size_t gemm_rows(void) { return KC_REGISTERS == 32 ? 6 : FORMAT.run == 16 ? 3 : 4; }
+KC_INLINE size_t gemm_rows(void) {
+    bool scales_often = FORMAT.run == 16 || (sums_in_halves(FORMAT) && centred_batch(FORMAT) <= 2);
+    return KC_REGISTERS == 32 ? 6 : scales_often ? 3 : 4;
+}
 
 /* Not inlined, since every shape of tile would have a copy. */
 static __attribute__((noinline, unused)) const uint8_t *expand(const uint8_t *chunk, kc_expanded *room) {
@@ -138,23 +141,35 @@ static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, s
         }
 }
 
-static void unpack_chunk(const uint8_t *chunk, size_t slabs, uint8_t codes[][UNPACKED_SLAB], tile_factors *factors) {
+static void unpack_chunk(const uint8_t *chunk, size_t slabs, uint8_t *codes, tile_factors *factors) {
     read_tile_factors(FORMAT, chunk, slabs, factors);
     kc_expanded room;
     const uint8_t *slab = code_planes(chunk, slabs, &room);
     for (size_t i = 0; i < slabs; i++, slab += kc_slab_bytes(FORMAT))
         for (int at = 0; at < KC_LINE; at += 4 * KC_LANES)
-            KC_UNROLL for (int group = 0; group < KC_SLAB_GROUPS; group++)
-                i_store(&codes[i][group * KC_LINE + at], unpack_group(FORMAT, slab + at, group));
+            KC_UNROLL for (int group = 0; group < KC_SLAB_GROUPS; group++) {
+                vi weights = unpack_group(FORMAT, slab + at, group);
+                size_t line = i * KC_SLAB_GROUPS + (size_t)group;
+                if (!gains_by_halves(FORMAT)) i_store(codes + line * KC_LINE + at, weights);
+#if KC_DOT_IS_16_BIT
+                else KC_UNROLL for (int half = 0; half < 2; half++)
+                    i_store(codes + (2 * line + (size_t)half) * KC_LINE + at, i_signed_halves(weights, 2 * half));
+#endif
+            }
 }
 
 /* `count` rows, a constant, against all the unpacked panels. */
 KC_INLINE void multiply_rows(int count, gemm_scratch *scratch, size_t row, const void *x, size_t slabs) {
     enum { STRIP = GEMM_VECTORS * KC_LANES, STRIDE = STRIP > KC_PANEL ? STRIP : KC_PANEL };
+    prepared_row prepared[MAX_ROWS];
+#if KC_DOT_IS_16_BIT
+    for (int r = 0; r < count; r++) prepare_row(FORMAT, &prepared[r], record_at(x, 0, 0, (size_t)r), slabs);
+#endif
     _Pragma("GCC unroll 1") for (int first = 0; first < GEMM_COLUMNS; first += STRIDE)
         _Pragma("GCC unroll 1") for (int column = 0; column < STRIDE; column += STRIP)
             add_chunk((quantized_tile){
-                .format = FORMAT, .rows = count, .vectors = GEMM_VECTORS, .codes = scratch->codes[first / KC_PANEL][0],
+                .format = FORMAT, .rows = count, .vectors = GEMM_VECTORS, .codes = scratch->codes[first / KC_PANEL],
+                .prepared = prepared, .is_prepared = KC_DOT_IS_16_BIT,
                 .panel_step = sizeof scratch->codes[0], .factors = &scratch->factors[first / KC_PANEL],
                 .column = column, .slabs = slabs, .x = x, .sums = &scratch->sums[row][first], .stride = GEMM_COLUMNS});
 }

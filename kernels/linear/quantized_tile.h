@@ -12,6 +12,12 @@ typedef struct {
     int32_t offset_pairs[8][KC_PANEL]; /* late_offset times the scales of runs 2i and 2i + 1, as 16-bit halves */
 } tile_factors;
 
+/* What a tile of many rows makes of one row's chunk beforehand, where dot products gather in 16 bits. */
+typedef union {
+    _Alignas(KC_LINE) int32_t starts[KC_CHUNK / 4]; /* if it is centred: for each group, that of its batch */
+    int16_t halves[KC_CHUNK];                       /* if it multiplies halves: the codes */
+} prepared_row;
+
 typedef struct {
     kc_format format;
     int rows, vectors;
@@ -25,6 +31,8 @@ typedef struct {
     int column;                 /* the first, counted from the first panel */
     size_t slabs;
     const void *x;              /* the first row's record */
+    const prepared_row *prepared; /* one for each row, if it `is_prepared` */
+    bool is_prepared;
     float *sums;                /* [row][stride], from the first panel's first column */
     size_t stride;
 } quantized_tile;
@@ -45,6 +53,29 @@ KC_INLINE bool sums_in_halves(kc_format format) { return KC_DOT_IS_16_BIT && !is
 /* The unpacked byte that stands for zero. Its share of a dot product is taken off with the activations' sum. */
 KC_INLINE int zero_byte(kc_format format) { return is_wide(format) ? KC_WIDE_ZERO : format.zero_point; }
 KC_INLINE size_t record_bytes(kc_format format) { return format.block == 32 ? sizeof(kc_q8x32) : sizeof(kc_q8x256); }
+
+/* How many groups a 16-bit sum can take of weights up to this magnitude. */
+KC_INLINE int batch_for(kc_format format, int magnitude) {
+    int fit = 1 << (31 - __builtin_clz(INT16_MAX / (2 * 127u * (unsigned)magnitude) | 1));
+    return fit < format.run / 4 ? fit : format.run / 4;
+}
+
+KC_INLINE int centred_batch(kc_format format) {
+    int above = format.largest - format.zero_point;
+    return batch_for(format, above > format.zero_point ? above : format.zero_point);
+}
+
+/* Sums wrap, so one that starts at minus the zero byte's share need only hold the true products. That pays where it
+ * makes the batches longer, or where a record lacks the sums of runs. */
+KC_INLINE bool gains_by_centring(kc_format format) {
+    bool lacks_sums = format.block == KC_SLAB && format.run < KC_SLAB;
+    return sums_in_halves(format) && (centred_batch(format) > batch_for(format, format.largest) || lacks_sums);
+}
+
+/* Moving signs takes the multipliers' time, so wide weights go faster as 16-bit numbers. */
+KC_INLINE bool gains_by_halves(kc_format format) { return KC_DOT_IS_16_BIT && is_wide(format); }
+
+KC_INLINE bool is_centred(quantized_tile tile) { return tile.is_prepared && gains_by_centring(tile.format); }
 
 KC_INLINE vi unpack_group(kc_format format, const uint8_t *slab, int group) {
     const vi top_bits = i_splat((int32_t)0x80808080u);
@@ -119,7 +150,8 @@ KC_INLINE void dot_groups(quantized_tile tile, size_t slab, int first, int count
             const uint8_t *codes = (const uint8_t *)tile.x + (size_t)r * record_bytes(tile.format);
             vi x = i_splat_from(codes + slab * KC_SLAB + 4 * (first + i));
 #if KC_DOT_IS_16_BIT
-            if (tile.vectors == 2 && i && !is_wide(tile.format)) { /* the first group has nothing to add to */
+            /* The first group has nothing to add to, unless it is centred. */
+            if (tile.vectors == 2 && (i || is_centred(tile)) && !is_wide(tile.format)) {
                 EACH_VECTOR(tile) if (!r) weights[v] = weight_group(tile, slab, first + i, v);
                 i_dot_twice(&dots[r][0], &dots[r][1], weights, x);
                 continue;
@@ -134,6 +166,30 @@ KC_INLINE void dot_groups(quantized_tile tile, size_t slab, int first, int count
     }
 }
 
+#if KC_DOT_IS_16_BIT
+KC_INLINE void prepare_row(kc_format format, prepared_row *to, const int8_t *codes, size_t slabs) {
+    for (size_t at = 0; at < slabs * KC_SLAB; at += KC_SLAB)
+        if (gains_by_halves(format)) {
+            KC_UNROLL for (size_t i = 0; i < KC_SLAB; i += 16) i_store(to->halves + at + i, i_load_as_halves(codes + at + i));
+        } else if (gains_by_centring(format)) {
+            i_store(to->starts + at / 4, i_centring(i_load(codes + at), format.zero_point, centred_batch(format)));
+        }
+}
+
+/* For two vectors of columns, whose unpacked slabs have a line for each pair of weights. */
+KC_INLINE void dot_halves(quantized_tile tile, size_t slab, vi dots[MAX_ROWS][MAX_VECTORS]) {
+    KC_UNROLL for (int pair = 0; pair < KC_SLAB / 2; pair++) {
+        vi weights[2];
+        EACH_VECTOR(tile) weights[v] = i_load(tile.codes + 2 * slab * UNPACKED_SLAB + pair * KC_LINE + 4 * LANE_OF(tile, v));
+        EACH_ROW(tile) {
+            vi x = i_splat_from(tile.prepared[r].halves + slab * KC_SLAB + 2 * pair);
+            if (pair) i_dot_halves_twice(&dots[r][0], &dots[r][1], x, weights[0], weights[1]);
+            else EACH_VECTOR(tile) dots[r][v] = i_dot_halves(i_splat(0), x, weights[v]);
+        }
+    }
+}
+#endif
+
 /* Adds one run's exact dot products to `totals`, times the run's scale if the format has one. */
 KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi totals[MAX_ROWS][MAX_VECTORS]) {
     kc_format format = tile.format;
@@ -142,17 +198,21 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
     vi dots[MAX_ROWS][MAX_VECTORS];
 #define SCALE(v) (format.scale_bits ? i_load(FACTOR(tile, v, stored.scales, run)) : i_splat(0x10001))
     if (sums_in_halves(format)) {
-        int fit = 1 << (31 - __builtin_clz(INT16_MAX / (2 * 127u * (unsigned)format.largest) | 1)), batch = fit < groups ? fit : groups;
+        int batch = is_centred(tile) ? centred_batch(format) : batch_for(format, format.largest);
         KC_UNROLL for (int done = 0; done < groups; done += batch) {
-            EACH_OUTPUT(tile) dots[r][v] = i_splat(0);
+            size_t group = slab * KC_SLAB_GROUPS + (size_t)(first + done);
+            EACH_OUTPUT(tile) dots[r][v] = i_splat(is_centred(tile) ? tile.prepared[r].starts[group] : 0);
             dot_groups(tile, slab, first + done, batch, dots);
             EACH_OUTPUT(tile) totals[r][v] = i_dot_halves(totals[r][v], dots[r][v], SCALE(v));
         }
-        EACH_OUTPUT(tile) totals[r][v] = i_add(totals[r][v], dot_start(tile, r, run));
+        if (!is_centred(tile)) EACH_OUTPUT(tile) totals[r][v] = i_add(totals[r][v], dot_start(tile, r, run));
         return;
     }
     EACH_OUTPUT(tile) dots[r][v] = dot_start(tile, r, run);
-    dot_groups(tile, slab, first, groups, dots);
+#if KC_DOT_IS_16_BIT
+    if (tile.is_prepared) dot_halves(tile, slab, dots);
+#endif
+    if (!tile.is_prepared) dot_groups(tile, slab, first, groups, dots);
     EACH_OUTPUT(tile)
         if (scales_as_half(format)) totals[r][v] = i_dot_halves(totals[r][v], dots[r][v], SCALE(v));
         else totals[r][v] = i_add(totals[r][v], format.scale_bits ? i_mul(dots[r][v], SCALE(v)) : dots[r][v]);
@@ -213,7 +273,7 @@ KC_INLINE void add_large_block(quantized_tile tile) {
         prefetch_slab(tile, slab);
         KC_UNROLL for (int run = 0; run < KC_SLAB / format.run; run++) add_run(tile, slab, run, totals);
     }
-    if (late_offset(format)) add_run_sums(tile, false, totals);
+    if (late_offset(format) && !is_centred(tile)) add_run_sums(tile, false, totals);
     vf blocks[MAX_ROWS][MAX_VECTORS];
     EACH_OUTPUT(tile) blocks[r][v] = f_mul(f_from_int(totals[r][v]), f_load(FACTOR(tile, v, stored.steps, 0)));
     if (format.has_minimum) {
