@@ -76,7 +76,7 @@ def measure(path: Path, args: argparse.Namespace) -> str:
         ours = json.loads(subprocess.check_output(command, env=os.environ | {"KERNCAST_CACHE": str(cache)}))
         for phase, shape in {"prefill": (1, args.p), "decode": (16, 1)}.items():
             theirs = max(tokens_a_second(peer, 0, *shape) for peer in peers)
-            rates[phase].append((ours[phase]["tokens_per_second"], theirs))
+            rates[phase].append((ours[phase], theirs))
     packed = max(cache.glob("weights/*/weights.bin"), key=lambda file: file.stat().st_mtime)
     cells = [path.stem.upper(), f"{packed.stat().st_size / path.stat().st_size:.2f}"]
     packed.unlink()

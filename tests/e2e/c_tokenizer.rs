@@ -61,7 +61,7 @@ fn build(folder: &Path) -> String {
     let (sources, built) = (repository().join("runtime/standalone"), folder.join("tokenize"));
     fs::copy(sources.join("api.h"), folder.join("kcm_api.h")).unwrap();
     let compile = program(CC).arg("-O1").arg("-I").arg(folder).arg("-I").arg(repository().join("runtime"));
-    let files = ["bpe.c", "chat.c", "printer.c", "tokenizer.c", "unicode.c"].map(|name| sources.join(name));
+    let files = ["bpe.c", "chat.c", "pieces.c", "printer.c", "tokenizer.c", "unicode.c"].map(|name| sources.join(name));
     files
         .into_iter()
         .fold(compile, |run, file| run.arg(file))
@@ -75,7 +75,7 @@ fn build(folder: &Path) -> String {
 /// The lines of numbers that `built` prints for the texts.
 fn in_c(built: &str, text: &Text, texts: &[String]) -> Vec<Vec<u32>> {
     let tables = text.tables(&[], &ChatOptions::default(), &[]).unwrap();
-    assert_eq!(tables.no_chat, None);
+    assert_eq!(tables.no_chat.is_none(), text.has_chat_template());
     let records = [&tables.bytes[..]].into_iter().chain(texts.iter().map(String::as_bytes));
     let input: Vec<u8> = records.flat_map(|record| [&(record.len() as u32).to_le_bytes(), record].concat()).collect();
     let output = program(built).stdin(input).stdout();
@@ -115,6 +115,26 @@ fn any_text_gives_the_same_ids_and_any_ids_the_same_text() {
                 text.decode(&ids).unwrap().bytes().map(u32::from).collect(),
             ];
             assert_eq!(lines, expected, "{each:?} with {changes:?}");
+        }
+    }
+}
+
+#[test]
+fn word_piece_and_unigram_give_the_same_ids() {
+    let folder = tempfile::tempdir().unwrap();
+    let (built, mut random) = (build(folder.path()), StdRng::seed_from_u64(2));
+    let recorded = fs::read(repository().join("crates/text/tests/data/pieces.recorded.json")).unwrap();
+    let recorded: Value = serde_json::from_slice(&recorded).unwrap();
+    for variant in recorded["variants"].as_array().unwrap() {
+        let changes = variant["changes"].as_object().unwrap();
+        let apply = |json: &mut Value| json.as_object_mut().unwrap().extend(changes.clone());
+        let text = load(variant["fixture"].as_str().unwrap(), apply, None);
+        let mut texts: Vec<String> = serde_json::from_value(recorded["texts"].clone()).unwrap();
+        texts.extend((0..1000).map(|_| random_text(&mut random)));
+        let lines = in_c(&built, &text, &texts);
+        assert_eq!(lines.len(), 4 * texts.len());
+        for (each, lines) in texts.iter().zip(lines.chunks(4)) {
+            assert_eq!(lines[2], text.encode(each).unwrap(), "{each:?} with {changes:?}");
         }
     }
 }

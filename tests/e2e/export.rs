@@ -30,12 +30,12 @@ fn export(tiny: &Tiny, options: &str) -> PathBuf {
     project
 }
 
-fn make(project: &Path, compiler: &str, targets: &str, goal: &str) {
+pub fn make(project: &Path, compiler: &str, targets: &str, goal: &str) {
     program("make -j2 -C")
         .arg(project)
         .arg(format!("CC={compiler}"))
         .arg(format!("TARGETS={targets}"))
-        .arg(goal)
+        .words(goal)
         .stdout();
 }
 

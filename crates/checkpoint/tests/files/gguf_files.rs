@@ -52,9 +52,9 @@ fn reads_settings_and_tensors() {
 #[test]
 fn a_type_without_kernels_is_named_and_leaves_the_metadata_readable() {
     let folder = Folder::new();
-    let checkpoint = Checkpoint::open(&folder.put("m.gguf", patched("first", 20, &[16]))).unwrap();
+    let checkpoint = Checkpoint::open(&folder.put("m.gguf", patched("first", 20, &[43]))).unwrap();
     let tensor = &checkpoint.tensors["first"];
-    assert_eq!((tensor.dtype.as_str(), tensor.format, tensor.bytes), ("IQ2_XXS", None, 132));
+    assert_eq!((tensor.dtype.as_str(), tensor.format, tensor.bytes), ("F8_E4M3", None, 512));
 
     let path = folder.put("m.gguf", patched("first", 20, &[200]));
     assert_refused(Checkpoint::open(&path), "m.gguf", "tensor \"first\": its type, number 200, is unknown");

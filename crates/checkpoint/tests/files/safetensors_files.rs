@@ -118,3 +118,21 @@ fn says_what_a_folder_lacks() {
     folder.put("config.json", "{}");
     assert_refused(Checkpoint::open(folder.path()).unwrap().architecture(), name, "no model_type");
 }
+
+/// As transformers has it: a byte's low half is the earlier element, and a scale s stands for 2^(s - 127).
+#[test]
+fn blocks_and_scales_are_one_mxfp4_tensor() {
+    const E2M1: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
+    let codes: Vec<u8> = (0..64u8).map(|at| at.wrapping_mul(37)).collect();
+    let header = [entry("w_blocks", "U8", "[2,2,16]", 0, 64), entry("w_scales", "U8", "[2,2]", 64, 68)].join(",");
+    let folder = Folder::with_config();
+    let bytes = safetensors_bytes(&format!("{{{header}}}"), &[&codes[..], &[127, 128, 126, 120]].concat());
+    let checkpoint = Checkpoint::open(&folder.put("model.safetensors", bytes)).unwrap();
+    assert_eq!(Vec::from_iter(checkpoint.tensors.keys()), ["w"]);
+    assert_eq!(checkpoint.tensors["w"].shape, [2, 64]);
+
+    let value = |code: u8| if code < 8 { E2M1[usize::from(code)] } else { -E2M1[usize::from(code - 8)] };
+    let values = codes.iter().flat_map(|byte| [value(byte & 15), value(byte >> 4)]).enumerate();
+    let expected: Vec<f32> = values.map(|(at, value)| value * [1.0, 2.0, 0.5, 1.0 / 128.0][at / 32]).collect();
+    assert_eq!(kerncast_quant::dequantize(Format::Mxfp4, &checkpoint.read("w", 17..68).unwrap()), expected[32..]);
+}

@@ -38,7 +38,7 @@ pub(crate) fn frames_in_c(compilation: &Compilation, text: &Text) -> Result<Stri
     let dimensions = embedding.dimensions.unwrap_or(Embedding::sizes(model)?.width);
     let Embedding { scores_pairs, normalizes, .. } = embedding;
     Ok(format!(
-        "#define KC_FRAMES {frames}\n\
+        "#include <stdbool.h>\n#define KC_FRAMES {frames}\n\
          enum {{ KC_DIMENSIONS = {dimensions}, KC_SCORES_PAIRS = {scores_pairs}, KC_NORMALIZES = {normalizes} }};\n"
     ))
 }

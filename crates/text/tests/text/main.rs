@@ -4,6 +4,7 @@ mod chat;
 mod fixtures;
 mod fuzz;
 mod gguf;
+mod pieces;
 mod settings;
 mod stream;
 mod templates;

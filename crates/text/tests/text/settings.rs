@@ -61,7 +61,7 @@ fn config_json_says_how_to_sample_only_if_no_other_file_does() {
 fn unknown_settings_of_the_tokenizer_are_named() {
     let with = |settings| Folder::of("chatml").with("tokenizer_config.json", settings);
     with(json!({"model_max_length": 8, "padding_side": "left", "split_special_tokens": false})).load();
-    for key in ["split_special_tokens", "do_lower_case", "add_dummy_prefix"] {
+    for key in ["split_special_tokens", "add_dummy_prefix"] {
         assert_refused(Text::load(with(json!({key: true})).path()), &["tokenizer_config.json", key]);
     }
 }

@@ -71,7 +71,7 @@ fn tokens_added_by_the_settings_keep_their_ids() {
 #[test]
 fn a_bad_tokenizer_file_is_named_with_the_cause() {
     let cases = [
-        ("/model", json!({"type": "Unigram", "vocab": [["a", 0.0]]}), "\"Unigram\" is not supported"),
+        ("/model", json!({"type": "WordLevel", "vocab": {"a": 0}}), "\"WordLevel\" is not supported"),
         ("/model/vocab/a", json!(4_000_000_000u32), "beyond the limit"),
         ("/model/vocab/a", json!(5), "two tokens have the id 5"),
         ("/model/merges/0", json!(["a", "nothing"]), "\"nothing\", which is not a token"),
