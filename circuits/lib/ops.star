@@ -122,6 +122,12 @@ def layer_norm(x, weight, bias, epsilon, requires=None):
 
 
 def _times_weights(name, x, weights, more, requires):
+    if hasattr(weights, "unscaled"):
+        y = _times_weights(name, x, weights.unscaled, more, requires)
+        unscaled = named(y.name + "_unscaled", y)
+        if more:
+            return named(y.name, scale_experts(unscaled, weights.scale, more[0]))
+        return named(y.name, scale(unscaled, read(weights.scale)[0]))
     block = format_activation_block(weights.dtype)
     if not requires and block not in LINEAR.get(name, {}):
         fail("this numerics profile has no contract for %s weights, such as %s" % (weights.dtype, weights.name))
@@ -141,6 +147,10 @@ def expert_linear(x, weights, chosen, requires=None):
 
 def add_expert_bias(x, bias, chosen, requires=None):
     return _op("add_expert_bias", [x, bias, chosen], requires)
+
+
+def scale_experts(x, factors, chosen, requires=None):
+    return _op("scale_experts", [x, factors, chosen], requires)
 
 
 def head_linear(x, weights, requires=None):

@@ -111,8 +111,26 @@ def reshaped(view, shape):
     return view if view.shape == shape else rows_of(view, [(0, product(view.shape[:-1]))], shape)
 
 
+def _scaled(view, scale):
+    """No weight to the operations, so that only the products, which apply the scale, can take it."""
+    return struct(unscaled=view, scale=scale, name=view.name, shape=view.shape, dtype=view.dtype)
+
+
+def _second_scale(tensors, stored, view):
+    """NVFP4 files give a matrix, or each expert, one more scale in a tensor of its own."""
+    stem = stored.removesuffix(".weight")
+    if stem + ".scale" not in tensors:
+        return None
+    # It is for rounding the activations to 4 bits, which we do not do.
+    ignore(stem + ".input_scale")
+    scale = tensor(stem + ".scale", view.shape[:-2] or [1])
+    return gguf_tensor(weight(view.name.removesuffix(".weight") + ".scale", scale, store="f32"))
+
+
 def part(name, whole, runs):
     """Runs of a matrix's rows, or of a vector's elements, as a weight called `name` beside the whole."""
+    if hasattr(whole, "unscaled"):
+        return _scaled(part(name, whole.unscaled, runs), whole.scale)
     size = _sum([end - start for start, end in runs])
     rows = reshaped(whole, [whole.shape[0], product(whole.shape[1:])])
     return weight(
@@ -269,8 +287,9 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
                 shape = shapes[names.index(stem)]
                 whole = tensor(prefix + stored, shape[:-2] + [total, shape[-1]])
                 starts = [index * total + first for index in range(product(shape[:-2]))]
-                return rows_of(whole, [(start, start + shape[-2]) for start in starts], entry_of(table, name).shape)
-        return None
+                runs = [(start, start + shape[-2]) for start in starts]
+                return stored, rows_of(whole, runs, entry_of(table, name).shape)
+        return None, None
 
     def order(name, make):
         if make and name not in orders:
@@ -290,7 +309,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
         if checkpoint.blank:
             stored = candidates(name, entry, layer)[0 if entry.gguf_suffix else 1]
             _add_fresh(cfg, stored, name, entry)
-        view = load_tensor(stored, entry) if stored else from_merged(table, name, layer)
+        stored, view = (stored, load_tensor(stored, entry)) if stored else from_merged(table, name, layer)
         if not view and optional:
             return None
         view = view or fail("the tensor %r is missing" % candidates(name, entry, layer)[0].replace("%d", "0"))
@@ -308,6 +327,10 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
         gguf_tensor(
             reshaped(view, entry.gguf_shape), **({} if cfg.gguf else {"gguf_rows": rows, "gguf_columns": columns})
         )
+        may_be_scaled = cfg.gguf and len(entry.shape) > 1 and name + ".scale" not in table
+        scale = may_be_scaled and _second_scale(checkpoint.tensors, stored, view)
+        if scale:
+            return _scaled(view, scale)
         if entry.adaptable:
             names = ["%s%s.%d.%s" % (each, layers, layer, entry.names[0]) for each in [module_root] + _ROOTS]
             adaptable(view, names, **({"rows": rows, "columns": columns} if cfg.gguf else {}))

@@ -9,6 +9,7 @@ REQUIRES = _CACHE.requires | {
     "add": needs("add.f32.v1"),
     "add_bias": needs("add_bias.f32.v1"),
     "add_expert_bias": needs("add_expert_bias.f32.v1"),
+    "scale_experts": needs("scale_experts.f32.v1"),
     "axial_rotations": needs("axial_rotations.f32_angle.v1"),
     "causal_conv": needs("causal_conv.chain.v1", "segmented_append"),
     "causal_conv_silu": needs("causal_conv_silu.chain.v1", "segmented_append"),

@@ -76,6 +76,14 @@ void kc_add_expert_bias(float *y, const float *x, const float *bias, const uint3
             KC_STORE(y + pair * columns, f_add(KC_LOAD(x + pair * columns), KC_LOAD(bias + chosen[pair] * columns)));
 }
 
+void kc_scale_experts(float *y, const float *x, const float *factors, const uint32_t *chosen, size_t rows, size_t slots,
+                      size_t width, kc_work *work) {
+    size_t columns = width / slots;
+    KC_FOR_ROWS(pair, work, rows * slots, columns)
+        KC_FOR_VECTORS(columns)
+            KC_STORE(y + pair * columns, f_mul(KC_LOAD(x + pair * columns), f_splat(factors[chosen[pair]])));
+}
+
 void kc_route_weights(float *y, const float *scores, const uint32_t *chosen, const float *factors, size_t rows,
                       size_t experts, size_t slots, bool among_chosen, kc_work *work) {
     KC_FOR_ROWS(row, work, rows, experts * slots) {

@@ -71,9 +71,12 @@ def network(tiny: Tiny) -> torch.nn.Module:
     )
     weights, gemma = {}, tiny.architecture == "gemma3"
     parts = PARTS | GEMMA_NORMS if gemma else PARTS
-    for name, (form, data) in tiny.data().items():
+    tensors = {name: trials.decode(form, data) for name, (form, data) in tiny.data().items()}
+    for name in [name for name in tensors if name.endswith(".scale")]:
+        matrices = name.removesuffix("scale") + "weight"
+        tensors[matrices] = tensors[matrices] * tensors.pop(name).reshape(*tensors[matrices].shape[:-2], 1, 1)
+    for name, values in tensors.items():
         *block, part, _ = name.split(".")
-        values = trials.decode(form, data)
         if tiny.architecture == "llama" and part in ("attn_q", "attn_k"):  # from neighbouring pairs to halves
             values = values.reshape(-1, tiny.head_size // 2, 2, trials.WIDTH).swapaxes(1, 2).reshape(values.shape)
         if gemma and values.ndim == 1:

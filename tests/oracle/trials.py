@@ -40,6 +40,7 @@ ONLY_READ = {
 # Norms lie between 0.5 and 2, logarithms of rates between -8 and -2, and other floats near 1/16 with either sign.
 FLOAT_PATTERNS = {
     "norm": [(3, 0, 0x3F)],
+    "second_scale": [(2, 0x7F, 0), (3, 0, 0x3F)],
     "f32": [(3, 0x80, 0x3D)],
     "bf16_norm": [(1, 0, 0x3F)],
     "bf16_negative": [(1, 0, 0xBF)],
@@ -199,7 +200,9 @@ class Tiny(Checkpoint):
         shapes |= {"rope_freqs": [self.head_size // 2]} if self.rope_divisors else {}
         shapes |= {f"blk.{index}.{name}": shape for index in range(self.layers) for name, shape in layer.items()}
         kinds = {name: ("f32", "norm") if len(shapes[name]) == 1 else (self.format_of(name),) * 2 for name in shapes}
-        return {f"{name}.weight": (*kinds[name], shape) for name, shape in shapes.items()}
+        tensors = {f"{name}.weight": (*kinds[name], shape) for name, shape in shapes.items()}
+        scaled = [name for name in shapes if kinds[name][0] == "nvfp4" and name != "token_embd"]
+        return tensors | {f"{name}.scale": ("f32", "second_scale", shapes[name][:-2] or [1]) for name in scaled}
 
 
 def tokens(start: int, rows: int) -> list[int]:

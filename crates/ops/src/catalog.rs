@@ -18,6 +18,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &vectors::ADD_COLUMN_SUMS,
     &gather::ADD_EMBEDDING_GRADIENT,
     &routing::ADD_EXPERT_BIAS,
+    &routing::SCALE_EXPERTS,
     &expert_gradients::ADD_EXPERT_WEIGHTS_GRADIENT,
     &packed_recurrent::ADD_TAPS_GRADIENT,
     &linear::ADD_WEIGHTS_GRADIENT,

@@ -100,6 +100,24 @@ pub static ADD_EXPERT_BIAS: Operation = Operation {
     }),
 };
 
+/// Multiplies each slot by its expert's factor.
+pub static SCALE_EXPERTS: Operation = Operation {
+    signature: Signature {
+        name: "scale_experts",
+        inputs: &[("x", &["rows", "width"]), ("factors", &["experts"]), CHOSEN],
+        output: &["rows", "width"],
+        indexes: Some((2, "experts")),
+        check: |operands| operands.ratio("width", "slots").and_then(|_| operands.floats(&[0, 1])),
+        ..Signature::PLAIN
+    },
+    contracts: &[Contract::new("scale_experts.f32.v1", |call| {
+        let (x, factors, chosen) = (call.inputs[0], call.inputs[1].floats(), call.inputs[2]);
+        let slots = x.floats().chunks(x.width() / chosen.width()).zip(chosen.indices());
+        Data::Floats(slots.flat_map(|(slot, &expert)| slot.iter().map(move |x| x * factors[expert as usize])).collect())
+    })],
+    gradient: Gradient::Missing,
+};
+
 /// Puts expert i in slot i, for each row of `x`. With that, `expert_linear` gives each head a matrix of its own.
 pub static EVERY_EXPERT: Operation = Operation {
     signature: Signature {
