@@ -35,6 +35,14 @@ struct kc_weights {
     const kc_model *model;
     kc_mapping file, adapter_file; /* the latter is empty unless the adapter's section has a file of its own */
     const uint8_t *adapter;        /* that section, in either file */
+    bool pages_experts;
+    kc_pager *pager;
+    void *pager_context;
+};
+
+struct kc_paging {
+    const kc_weights *weights;
+    _Atomic bool has_failed;
 };
 
 struct kc_sequence {
@@ -62,6 +70,8 @@ kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, k
 void kc_pool_close(kc_pool *pool);
 /* Runs a plan as one parallel region. */
 void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_hooks hooks);
+/* A barrier that ends no epoch. */
+void kc_finish_tiles(kc_work *work);
 size_t kc_thread_index(const kc_work *work);
 
 #endif

@@ -20,7 +20,8 @@ typedef enum {
     KC_FOREIGN_WEIGHTS,
     KC_INDEX_OUT_OF_RANGE,
     KC_SEQUENCE_FULL,
-    KC_NOT_FINITE
+    KC_NOT_FINITE,
+    KC_PAGER_FAILED
 } kc_status;
 
 typedef struct kc_model kc_model;
@@ -38,6 +39,14 @@ KC_API kc_status kc_weights_open(const kc_model *model, const char *path, kc_wei
 KC_API kc_status kc_weights_open_adapted(const kc_model *model, const char *path, const char *adapter_path,
                                          kc_weights **weights);
 KC_API void kc_weights_close(kc_weights *weights);
+
+/* Makes sure that the weight file holds the expert's matrix that starts at `offset`. Any thread may call it. */
+typedef bool kc_pager(void *context, size_t offset);
+
+/* For weights that do not fit in memory, before any session opens: each step then fetches just the experts that it
+ * chooses. Unless `pager` is NULL, the file may lack an expert until that has been called for it. If it fails, so does
+ * the step, and the state of the step's streams is lost. */
+KC_API void kc_weights_page_experts(kc_weights *weights, kc_pager *pager, void *context);
 
 /* `threads` counts the calling thread. The weights must outlive the session. */
 KC_API kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_session **session);

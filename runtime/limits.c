@@ -50,8 +50,11 @@ KC_INLINE void multiply(kc_work *work, const kc_frame *frame, bool floats) {
 static void multiply_bytes(kc_work *work, const kc_frame *frame) { multiply(work, frame, false); }
 static void multiply_floats(kc_work *work, const kc_frame *frame) { multiply(work, frame, true); }
 
+/* More than any cache holds, and less than memory does. */
+static size_t bytes_to_read(const kc_session *session) { return kc_min(session->weights->file.size, (size_t)2 << 30); }
+
 static double best_rate(kc_session *session, void (*run)(kc_work *, const kc_frame *), double amount, double best) {
-    kc_frame frame = {.weights = session->weights->file.bytes, .dims = &session->weights->file.size};
+    kc_frame frame = {.weights = session->weights->file.bytes, .dims = &(size_t){bytes_to_read(session)}};
     for (int i = 0; i < TRIES; i++) {
         double start = kc_seconds();
         kc_pool_run(session->pool, &(kc_plan){.run = run}, &frame, (kc_hooks){0});
@@ -62,7 +65,7 @@ static double best_rate(kc_session *session, void (*run)(kc_work *, const kc_fra
 }
 
 void kc_measure_limits(kc_session *session, kc_limits *limits) {
-    double bytes = (double)session->weights->file.size, lanes = (double)TILES * ROUNDS * CHAINS * KC_LANES;
+    double bytes = (double)bytes_to_read(session), lanes = (double)TILES * ROUNDS * CHAINS * KC_LANES;
     void (*const readers[])(kc_work *, const kc_frame *) = {read_one_stream, read_two_streams, read_four_streams,
                                                             read_eight_streams, read_prefetched};
     limits->bytes_read = 0;

@@ -7,6 +7,8 @@
 
 enum { KC_NO_DIM = -1, KC_LAYOUT_ID_BYTES = 32 };
 
+typedef struct kc_paging kc_paging;
+
 /* Everything that a step's calls read their arguments from. */
 typedef struct {
     const uint8_t *weights, *adapter;
@@ -16,6 +18,7 @@ typedef struct {
     const void *const *inputs;
     void *const *outputs;
     kc_segments segments;
+    kc_paging *paging; /* NULL unless experts are paged */
 } kc_frame;
 
 /* A size: `factor`, times a run-time dimension unless `dim` is KC_NO_DIM. */
@@ -107,5 +110,8 @@ kc_work *kc_call(kc_work *work, size_t provider);
 /* Returns once every tile of every earlier call is finished. */
 void kc_barrier(kc_work *work);
 void *kc_thread_scratch(kc_work *work);
+/* Where experts are paged, returns once the `count` chosen ones of a stack can be read. */
+void kc_page_in(kc_work *work, const kc_frame *frame, const void *experts, size_t expert_bytes, const uint32_t *chosen,
+                size_t count);
 
 #endif

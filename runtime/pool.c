@@ -140,7 +140,7 @@ kc_work *kc_call(kc_work *work, size_t provider) {
     return work;
 }
 
-static void finish_tiles(kc_work *work) {
+void kc_finish_tiles(kc_work *work) {
     kc_pool *pool = work->pool;
     uint64_t finished = work->tiles_unreported;
     work->tiles_unreported = 0;
@@ -150,10 +150,10 @@ static void finish_tiles(kc_work *work) {
 
 void kc_barrier(kc_work *work) {
     kc_pool *pool = work->pool;
-    finish_tiles(kc_call(work, pool->providers));
+    kc_finish_tiles(kc_call(work, pool->providers));
     if (pool->hooks.at_barrier) {
         KC_FOR_TILES(only, work, 1) pool->hooks.at_barrier(pool->hooks.context, work->epoch);
-        finish_tiles(work);
+        kc_finish_tiles(work);
     }
     work->epoch++;
 }

@@ -14,6 +14,7 @@ const char *kc_status_text(kc_status status) {
     case KC_INDEX_OUT_OF_RANGE: return "a token, position or row index is out of range";
     case KC_SEQUENCE_FULL: return "the sequence is full";
     case KC_NOT_FINITE: return "the model's logits are not finite";
+    case KC_PAGER_FAILED: return "an expert could not be paged in";
     }
     return "unknown status";
 }
@@ -151,6 +152,7 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
     if (!status) status = fill_segments(session, plan, step);
     if (status) return status;
 
+    kc_paging paging = {.weights = session->weights};
     kc_frame frame = {
         .weights = session->weights->file.bytes,
         .adapter = session->weights->adapter,
@@ -160,11 +162,12 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
         .inputs = step->inputs,
         .outputs = step->outputs,
         .segments = {session->segments, step->span_count},
+        .paging = session->weights->pages_experts ? &paging : NULL,
     };
     observed_run run = {session, plan_index, step};
     kc_pool_run(session->pool, plan, &frame, (kc_hooks){session->seconds, session->observer ? observe : NULL, &run});
     if (session->observer) observe(&run, KC_FINISHED);
-    return KC_OK;
+    return paging.has_failed ? KC_PAGER_FAILED : KC_OK;
 }
 
 typedef struct {

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "handle.h"
 #include "stops.h"
@@ -52,9 +53,14 @@ static kc_status open_files(kcm_handle *self, const char *folder) {
     if (!status) status = kc_map_file(path, KC_TOKENIZER_BYTES, &self->tokenizer);
     free(path);
     if (status) return status;
-    bool sound = kc_checksum(self->tokenizer, KC_TOKENIZER_BYTES) == KC_TOKENIZER_CHECKSUM &&
-                 kc_checksum(self->weights->file.bytes, self->weights->file.size) == KC_WEIGHTS_CHECKSUM;
-    return sound ? KC_OK : KC_FOREIGN_WEIGHTS;
+    if (kc_checksum(self->tokenizer, KC_TOKENIZER_BYTES) != KC_TOKENIZER_CHECKSUM) return KC_FOREIGN_WEIGHTS;
+    kc_mapping weights = self->weights->file;
+    /* The checksum would read all of them from the disk at every start. */
+    if (weights.size / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES)) {
+        kc_weights_page_experts(self->weights, NULL, NULL);
+        return KC_OK;
+    }
+    return kc_checksum(weights.bytes, weights.size) == KC_WEIGHTS_CHECKSUM ? KC_OK : KC_FOREIGN_WEIGHTS;
 }
 
 kcm_status kcm_open(const char *folder, const kcm_options *given, kcm_handle **handle) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use kerncast_checkpoint::Checkpoint;
 use kerncast_engine::{Model, Options, native_target};
 use kerncast_hub::Need;
@@ -54,6 +54,9 @@ pub struct ModelArgs {
     /// The most tokens that an image may take; 0 leaves the image encoder out [default: the model's own]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(0..=1 << 24), help_heading = SHARED)]
     image_tokens: Option<usize>,
+    /// Reads an expert only once a token chooses it [default: on if the weights do not fit in memory]
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = SHARED)]
+    page_experts: Option<bool>,
 }
 
 const SHARED: &str = "Model options";
@@ -83,6 +86,7 @@ impl ModelArgs {
             speculates: true,
             assistant: None,
             embeds: true,
+            pages_experts: self.page_experts,
         }
     }
 

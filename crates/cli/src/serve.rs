@@ -68,7 +68,7 @@ impl Args {
             AnyModel::Generating(loaded) => {
                 let memory_bytes = match self.memory {
                     Some(megabytes) => megabytes * 1_000_000,
-                    None => default_memory_bytes(&loaded.model)?,
+                    None => default_memory_bytes(&loaded.model),
                 };
                 let wanted = self.model.context(&loaded.model);
                 let fitting = || context_within(&loaded.model, memory_bytes, wanted).max(1);

@@ -23,7 +23,19 @@ pub struct Function {
 pub enum Statement {
     Section(String),
     Barrier,
+    PageIn(PageIn),
     Call(Call),
+}
+
+/// Comes before a call that reads some experts of a stack. It does nothing unless the weights are paged.
+pub struct PageIn {
+    /// Index into the weight file's items.
+    pub item: usize,
+    pub expert_bytes: usize,
+    pub chosen: Argument,
+    /// The shape of `chosen`.
+    pub rows: Dim,
+    pub slots: usize,
 }
 
 pub struct Call {
@@ -74,6 +86,9 @@ pub fn bind(lowered: &Lowered) -> Result<Program> {
                 if std::mem::replace(&mut section, &node.section) != section {
                     statements.push(Statement::Section(section.to_owned()));
                 }
+                if stage == 0 {
+                    statements.extend(page_ins(lowered, plan, step).map(Statement::PageIn));
+                }
                 let parameters = step.choice.provider().parameters();
                 let arguments =
                     parameters.map(|parameter| argument(lowered, plan, step, stage, &parameter.from)).collect();
@@ -84,6 +99,18 @@ pub fn bind(lowered: &Lowered) -> Result<Program> {
     }
     program.verify(lowered)?;
     Ok(program)
+}
+
+fn page_ins(lowered: &Lowered, plan: &Plan, step: &Step) -> impl Iterator<Item = PageIn> {
+    let graph = lowered.graph(plan);
+    let argument_at = |port: &str| argument(lowered, plan, step, 0, &Source::Port(port.to_owned()));
+    step.choice.ports().iter().filter_map(move |(port, &stack)| {
+        let Argument::Weight(item) = argument_at(port) else { return None };
+        let expert_bytes = lowered.weights.items[item].expert_bytes?;
+        let (port, chosen) = step.chosen_experts(graph, stack).expect("an item is paged only if every use chooses");
+        let ty = &graph.values[chosen.0].ty;
+        Some(PageIn { item, expert_bytes, chosen: argument_at(port), rows: ty.shape[0], slots: ty.width() })
+    })
 }
 
 fn argument(lowered: &Lowered, plan: &Plan, step: &Step, stage: usize, source: &Source) -> Argument {
@@ -151,6 +178,9 @@ impl fmt::Display for Program {
                 match statement {
                     Statement::Section(section) => writeln!(out, "  # {}", section.escape_debug())?,
                     Statement::Barrier => writeln!(out, "  barrier")?,
+                    Statement::PageIn(PageIn { item, chosen, .. }) => {
+                        writeln!(out, "  page in weight {item} by {chosen}")?;
+                    }
                     Statement::Call(Call { provider, arguments }) => {
                         let arguments: Vec<String> = arguments.iter().map(Argument::to_string).collect();
                         writeln!(out, "  {}({})", self.providers[*provider].symbol(), arguments.join(", "))?;

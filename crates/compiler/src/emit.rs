@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Write, sync::Arc};
 use kerncast_ir::{Attribute, Dim, Graph, State, Threading};
 use kerncast_registry::Provider;
 
-use crate::{Argument, Call, Function, Lowered, Plan, Program, Statement, descriptors};
+use crate::{Argument, Call, Function, Lowered, PageIn, Plan, Program, Statement, descriptors};
 
 /// Appends a line; writing to a string cannot fail.
 macro_rules! line {
@@ -150,6 +150,7 @@ impl Emitter<'_> {
             match statement {
                 Statement::Section(section) => line!(out, "\n    {}", comment(section)),
                 Statement::Barrier => line!(out, "    kc_barrier(work);"),
+                Statement::PageIn(page_in) => self.page_in(out, page_in, &mut declared),
                 Statement::Call(call) => self.call(out, call, &mut declared),
             }
         }
@@ -172,16 +173,26 @@ impl Emitter<'_> {
         format!("    {{{name}, {bounds}, {segmented}, {}}},\n", array("kc_index_input", indices.collect()))
     }
 
+    /// Gives the argument's expression, after declaring any variable that it names first.
+    fn declare(&self, out: &mut String, argument: &Argument, declared: &mut BTreeSet<String>) -> String {
+        let (text, local) = self.argument(argument);
+        if let Some((ty, value)) = local.filter(|_| declared.insert(text.clone())) {
+            line!(out, "    {ty}{text} = {value};");
+        }
+        text
+    }
+
+    fn page_in(&self, out: &mut String, page_in: &PageIn, declared: &mut BTreeSet<String>) {
+        let PageIn { item, expert_bytes, chosen, rows, slots } = page_in;
+        let experts = weight_name(self.lowered, *item);
+        let chosen = self.declare(out, chosen, declared);
+        let rows = self.declare(out, &Argument::Dim(*rows), declared);
+        line!(out, "    kc_page_in(work, frame, {experts}, {expert_bytes}, {chosen}, {rows} * {slots});");
+    }
+
     fn call(&self, out: &mut String, call: &Call, declared: &mut BTreeSet<String>) {
         let provider = &self.program.providers[call.provider];
-        let mut arguments = Vec::new();
-        for argument in &call.arguments {
-            let (text, local) = self.argument(argument);
-            if let Some((ty, value)) = local.filter(|_| declared.insert(text.clone())) {
-                line!(out, "    {ty}{text} = {value};");
-            }
-            arguments.push(text);
-        }
+        let arguments: Vec<String> = call.arguments.iter().map(|each| self.declare(out, each, declared)).collect();
         let (symbol, work) = (provider.symbol(), format!("kc_call(work, {})", provider_name(provider)));
         match provider.map.execution.threading {
             Threading::Parallel => line!(out, "    {symbol}({}, {work});", arguments.join(", ")),

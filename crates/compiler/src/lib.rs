@@ -13,13 +13,13 @@ mod plan;
 mod weight_file;
 
 pub use adapt::Adapter;
-pub use bind::{Argument, Call, Function, Program, Statement, bind};
+pub use bind::{Argument, Call, Function, PageIn, Program, Statement, bind};
 pub use differentiate::{Differentiation, ties_embeddings};
 pub use emit::{emit, includes};
 pub use lower::{Lowered, lower};
 pub use memory::Buffer;
 pub use plan::{Plan, Step};
-pub use weight_file::{PackedWeight, Section, WeightFile};
+pub use weight_file::{PackedWeight, Piece, Section, WeightFile};
 
 /// The source of all that decides a weight file's bytes, for cache keys.
 pub const PACKING_SOURCES: &[&str] = &[include_str!("pack.rs"), include_str!("weight_file.rs")];

@@ -26,7 +26,12 @@ impl Packing {
         }
     }
 
-    pub fn panel_bytes(self) -> usize {
+    /// Of this many packed rows.
+    pub fn bytes(self, rows: usize) -> usize {
+        rows.div_ceil(self.panel_rows()) * self.panel_bytes()
+    }
+
+    fn panel_bytes(self) -> usize {
         match self.chunks() {
             Some(chunks) => self.depth / CHUNK * chunks.bytes(CHUNK) + chunks.bytes(self.depth % CHUNK),
             None => self.panel_rows() * self.format.bytes(self.depth),
@@ -206,6 +211,20 @@ fn write_planes(planes: &mut [u8], column: usize, values: &[u8], bits: usize) {
             let lane = &mut lanes[group * bits / 8 * COLUMNS + column];
             let field = (u32::from_le_bytes(*values) >> from & mask) << (group * bits % 8);
             *lane = (u32::from_le_bytes(*lane) | field).to_le_bytes();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_format_grows_by_more_than_15_percent() {
+        let (rows, depth) = (64, 2048);
+        for format in Format::ALL.into_iter().filter(|format| format.scheme().is_some()) {
+            let packed = Packing { layout: Layout::QuantizedPanels, format, depth }.bytes(rows);
+            assert!(packed * 100 <= format.bytes(rows * depth) * 115, "{format}: {packed}");
         }
     }
 }

@@ -35,6 +35,20 @@ impl Step {
         ports.filter(move |(name, _)| self.choice.provider().interface.ports[*name].access == access)
     }
 
+    /// The port that says which matrices of a stack of weights it reads, if it reads no others.
+    pub(crate) fn chosen_experts(&self, graph: &Graph, stack: ValueId) -> Option<(&str, ValueId)> {
+        let nodes = self.choice.nodes().iter().map(|&node| &graph.nodes[node]);
+        let readers: Vec<_> = nodes.filter(|node| node.inputs.contains(&stack)).collect();
+        let [node] = readers[..] else { return None };
+        let (operand, symbol) = node.signature.indexes?;
+        let place = node.inputs.iter().position(|&input| input == stack)?;
+        if !matches!(node.signature.inputs[place].1, [first, _, _] if *first == symbol) {
+            return None;
+        }
+        let (port, &chosen) = self.choice.ports().iter().find(|(_, value)| **value == node.inputs[operand])?;
+        Some((port, chosen))
+    }
+
     /// Each variable that it touches, and whether it updates that.
     pub(crate) fn variables(&self, graph: &Graph) -> impl Iterator<Item = (usize, bool)> {
         let ports = [Access::Read, Access::Update]

@@ -308,7 +308,7 @@ impl Bench {
             let row_bytes = weight.format.bytes(weight.width());
             Ok(weights[&weight.name][rows.start * row_bytes..rows.end * row_bytes].to_vec())
         };
-        lowered.weights.write(&lowered.weights.base, model, rows, &mut BufWriter::new(&file))?;
+        lowered.weights.write(&lowered.weights.base, model, &rows, &mut BufWriter::new(&file))?;
         self.replay(&recording, sources, (&lowered, &bind(&lowered)?), file.path())?;
         Ok(recording.steps())
     }

@@ -9,7 +9,7 @@ use kerncast_circuit::reading::read_rows;
 use kerncast_compiler::{Lowered, Program, bind, lower};
 use kerncast_ir::{Model, Weight};
 
-use crate::{Options, Sources, adapter, options::run_circuit, sources};
+use crate::{Options, Sources, adapter, memory_bytes, options::run_circuit, sources};
 
 /// Refuses an architecture that no built-in circuit lists, unless the options bring a circuit of their own.
 pub fn ensure_supported(architecture: &str, options: &Options) -> Result<()> {
@@ -66,6 +66,8 @@ pub struct Compilation {
     pub sources: Sources,
     pub lowered: Lowered,
     pub program: Program,
+    /// As in [`Options`].
+    pub(crate) pages_experts: Option<bool>,
 }
 
 impl Compilation {
@@ -81,7 +83,16 @@ impl Compilation {
             adapter::fit(folder, &mut checkpoint, &mut model, options)?.adapter.apply(&mut model)?;
         }
         let lowered = lower(model, &sources.registry, options.target)?;
-        Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered })
+        Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered, pages_experts: options.pages_experts })
+    }
+
+    /// Whether a model that is built from it reads an expert only once a step chooses that.
+    pub fn pages_experts(&self) -> bool {
+        let weights = &self.lowered.weights;
+        // The rest is for the state of sequences, and for the system.
+        let exceeds_memory = || weights.bytes > memory_bytes() / 10 * 9;
+        weights.items.iter().any(|item| item.expert_bytes.is_some())
+            && self.pages_experts.unwrap_or_else(exceeds_memory)
     }
 
     /// All of a weight, in its format. Of a fresh one there is nothing: it has become a variable, and no node reads it.

@@ -46,7 +46,7 @@ pub(crate) fn load(
     if has_compiled {
         cache.make_room(0)?;
     }
-    Library::open(&code, &weights, program.providers.len())
+    Library::open(&code, weights, program.providers.len())
 }
 
 impl Model {
@@ -60,7 +60,9 @@ impl Model {
 
     /// The toolchain must be for the compilation's target, and this CPU must run that.
     pub fn build(compilation: Compilation, cache: &Cache, toolchain: Toolchain) -> Result<Self> {
-        Self::with_weights(compilation, cache, toolchain, |compilation| compilation.weights(cache))
+        Self::with_weights(compilation, cache, toolchain, |own| {
+            if own.pages_experts() { own.paged_weights(cache) } else { own.weights(cache) }
+        })
     }
 
     /// Like [`Model::build`], with packed weights from elsewhere than the cache.
@@ -68,16 +70,17 @@ impl Model {
         compilation: Compilation,
         cache: &Cache,
         toolchain: Toolchain,
-        weights: impl FnOnce(&Compilation) -> anyhow::Result<PackedWeights>,
+        weights: impl FnOnce(&Arc<Compilation>) -> anyhow::Result<PackedWeights>,
     ) -> Result<Self> {
+        let compilation = Arc::new(compilation);
         let decoder = Decoder::of(&compilation.lowered.model).kind(ErrorKind::Model)?;
         let suppressed = compilation.checkpoint.suppressed_tokens(decoder.vocabulary).kind(ErrorKind::Model)?;
         Ok(Self {
-            library: load(&compilation, cache, &toolchain, weights).kind(ErrorKind::Build)?,
+            library: load(&compilation, cache, &toolchain, |_| weights(&compilation)).kind(ErrorKind::Build)?,
             is_step_invariant: compilation.lowered.is_step_invariant(),
             max_tree: compilation.lowered.max_draft(),
             ngrams: None,
-            compilation: Arc::new(compilation),
+            compilation,
             toolchain: Arc::new(toolchain),
             decoder: Arc::new(decoder),
             suppressed: suppressed.into(),

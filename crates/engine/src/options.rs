@@ -36,6 +36,8 @@ pub struct Options {
     /// Whether a language model that says how to pool its rows is taken as an embedding model. Loading a [`Model`](crate::Model)
     /// turns it off.
     pub embeds: bool,
+    /// Whether experts are read only once a step chooses them. By default they are if the weights do not fit in memory.
+    pub pages_experts: Option<bool>,
 }
 
 impl Default for Options {
@@ -54,6 +56,7 @@ impl Default for Options {
             speculates: true,
             assistant: None,
             embeds: true,
+            pages_experts: None,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 pub type Handle = *mut c_void;
 pub type RawObserver = unsafe extern "C" fn(Handle, usize, &RawStep, usize, *const u8);
+pub type RawPager = unsafe extern "C" fn(Handle, usize) -> bool;
 pub type RawTask = unsafe extern "C" fn(Handle, usize, usize);
 
 #[repr(C)]

@@ -11,8 +11,14 @@ use std::{
 use anyhow::{Context, Result};
 use kerncast_error::ErrorKind;
 
-use super::abi::{Handle, Limits, RawFeed, RawInput, RawObserver, RawSampling, RawStep, RawTask};
+use super::{
+    abi::{Handle, Limits, RawFeed, RawInput, RawObserver, RawPager, RawSampling, RawStep, RawTask},
+    paging::{Paging, page_in},
+};
 use crate::PackedWeights;
+
+/// `KC_PAGER_FAILED`
+const PAGER_FAILED: c_int = 9;
 
 macro_rules! api {
     ($(fn $name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
@@ -34,6 +40,7 @@ api! {
     fn kc_compiled_model() -> Handle;
     fn kc_weights_open_adapted(Handle, *const c_char, *const c_char, *mut Handle) -> c_int;
     fn kc_weights_close(Handle);
+    fn kc_weights_page_experts(Handle, RawPager, Handle);
     fn kc_session_open(Handle, usize, *mut Handle) -> c_int;
     fn kc_session_close(Handle);
     fn kc_session_variables(Handle, *mut usize) -> *mut f32;
@@ -98,6 +105,7 @@ impl Drop for Owned {
 
 pub struct Library {
     pub(super) weights: Owned,
+    paging: Option<Box<Paging>>,
     pub(super) api: Api,
     pub(super) providers: usize,
     /// Last, so that it is unloaded last.
@@ -106,7 +114,7 @@ pub struct Library {
 
 impl Library {
     /// `library` is a compiled model that calls this many `providers`.
-    pub fn open(library: &Path, weights: &PackedWeights, providers: usize) -> Result<Arc<Self>> {
+    pub fn open(library: &Path, weights: PackedWeights, providers: usize) -> Result<Arc<Self>> {
         use libloading::os::unix::{Library as Unix, RTLD_LOCAL, RTLD_NOW};
         let cannot = |path: &Path| format!("cannot load {}", path.display());
         let c_string = |path: &Path| CString::new(path.as_os_str().as_bytes());
@@ -118,8 +126,21 @@ impl Library {
             let code = Unix::open(Some(library), RTLD_NOW | RTLD_LOCAL).with_context(|| cannot(library))?.into();
             let api = Api::load(&code)?;
             let open = |out| (api.kc_weights_open_adapted)((api.kc_compiled_model)(), file.as_ptr(), adapter, out);
-            let weights = api.open(open, api.kc_weights_close).with_context(|| cannot(&weights.file))?;
-            Ok(Arc::new(Self { weights, api, providers, code }))
+            let opened = api.open(open, api.kc_weights_close).with_context(|| cannot(&weights.file))?;
+            let paging = weights.pager.map(|pager| Box::new(Paging::new(pager)));
+            if let Some(paging) = paging.as_deref() {
+                (api.kc_weights_page_experts)(opened.handle, page_in, ptr::from_ref(paging).cast_mut().cast());
+            }
+            Ok(Arc::new(Self { weights: opened, paging, api, providers, code }))
+        }
+    }
+
+    pub(super) fn check_step(&self, status: c_int) -> kerncast_error::Result<()> {
+        match &self.paging {
+            Some(paging) if status == PAGER_FAILED => {
+                Err(ErrorKind::Build.error(format!("cannot page in an expert: {}", paging.failure())))
+            }
+            _ => self.api.check(status),
         }
     }
 }

@@ -5,6 +5,7 @@ mod abi;
 mod library;
 mod mapping;
 pub mod media;
+mod paging;
 mod pool;
 mod sampler;
 mod session;

@@ -158,7 +158,7 @@ impl Session {
         let status = run(api, self.raw.handle);
         // SAFETY: takes only the session.
         unsafe { (api.kc_session_observe)(self.raw.handle, None, ptr::null_mut()) };
-        Ok(api.check(status)?)
+        Ok(self.library.check_step(status)?)
     }
 
     /// Runs a plan that has no state.

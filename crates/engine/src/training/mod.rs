@@ -83,7 +83,7 @@ impl Trainee {
         if recomputes.is_none() && lowered.arena_bytes() > MOST_KEPT_BYTES {
             lowered = lowering(true)?;
         }
-        Ok(Compilation { program: bind(&lowered)?, checkpoint, sources, lowered })
+        Ok(Compilation { program: bind(&lowered)?, checkpoint, sources, lowered, pages_experts: Some(false) })
     }
 }
 
