@@ -14,7 +14,7 @@ use crate::{
 };
 
 fn with_hub(words: &str, mock: &Mock) -> Run {
-    let run = kerncast(words).env("HF_ENDPOINT", mock.hub.endpoint.as_ref().unwrap());
+    let run = kerncast(words).env("HF_ENDPOINT", &mock.hub.endpoint);
     run.env("HF_HUB_CACHE", &mock.hub.cache).env("HF_TOKEN", "test").env("HF_HUB_OFFLINE", "0")
 }
 
@@ -61,4 +61,21 @@ fn an_adapter_on_the_hub_is_a_model_or_goes_on_one() {
     assert_ne!(kerncast("logits").arg(tiny.path()).logits(&[1, 2]), expected);
     assert_eq!(with_hub("logits org/repo", &mock).logits(&[1, 2]), expected);
     assert_eq!(with_hub("logits --adapter org/repo", &mock).arg(tiny.path()).logits(&[1, 2]), expected);
+}
+
+#[test]
+fn a_model_is_pulled_listed_and_removed() {
+    let mock = Mock::new(&["model.safetensors", "tokenizer.json"]);
+    mock.state().files.insert("config.json".into(), r#"{"model_type": "unheard_of"}"#.into());
+    with_hub("pull org/repo", &mock).fails(&["\"unheard_of\" is not supported"]);
+    mock.state().commit = "b".repeat(40);
+    mock.state().files.insert("config.json".into(), r#"{"model_type": "llama"}"#.into());
+    let folder = with_hub("pull org/repo", &mock).stdout();
+
+    let listed = with_hub("list --json", &mock).json();
+    assert_eq!([&listed[0]["name"], &listed[0]["path"]], ["org/repo", folder.trim_end()]);
+    assert!(with_hub("list", &mock).stdout().ends_with("  org/repo\n"));
+    assert_eq!(with_hub("rm org/repo", &mock).stdout(), "Removed org/repo\n");
+    assert_eq!(with_hub("list", &mock).stdout(), "");
+    with_hub("rm org/repo", &mock).fails(&["not among the downloaded"]);
 }

@@ -33,12 +33,16 @@ fn stem(name: &str) -> Vec<String> {
     words.take_while(|word| !is_format(word)).collect()
 }
 
+pub fn is_projector_name(name: &str) -> bool {
+    name.to_ascii_lowercase().contains(MARK) && name.ends_with(".gguf")
+}
+
 /// The projector of `model` among `names`: one that is named after it, or any if all models there are that model.
 pub fn choose<'a>(model: &str, names: &[&'a str]) -> Option<&'a str> {
     let models = gguf::model_names(names.iter().copied());
     let is_alone = models.iter().all(|other| stem(other) == stem(model));
-    let is_projector = |name: &str| name.to_ascii_lowercase().contains(MARK) && name.ends_with(".gguf");
-    let candidates = names.iter().copied().filter(|name| is_projector(name) && (is_alone || stem(name) == stem(model)));
+    let candidates =
+        names.iter().copied().filter(|name| is_projector_name(name) && (is_alone || stem(name) == stem(model)));
     candidates.min_by_key(|name| {
         let format = PREFERRED.iter().position(|format| words(name).iter().any(|word| word == format));
         (Path::new(name) != path_for(model.as_ref()), stem(name) != stem(model), format.unwrap_or(usize::MAX), *name)

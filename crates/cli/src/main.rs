@@ -5,6 +5,7 @@ mod cache;
 mod chat_args;
 mod compile;
 mod convert;
+mod downloads;
 mod draft_args;
 mod embed;
 mod explain;
@@ -45,6 +46,13 @@ enum Command {
     /// Follows grammars for `serve`, which starts it
     #[command(hide = true)]
     GrammarWorker,
+    /// Downloads models from the Hugging Face hub, or brings them up to date
+    Pull(downloads::Names),
+    /// Lists the downloaded models
+    #[command(visible_alias = "ls")]
+    List(downloads::ListArgs),
+    /// Removes downloaded models, and what was packed from them
+    Rm(downloads::Names),
     /// Fine-tunes a model or a LoRA adapter, or trains from random weights
     Train(train::Args),
     /// Writes a model as a C project that builds with make alone
@@ -82,6 +90,9 @@ fn main() -> ExitCode {
         Command::Transcribe(args) => args.run(),
         Command::Serve(args) => args.run(),
         Command::GrammarWorker => kerncast_server::run_grammar_worker(),
+        Command::Pull(names) => names.pull(),
+        Command::List(args) => args.run(),
+        Command::Rm(names) => names.remove(),
         Command::Train(args) => args.run(),
         Command::Compile(args) => args.run(),
         Command::Tokenize(args) => args.run(),

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::adapter::{CONFIG, Settings, is_adapter};
 
-use crate::{Hub, Need, Screen, select};
+use crate::{Hub, Need, Screen, name::is_revision, select};
 
 #[derive(Clone, Debug)]
 pub struct Located {
@@ -64,10 +64,9 @@ impl Hub {
     ) -> Result<PathBuf> {
         let locate = || {
             let named = settings.base.as_ref().context("it names none")?;
-            if let Some(revision) = settings.revision.as_ref().filter(|_| !named.exists()) {
-                bail!("it needs the revision {revision:?} of {}, and only the main branch is fetched", named.display());
-            }
-            let base = self.locate_screened(named, need, screen)?;
+            let revision = settings.revision.as_deref();
+            ensure!(revision.is_none_or(is_revision), "{:?} is no revision", revision.unwrap_or_default());
+            let base = self.locate_at(named, revision, need, screen)?;
             ensure!(!is_adapter(&base), "{} is an adapter too", named.display());
             Ok(base)
         };

@@ -1,19 +1,31 @@
 //! One repository's folder in the Hugging Face cache, which other programs share.
 //!
-//! The standard layout says neither which files a repository has nor whether a download was checked, so a
-//! `.kerncast` folder beside `snapshots` keeps both.
+//! The standard layout does not say which files a repository has, so a `.kerncast` folder beside `snapshots` keeps
+//! that, and any unfinished downloads.
 
 use std::{
     fs::{self, File, TryLockError},
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 
-use crate::{name::Name, select::Listing};
+use crate::{
+    name::{MAIN, Name},
+    select::Listing,
+};
+
+/// As in git.
+const SHORTEST_COMMIT: usize = 7;
+const PREFIX: &str = "models--";
+/// The note on a snapshot that was fetched as another revision than the main branch.
+const NOT_MAIN: &str = "not_main";
 
 pub(crate) struct RepositoryCache {
-    root: PathBuf,
+    /// `org/repo`
+    pub id: String,
+    pub root: PathBuf,
 }
 
 /// The cached files of one commit.
@@ -29,7 +41,16 @@ pub(crate) fn is_commit(text: &str) -> bool {
 
 impl RepositoryCache {
     pub fn new(cache: &Path, name: &Name) -> Self {
-        Self { root: cache.join(format!("models--{}--{}", name.owner, name.repository)) }
+        let Name { owner, repository, .. } = name;
+        Self { id: format!("{owner}/{repository}"), root: cache.join(format!("{PREFIX}{owner}--{repository}")) }
+    }
+
+    pub fn all(cache: &Path) -> Vec<Self> {
+        let named = |root: PathBuf| {
+            let (owner, repository) = root.file_name()?.to_str()?.strip_prefix(PREFIX)?.split_once("--")?;
+            Some(Self { id: format!("{owner}/{repository}"), root: root.clone() })
+        };
+        fs::read_dir(cache).into_iter().flatten().flatten().filter_map(|entry| named(entry.path())).collect()
     }
 
     pub fn snapshot(&self, commit: &str) -> Snapshot {
@@ -37,14 +58,39 @@ impl RepositoryCache {
         Snapshot { commit: commit.to_owned(), folder: under("snapshots"), notes: under(".kerncast") }
     }
 
-    /// The snapshot that the main branch was last seen at.
-    pub fn main(&self) -> Option<Snapshot> {
-        let text = fs::read_to_string(self.root.join("refs/main")).ok()?;
-        is_commit(text.trim()).then(|| self.snapshot(text.trim()))
+    /// The snapshot that a revision was last seen at. It may be the start of a commit that is here.
+    pub fn at(&self, revision: &str) -> Option<Snapshot> {
+        match fs::read_to_string(self.root.join("refs").join(revision)) {
+            Ok(text) => is_commit(text.trim()).then(|| self.snapshot(text.trim())),
+            Err(_) if revision.len() < SHORTEST_COMMIT => None,
+            Err(_) => self.snapshots().into_iter().find(|snapshot| snapshot.commit.starts_with(revision)),
+        }
     }
 
-    pub fn set_main(&self, snapshot: &Snapshot) -> Result<()> {
-        self.write(&self.root.join("refs/main"), &snapshot.commit)
+    /// The branches and tags that were last seen at a snapshot.
+    pub fn revisions_at(&self, snapshot: &Snapshot) -> Vec<String> {
+        let mut revisions = files_in(&self.root.join("refs"));
+        revisions.retain(|revision| self.at(revision).is_some_and(|seen| seen.commit == snapshot.commit));
+        revisions
+    }
+
+    pub fn set_revision(&self, revision: &str, snapshot: &Snapshot) -> Result<()> {
+        if !snapshot.commit.starts_with(revision) {
+            self.write(&self.root.join("refs").join(revision), &snapshot.commit)?;
+        }
+        if revision == MAIN {
+            return delete(&snapshot.notes.join(NOT_MAIN));
+        }
+        self.write(&snapshot.notes.join(NOT_MAIN), "")
+    }
+
+    /// Where a file's contents lie, for every snapshot that has them.
+    pub fn blob(&self, etag: &str) -> PathBuf {
+        self.root.join("blobs").join(etag)
+    }
+
+    pub fn unfinished_downloads(&self) -> PathBuf {
+        self.root.join(".kerncast/unfinished")
     }
 
     pub fn save_listing(&self, snapshot: &Snapshot, listing: &Listing) -> Result<()> {
@@ -58,7 +104,7 @@ impl RepositoryCache {
         entries.iter().rev().map(|entry| self.snapshot(&entry.file_name().to_string_lossy())).collect()
     }
 
-    /// Waits for other downloads from this repository, for as long as they take: `hf-hub` gives up after ten seconds.
+    /// Waits for other downloads from this repository, for as long as they take.
     pub fn lock(&self) -> Result<File> {
         let path = self.root.join(".kerncast/lock");
         let file = create(&path)?;
@@ -91,48 +137,59 @@ impl Snapshot {
 
     /// What is here, which may be only some of what the repository had.
     pub fn contents(&self) -> Listing {
-        let (mut files, mut folders) = (Vec::new(), vec![String::new()]);
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(self.folder.join(&folder)).into_iter().flatten().flatten() {
-                let name = format!("{folder}{}", entry.file_name().to_string_lossy());
-                match entry.file_type() {
-                    Ok(kind) if kind.is_dir() => folders.push(name + "/"),
-                    _ => files.push(name),
-                }
+        Listing(files_in(&self.folder))
+    }
+
+    /// The path of `file`, if it is here. A file appears only once all of it is.
+    pub fn complete(&self, file: &str) -> Option<PathBuf> {
+        Some(self.folder.join(file)).filter(|path| path.is_file())
+    }
+
+    pub fn may_be_of_main(&self) -> bool {
+        !self.notes.join(NOT_MAIN).exists()
+    }
+
+    /// Gives it a file whose blob is whole.
+    pub fn link(&self, file: &str, etag: &str) -> Result<PathBuf> {
+        let link = self.folder.join(file);
+        let to_root = "../".repeat(2 + file.matches('/').count());
+        create_parent(&link)?;
+        delete(&link)?;
+        symlink(format!("{to_root}blobs/{etag}"), &link).with_context(|| cannot_write(&link))?;
+        Ok(link)
+    }
+
+    /// Leaves the blobs.
+    pub fn delete(&self) -> Result<()> {
+        delete(&self.folder).and_then(|()| delete(&self.notes))
+    }
+}
+
+/// At any depth, each relative to `root`.
+pub(crate) fn files_in(root: &Path) -> Vec<String> {
+    let mut files = Vec::new();
+    let mut folders = vec![String::new()];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().flatten() {
+            let name = format!("{folder}{}", entry.file_name().to_string_lossy());
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => folders.push(name + "/"),
+                _ => files.push(name),
             }
         }
-        Listing(files)
     }
+    files.sort();
+    files
+}
 
-    /// The path of `file`, if all of it is here.
-    pub fn complete(&self, file: &str) -> Option<PathBuf> {
-        Some(self.folder.join(file)).filter(|path| path.is_file() && !self.is_unverified(file))
-    }
-
-    pub fn is_unverified(&self, file: &str) -> bool {
-        self.marker(file).exists()
-    }
-
-    /// Distrusts `file` from now until [`Snapshot::mark_verified`], even if this process dies.
-    pub fn mark_unverified(&self, file: &str) -> Result<()> {
-        create(&self.marker(file)).map(drop)
-    }
-
-    pub fn mark_verified(&self, file: &str) -> Result<()> {
-        let marker = self.marker(file);
-        fs::remove_file(&marker).with_context(|| cannot_write(&marker))
-    }
-
-    /// Removes a bad file and the blob that it links to, which other programs would trust.
-    pub fn discard(&self, file: &str) -> Result<()> {
-        let link = self.folder.join(file);
-        let removed = fs::canonicalize(&link).and_then(fs::remove_file).and_then(|()| fs::remove_file(&link));
-        removed.with_context(|| cannot_write(&link))
-    }
-
-    fn marker(&self, file: &str) -> PathBuf {
-        self.notes.join("unverified").join(file)
-    }
+/// A file, a link or a folder, if it is there.
+pub(crate) fn delete(path: &Path) -> Result<()> {
+    let deleted = match path.symlink_metadata() {
+        Ok(status) if status.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    };
+    deleted.with_context(|| format!("cannot remove {}", path.display()))
 }
 
 fn create(path: &Path) -> Result<File> {
@@ -140,10 +197,10 @@ fn create(path: &Path) -> Result<File> {
     File::create(path).with_context(|| cannot_write(path))
 }
 
-fn create_parent(path: &Path) -> Result<()> {
+pub(crate) fn create_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all).with_context(|| cannot_write(path))
 }
 
-fn cannot_write(path: &Path) -> String {
+pub(crate) fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }

@@ -5,10 +5,13 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 const SCHEME: &str = "hf://";
+pub(crate) const MAIN: &str = "main";
 
 pub(crate) struct Name<'a> {
     pub owner: &'a str,
     pub repository: &'a str,
+    /// A branch, a tag or a commit, if one is named.
+    pub revision: Option<&'a str>,
     pub choice: Choice<'a>,
 }
 
@@ -24,11 +27,8 @@ impl<'a> Name<'a> {
     /// Reads `model`, which is not a local file. Anything that looks like a mistyped path is reported as one.
     pub fn of(model: &'a Path) -> Result<Self> {
         let text = model.to_str().unwrap_or_default();
-        if let Some(rest) = text.strip_prefix(SCHEME) {
-            let Some(name) = Self::parse(rest) else {
-                bail!("{text}: a hub name is org/repo, org/repo/file.gguf or org/repo:Q4_K_M")
-            };
-            return Ok(name);
+        if text.starts_with(SCHEME) {
+            return Self::on_the_hub(text);
         }
         let is_file_name = |name: &str| [".gguf", ".safetensors", ".bin"].iter().any(|end| name.ends_with(end));
         match Self::parse(text).filter(|name| !is_file_name(name.repository)) {
@@ -40,20 +40,57 @@ impl<'a> Name<'a> {
         }
     }
 
+    /// Reads what can only be a hub name, whatever local files there are.
+    pub fn on_the_hub(text: &'a str) -> Result<Self> {
+        let Some(name) = Self::parse(text.strip_prefix(SCHEME).unwrap_or(text)) else {
+            bail!(
+                "{text}: a hub name is org/repo, org/repo/file.gguf or org/repo:Q4_K_M, with any @REVISION after repo"
+            )
+        };
+        Ok(name)
+    }
+
+    pub fn revision_or_main(&self) -> &'a str {
+        self.revision.unwrap_or(MAIN)
+    }
+
     fn parse(text: &'a str) -> Option<Self> {
         let (owner, rest) = text.split_once('/')?;
-        let (repository, choice) = match (rest.split_once('/'), rest.split_once(':')) {
-            (Some((repository, file)), _) => (repository, Choice::File(file)),
-            (None, Some((repository, tag))) => (repository, Choice::Quantization(tag)),
-            (None, None) => (rest, Choice::Default),
+        let (repository, rest) = rest.split_at(rest.find(['@', '/', ':']).unwrap_or(rest.len()));
+        let (revision, rest) = match rest.strip_prefix('@').map(split_revision) {
+            Some((revision, rest)) => (Some(revision), rest),
+            None => (None, rest),
+        };
+        let choice = match (rest.strip_prefix('/'), rest.strip_prefix(':')) {
+            (Some(file), _) => Choice::File(file),
+            (_, Some(tag)) => Choice::Quantization(tag),
+            _ => Choice::Default,
         };
         let choice_is_valid = match choice {
             Choice::Default => true,
             Choice::File(file) => file.ends_with(".gguf") && stays_inside(file),
             Choice::Quantization(tag) => is_word(tag),
         };
-        (is_word(owner) && is_word(repository) && choice_is_valid).then_some(Self { owner, repository, choice })
+        let is_valid = is_word(owner) && is_word(repository) && revision.is_none_or(is_revision) && choice_is_valid;
+        is_valid.then_some(Self { owner, repository, revision, choice })
     }
+}
+
+/// A revision may have slashes. If a file follows, only those of `refs/pr/1` are its own.
+fn split_revision(text: &str) -> (&str, &str) {
+    let own_slashes = if text.starts_with("refs/") { 2 } else { 0 };
+    let file = text.match_indices('/').nth(own_slashes).filter(|_| text.ends_with(".gguf"));
+    text.split_at(file.map(|(at, _)| at).or(text.find(':')).unwrap_or(text.len()))
+}
+
+/// A hub name without its revision, and that, as PEFT records them.
+pub fn split_off_revision(text: &str) -> Result<(String, Option<String>)> {
+    let Some(revision) = Name::on_the_hub(text)?.revision else { return Ok((text.to_owned(), None)) };
+    Ok((text.replacen(&format!("@{revision}"), "", 1), Some(revision.to_owned())))
+}
+
+pub(crate) fn is_revision(text: &str) -> bool {
+    text.split('/').all(is_word)
 }
 
 fn is_word(text: &str) -> bool {

@@ -42,11 +42,11 @@ impl Listing {
         Ok(paths.into_iter().next())
     }
 
-    fn names(&self) -> impl Iterator<Item = &str> {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(String::as_str)
     }
 
-    fn root_safetensors(&self) -> Vec<String> {
+    pub fn root_safetensors(&self) -> Vec<String> {
         PartName::models(self.names().filter(|name| name.ends_with(".safetensors") && !name.contains('/')))
     }
 
@@ -128,7 +128,7 @@ impl Listing {
 }
 
 /// An underscore may come before a tag but not after it, where it would continue the tag: `Q4_K` is not `Q4_K_M`.
-fn has_tag(file: &str, tag: &str) -> bool {
+pub(crate) fn has_tag(file: &str, tag: &str) -> bool {
     let (file, tag) = (file.to_ascii_lowercase(), tag.to_ascii_lowercase());
     file.match_indices(&tag).any(|(at, _)| {
         let (before, after) = (&file[..at], &file[at + tag.len()..]);

@@ -1,6 +1,8 @@
 //! Locates models through a mock hub.
 
+mod managing;
 mod mock;
+mod resuming;
 
 use std::{fs, path::Path, thread};
 
@@ -125,15 +127,6 @@ fn a_failed_download_is_never_taken_for_complete() {
         assert_eq!(fs::read_to_string(mock.locate("org/repo", Weights).join(file)).unwrap(), contents(file));
         assert_eq!(mock.take_downloads(), MODEL);
     }
-}
-
-#[test]
-fn a_file_that_a_killed_run_never_checked_is_fetched_again() {
-    let mock = Mock::new(&["m.gguf"]);
-    let path = mock.locate("org/repo/m.gguf", Weights);
-    fs::write(&path, "expired").unwrap();
-    fs::write(mock.repository_folder().join(".kerncast").join("a".repeat(40)).join("unverified/m.gguf"), "").unwrap();
-    assert_eq!(fs::read_to_string(mock.locate("org/repo/m.gguf", Weights)).unwrap(), contents("m.gguf"));
 }
 
 #[test]
@@ -285,6 +278,8 @@ fn an_adapter_on_the_hub_comes_with_its_own_files_and_finds_its_base() {
 
     let mock = Mock::new(&own);
     configure(&mock, r#", "revision": "v2""#);
-    assert!(format!("{:#}", locate(&mock, "org/repo", None).unwrap_err()).contains("the revision \"v2\""));
+    mock.state().files.insert("m-F16.gguf".into(), String::new());
+    mock.state().revisions.insert("v2", "b".repeat(40));
+    assert!(locate(&mock, "org/repo", None).unwrap().model.ends_with("b".repeat(40) + "/m-F16.gguf"));
     Mock::new(&[own[0], "adapter_model.bin"]).assert_refused("org/repo", "PyTorch pickles");
 }
