@@ -76,7 +76,21 @@ impl Builder<'_> {
     }
 
     fn key(&self, unit: &Unit) -> Key {
-        self.sources.trees[unit.trees - 1].key.with(self.toolchain.identity()).with(unit.optimisation).with(&unit.text)
+        self.key_with(self.sources.trees[unit.trees - 1].key.clone(), unit)
+    }
+
+    fn key_with(&self, sources: Key, unit: &Unit) -> Key {
+        sources.with(self.toolchain.identity()).with(unit.optimisation).with(&unit.text)
+    }
+
+    /// A built-in unit's covers only what it includes, so that its object outlives a change elsewhere. That takes longer
+    /// to find, and a user's file may name its includes by macros.
+    fn object_key(&self, unit: &Unit) -> Key {
+        if unit.trees > 1 {
+            return self.key(unit);
+        }
+        let included = self.sources.with_includes(std::iter::empty(), &unit.text);
+        self.key_with(included.iter().fold(Key::default(), |key, (path, text)| key.with(path).with(text)), unit)
     }
 
     fn link(&self, units: Vec<Unit>, flags: &[&str]) -> Result<Pinned> {
@@ -127,7 +141,7 @@ impl Builder<'_> {
     }
 
     fn compile(&self, unit: &Unit, roots: &[Pinned]) -> Result<Pinned> {
-        let folder = self.cache.entry("objects", &self.key(unit), |folder: &Path| {
+        let folder = self.cache.entry("objects", &self.object_key(unit), |folder: &Path| {
             cache::write(&folder.join("unit.c"), &unit.text)?;
             let includes = roots.iter().flat_map(|root| [Path::new("-I"), &**root]);
             let compiled = self.toolchain.run(|cc| {
