@@ -31,6 +31,28 @@ fn an_adapter_means_the_same_on_either_container_and_when_merged() {
 }
 
 #[test]
+fn training_goes_on_from_an_adapter_with_its_weights_and_its_template() {
+    let lab = Lab::new("llama_odd");
+    let gguf = lab.0.gguf("f32");
+    lab.train_from(&gguf, "first", OPTIONS).stdout();
+    fs::write(lab.path("first/chat_template.jinja"), "Q: {{ messages[0].content }} A:").unwrap();
+    let before = lab.read("first/adapter_model.safetensors");
+    let loss = lab.inferred_loss(&lab.path("first"), "");
+
+    lab.train_from(&lab.path("first"), "second", "--steps 2 --lr 1e-2").stdout();
+    lab.train_from(&gguf, "second", "--resume").fails(&["began from an adapter"]);
+    lab.train_from(&lab.path("first"), "second", "--resume --steps 4").stdout();
+    assert!((lab.losses("second")[0] - loss).abs() < 2e-3, "{loss} {:?}", lab.losses("second"));
+    assert!(lab.inferred_loss(&lab.path("second"), "") < loss - 0.05);
+    assert_eq!(lab.read("second/chat_template.jinja"), lab.read("first/chat_template.jinja"));
+    assert_eq!(lab.read("first/adapter_model.safetensors"), before);
+
+    // GGUF orders the rows of queries otherwise.
+    lab.train("other", "--steps 1 --adapter").arg(lab.path("first")).stdout();
+    assert!((lab.losses("other")[0] - loss).abs() < 2e-3);
+}
+
+#[test]
 fn an_adapter_of_quantized_weights_runs_serves_and_merges() {
     let lab = Lab::new("llama_wide");
     lab.train_from(&lab.0.gguf("q4_k_m"), "run", OPTIONS).stdout();
@@ -53,7 +75,8 @@ fn an_adapter_that_would_compute_something_else_is_refused() {
     let on = |model: &Tiny| kerncast("run -n 1 -p Hi --adapter").arg(lab.path("run")).arg(model.path());
     on(&Tiny::new("llama_odd")).fails(&["does not fit", "lora_A"]);
     on(&Tiny::new("gpt2")).fails(&["would have no effect"]);
-    lab.train_from(&lab.path("run"), "further", "--lora 4").fails(&["cannot start from an adapter"]);
+    lab.train_from(&lab.path("run"), "further", "--lora 8").fails(&["keeps its rank of 4"]);
+    lab.train_from(&lab.path("run"), "run", "--resume").fails(&["began from a base"]);
     for (key, value, said) in [
         ("use_dora", json!(true), "use_dora = true is not implemented"),
         ("kasa_config", json!({"beta": 1}), "kasa_config"),

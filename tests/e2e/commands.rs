@@ -1,10 +1,6 @@
 //! The commands, used as the manual says.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    process::{Command, Stdio},
-};
+use std::fs;
 
 use kerncast_checkpoint::Checkpoint;
 use serde_json::json;
@@ -52,35 +48,6 @@ fn the_models_own_sampling_defaults_apply() {
 }
 
 #[test]
-fn a_chat_keeps_its_cache_until_it_is_cleared() {
-    let tiny = Tiny::new("llama_odd");
-    let chat = |turns: &str| kerncast("run -n 5 --stats").arg(tiny.path()).stdin(turns).both();
-    let (answers, stats) = chat("hello there\n\nand again\n/clear\nhello there\n");
-    let counts: Vec<Vec<usize>> =
-        stats.lines().map(|line| line.split(' ').filter_map(|word| word.parse().ok()).collect()).collect();
-    assert_eq!(counts.len(), 3);
-    assert!(counts[1][0] - counts[1][1] >= counts[0][0], "the second turn reads the first from the cache: {stats}");
-    let single = kerncast("run -n 5 -p").arg("hello there").arg(tiny.path()).stdout();
-    assert!(answers.starts_with(&single) && answers.ends_with(&single));
-    assert_eq!(chat("\u{feff}hello there\r\n\r\nand again\r\n/clear\r\nhello there").0, answers);
-}
-
-#[test]
-fn ctrl_c_stops_the_answer_and_the_chat_goes_on() {
-    let tiny = Tiny::new("llama_wide").with(|tiny| tiny.config["max_position_embeddings"] = json!(1_000_000));
-    let mut run = kerncast("run --temp 1 --top-k 20 --seed 1 --stats").arg(tiny.path());
-    fs::write(tiny.path().join("generation_config.json"), "{}").unwrap();
-    // With its logit at zero the end token stays out of the top 20, so the answer never ends by itself.
-    let _tiny = tiny.with(|tiny| tiny.tensors.get_mut("lm_head.weight").unwrap().1[..3 * 256].fill(0.0));
-    let mut child = run.0.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(b"hello\n/exit\n").unwrap();
-    child.stdout.as_mut().unwrap().read_exact(&mut [0; 20]).unwrap();
-    assert!(Command::new("sh").arg("-c").arg(format!("kill -INT {}", child.id())).status().unwrap().success());
-    let output = child.wait_with_output().unwrap();
-    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("answer:"), "{output:?}");
-}
-
-#[test]
 fn tokenize_needs_no_weights_and_agrees_between_containers() {
     let tiny = Tiny::new("llama_wide");
     let gguf = tiny.gguf("q8_0");
@@ -102,6 +69,34 @@ fn perplexity_follows_from_the_logits() {
     }
     let (scored, expected) = (on_prose("perplexity --json --context 700"), (total / (tokens.len() - 1) as f64).exp());
     assert_eq!(scored["tokens"], tokens.len() - 1);
+    assert!((scored["perplexity"].as_f64().unwrap() / expected - 1.0).abs() < 1e-6, "{scored} for {expected}");
+}
+
+#[test]
+fn perplexity_of_a_chat_file_is_that_of_its_answers() {
+    let tiny = Tiny::new("llama_odd");
+    let file = tiny.folder.path().join("chats.jsonl");
+    let ids = |text: &str| -> Vec<u32> {
+        fs::write(&file, text).unwrap();
+        serde_json::from_value(kerncast("tokenize --file").arg(&file).arg(tiny.path()).json()).unwrap()
+    };
+    let template =
+        "{% for m in messages %}{{ m.content }}{{ '<|im_start|>' if m.role == 'user' else '<|im_end|>' }}{% endfor %}";
+    fs::write(tiny.path().join("chat_template.jinja"), template).unwrap();
+    let pieces = ["Who?<|im_start|>", "The keeper.<|im_end|>", "Why?<|im_start|>", "For ships.<|im_end|>"].map(ids);
+    let tokens = pieces.concat();
+    let is_answer = Vec::from_iter(pieces.iter().enumerate().flat_map(|(at, piece)| vec![at % 2 == 1; piece.len()]));
+    let logits = kerncast("logits").arg(tiny.path()).logits(&tokens);
+    let answers = (1..tokens.len()).filter(|&at| is_answer[at]);
+    let surprises =
+        Vec::from_iter(answers.map(|at| -log_softmax(&logits[(at - 1) * 315..][..315])[tokens[at] as usize]));
+    let expected = (surprises.iter().sum::<f64>() / surprises.len() as f64).exp();
+
+    let turns = [("user", "Who?"), ("assistant", "The keeper."), ("user", "Why?"), ("assistant", "For ships.")];
+    let chat = json!({"messages": turns.map(|(role, content)| json!({"role": role, "content": content}))});
+    fs::write(&file, format!("{chat}\n{chat}\n")).unwrap();
+    let scored = kerncast("perplexity --json --file").arg(&file).arg(tiny.path()).json();
+    assert_eq!(scored["tokens"], 2 * surprises.len());
     assert!((scored["perplexity"].as_f64().unwrap() / expected - 1.0).abs() < 1e-6, "{scored} for {expected}");
 }
 

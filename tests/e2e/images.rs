@@ -224,6 +224,12 @@ fn a_chat_takes_images_at_any_turn_and_a_message_cannot_spell_one() {
     let stats = with_pictures(&tiny, "run -n 2 --stats").stdin(turns).both().1;
     let new: Vec<usize> = stats.lines().map(|line| line.split(' ').nth(3).unwrap().parse().unwrap()).collect();
     assert!(new.len() == 3 && new[0] > 80 && new[1] >= new[2] + 16 && new[1] < new[0], "{stats}");
+
+    let file = tiny.picture(9, 9).with_extension("json");
+    let typed = format!("One\n/save {}\nTwo\n", file.display());
+    let whole = with_pictures(&tiny, "run -n 4 --temp 0").stdin(typed).stdout();
+    let typed = format!("/load {}\nTwo\n", file.display());
+    assert!(whole.ends_with(&kerncast("run -n 4 --temp 0").arg(tiny.path()).stdin(typed).stdout()));
 }
 
 #[test]

@@ -108,6 +108,11 @@ impl ModelArgs {
         Ok(located.model)
     }
 
+    /// Whether the model, once located, has turned out to be an adapter.
+    pub fn is_adapter(&self) -> bool {
+        self.adapter.is_none() && self.located_adapter.get().is_some()
+    }
+
     /// For a command that may be given images.
     pub fn locate_with_projector(&self) -> Result<PathBuf> {
         let is_needless = self.mmproj.is_some() || self.image_tokens == Some(0);

@@ -1,7 +1,7 @@
 //! `kerncast train`
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process,
     sync::atomic::{AtomicBool, AtomicI32, Ordering},
     thread,
@@ -9,9 +9,8 @@ use std::{
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use kerncast_checkpoint::adapter::is_adapter;
-use kerncast_engine::ensure_supported;
-use kerncast_hub::{Hub, Need};
+use kerncast_checkpoint::adapter::Settings;
+use kerncast_hub::{Need, split_off_revision};
 use kerncast_training::{Choices, Ending, Job, note, train};
 use signal_hook::{
     consts::{SIGINT, SIGTERM},
@@ -68,17 +67,28 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
-        let (given, mut options) = (&self.model.model, self.model.options());
-        let need = if self.choices.from_scratch { Need::Tokenizer } else { Need::Weights };
-        let screen = |architecture: &str| ensure_supported(architecture, &options);
-        let path = Hub::from_environment().locate_screened(given, need, Some(&screen))?;
-        if is_adapter(&path) {
-            options.adapter = Some(path.clone());
+    /// How an adapter names the base at `path`, and any revision of it.
+    fn base(&self, path: &Path, adapter: Option<&Path>) -> Result<(String, Option<String>)> {
+        let (mut named, mut revision) = (self.model.model.clone(), None);
+        if let Some(adapter) = adapter.filter(|&adapter| self.model.is_adapter() && adapter != path) {
+            let settings = Settings::read(adapter)?;
+            named = settings.base.unwrap_or(named);
+            revision = settings.revision;
         }
-        let base = if given.exists() { std::path::absolute(given)? } else { given.clone() };
+        if named.exists() {
+            return Ok((std::path::absolute(named)?.to_string_lossy().into_owned(), None));
+        }
+        let (name, own_revision) = split_off_revision(&named.to_string_lossy())?;
+        Ok((name, own_revision.or(revision)))
+    }
+
+    pub fn run(self) -> Result<()> {
+        let path = self.model.locate_for(if self.choices.from_scratch { Need::Tokenizer } else { Need::Weights })?;
+        let options = self.model.options();
+        let (base, revision) = self.base(&path, options.adapter.as_deref())?;
         let ending = train(&Job {
-            model: (&path, &base.to_string_lossy()),
+            model: (&path, &base),
+            revision: revision.as_deref(),
             data: &self.data,
             output: &self.output,
             resume: self.resume,

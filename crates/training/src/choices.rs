@@ -81,6 +81,10 @@ pub struct Choices {
     #[arg(skip)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adds_chat_bos: bool,
+    /// Whether the run began with another adapter's weights, tokenizer and template.
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continues_adapter: bool,
 }
 
 fn up_to(most: usize) -> RangedU64ValueParser<usize> {
@@ -120,6 +124,23 @@ impl Choices {
         }
         let merged: Self = serde_json::from_value(merged)?;
         Ok(Self { epochs: self.epochs, steps: merged.steps.filter(|_| self.epochs.is_none()), ..merged })
+    }
+
+    /// Takes the shape of the adapter that training goes on from.
+    pub(crate) fn continue_from(&mut self, lora: &Lora) -> Result<()> {
+        let is_its_own = self.lora.is_none_or(|rank| rank == lora.rank)
+            && self.lora_alpha.is_none_or(|alpha| alpha as f32 == lora.alpha as f32)
+            && (self.lora_targets.is_empty() || self.lora_targets == lora.targets);
+        ensure!(
+            is_its_own && !self.from_scratch,
+            "the adapter keeps its rank of {}, its alpha and its modules; for another shape, merge it with `convert` first",
+            lora.rank
+        );
+        self.lora = Some(lora.rank);
+        self.lora_alpha = Some(lora.alpha);
+        self.lora_targets.clone_from(&lora.targets);
+        self.continues_adapter = true;
+        Ok(())
     }
 
     /// The adapter to train, if any. Fills in its defaults.

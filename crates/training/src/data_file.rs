@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::rows::{Row, RowReader};
 
+pub const JSON_ENDINGS: [&str; 3] = ["jsonl", "ndjson", "json"];
 const AS_PLAIN_TEXT: &str = r#"the file looks like JSON (to learn it as plain text, put it in a row {"text": "..."})"#;
 
 /// Where a row is in its file, counted from 1.
@@ -42,7 +43,7 @@ fn parse(mut content: String, ending: &str, reader: &RowReader) -> Result<Vec<(P
         content = content.replace("\r\n", "\n").replace('\r', "\n");
     }
     ensure!(!content.trim().is_empty(), "the file holds no text");
-    let is_named_json = ["jsonl", "ndjson", "json"].contains(&ending);
+    let is_named_json = JSON_ENDINGS.contains(&ending);
     if !is_named_json && !looks_like_json(&content) {
         return Ok(vec![(Place::Line(1), Row::Text(content.trim_matches('\n').to_owned()))]);
     }

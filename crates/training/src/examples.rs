@@ -99,6 +99,16 @@ impl Fitted {
         fitted
     }
 
+    pub fn report_cuts(&self, context: usize) {
+        for (places, what) in
+            [(&self.dropped, "left out, with all trained tokens cut off"), (&self.shortened, "cut short")]
+        {
+            let Some(first) = places.first() else { continue };
+            let count = if places.len() == 1 { "1 example".into() } else { format!("{} examples", places.len()) };
+            eprintln!("{count} {what} at {context} tokens, the first at {first}. --context sets that limit.");
+        }
+    }
+
     pub fn hash(&self) -> String {
         let mut hasher = blake3::Hasher::new();
         for group in &self.groups {

@@ -14,8 +14,12 @@ mod prepare;
 mod result;
 mod rows;
 mod run;
+mod scoring;
 mod state;
 
 pub use choices::Choices;
+pub use data_file::JSON_ENDINGS;
+pub use examples::Example;
 pub use prepare::{Job, train};
 pub use run::{Ending, note};
+pub use scoring::examples_to_score;

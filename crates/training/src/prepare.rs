@@ -2,12 +2,12 @@
 
 use std::{path::Path, sync::atomic::AtomicBool};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::Checkpoint;
 use kerncast_conformance::Bench;
 use kerncast_engine::{
     Compilation, Options, Sources, model_hash,
-    training::{Trainable, Trainee},
+    training::{StartingAdapter, Trainable, Trainee},
 };
 use kerncast_text::Text;
 
@@ -32,6 +32,8 @@ const LONGEST_USUAL_CONTEXT: usize = 4096;
 pub struct Job<'a> {
     /// The base's files, and how an adapter names it.
     pub model: (&'a Path, &'a str),
+    /// Of a base on the hub, if not its main branch.
+    pub revision: Option<&'a str>,
     pub data: &'a Path,
     pub output: &'a Path,
     pub resume: bool,
@@ -54,12 +56,6 @@ fn size(bytes: usize) -> String {
     }
 }
 
-fn report_cut(places: &[Place], what: &str, context: usize) {
-    let Some(first) = places.first() else { return };
-    let count = if places.len() == 1 { "1 example".into() } else { format!("{} examples", places.len()) };
-    eprintln!("{count} {what} at {context} tokens, the first at {first}. --context sets that limit.");
-}
-
 /// Where there is no chat, nothing has to change.
 fn answer_end(text: &Text, rows: &[(Place, Row)]) -> Result<AnswerEnd> {
     for (place, row) in rows {
@@ -78,7 +74,7 @@ fn read_examples(
     output: &mut Output,
     is_new_run: bool,
 ) -> Result<(Fitted, Option<Remedy>)> {
-    let mut text = Text::load(&trainee.checkpoint.path)?;
+    let mut text = Text::load_with_adapter(&trainee.checkpoint.path, job.options.adapter.as_deref())?;
     // A run that is resumed goes on with the tokens that it began with.
     choices.adds_chat_bos |= is_new_run && text.adds_chat_bos();
     if !choices.adds_chat_bos {
@@ -107,8 +103,7 @@ fn read_examples(
     let needed = encoded.iter().map(|(_, row)| row.rows_needed()).fold(Trainee::USUAL_ROWS, usize::max);
     let context = *choices.context.get_or_insert(needed.min(most_rows));
     let fitted = Fitted::new(encoded, context, &text.encode_prompt("")?);
-    report_cut(&fitted.dropped, "left out, with all trained tokens cut off", context);
-    report_cut(&fitted.shortened, "cut short", context);
+    fitted.report_cuts(context);
     ensure!(!fitted.groups.is_empty(), "{}: no example has a token to learn", job.data.display());
     Ok((fitted, remedy))
 }
@@ -142,18 +137,24 @@ pub fn train(job: &Job) -> Result<Ending> {
     );
     ensure!(job.resume || found.is_none(), "{name} holds a training run; --resume continues it");
     let mut choices = found.as_ref().map_or(Ok(job.choices.clone()), |found| job.choices.after(&found.choices))?;
-    ensure!(
-        job.options.adapter.is_none(),
-        "training cannot start from an adapter; resume its run with its base as the model, or merge it with `convert`"
-    );
-    let ((path, base), lora) = (job.model, choices.adapter());
+    let (path, base) = job.model;
+    let adapter = job.options.adapter.as_deref();
+    match (found.as_ref().map(|found| found.choices.continues_adapter), adapter) {
+        (Some(true), None) => bail!("the run in {name} began from an adapter; give that as the model again"),
+        (Some(false), Some(_)) => bail!("the run in {name} began from a base; give that as the model, with no adapter"),
+        _ => {}
+    }
     choices.from_scratch |= path.extension().is_some_and(|ending| ending == "json");
     let checkpoint = if choices.from_scratch { Checkpoint::blank(path)? } else { Checkpoint::open(path)? };
     let numerics = choices.numerics.as_ref().unwrap_or(&job.options.numerics).clone();
     let options = Options { quant: choices.quant.clone(), numerics, ..job.options.clone() };
+    let starting = adapter.map(|folder| StartingAdapter::open(folder, path, &options)).transpose()?;
+    starting.iter().try_for_each(|starting| choices.continue_from(&starting.lora))?;
+    let lora = choices.adapter();
     let trainee = Trainee::new(checkpoint, &options, lora.as_ref())?;
-    let mut output =
-        lora.as_ref().map_or_else(|| Output::whole(&trainee), |lora| Output::adapter(&trainee, lora, base))?;
+    let mut output = lora
+        .as_ref()
+        .map_or_else(|| Output::whole(&trainee), |lora| Output::adapter(&trainee, lora, base, job.revision))?;
 
     let (fitted, remedy) = read_examples(job, &mut choices, &trainee, &mut output, found.is_none())?;
     let (data_hash, context, seed) = (fitted.hash(), choices.context.unwrap_or(0), *choices.seed.get_or_insert(0));
@@ -190,7 +191,10 @@ pub fn train(job: &Job) -> Result<Ending> {
     );
     match &state {
         Some(state) => state.restore(&mut trainer).inspect(|()| eprintln!("Resuming after step {done}."))?,
-        None => trainer.start(seed)?,
+        None => {
+            trainer.start(seed)?;
+            starting.iter().try_for_each(|starting| starting.start(&mut trainer))?;
+        }
     }
     let saved = state.map(|_| done);
     let metrics = Metrics::open(&folder, saved)?;

@@ -49,9 +49,9 @@ impl Output {
     }
 
     /// `base` is how others will find the model.
-    pub fn adapter(trainee: &Trainee, lora: &Lora, base: &str) -> Result<Self> {
+    pub fn adapter(trainee: &Trainee, lora: &Lora, base: &str, revision: Option<&str>) -> Result<Self> {
         let modules = lora.modules(&trainee.model)?;
-        let config = json!({
+        let mut config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": base,
@@ -62,10 +62,14 @@ impl Output {
             "fan_in_fan_out": modules.iter().flat_map(|each| each.weight.parts()).any(|part| part.transposed_rows.is_some()),
             "target_modules": Vec::from_iter(modules.iter().map(|module| &module.names[0])),
         });
-        Ok(Self {
-            side_files: [(adapter::CONFIG.into(), serde_json::to_vec_pretty(&config)?)].into(),
-            is_adapter: true,
-        })
+        if let Some(revision) = revision {
+            config["revision"] = json!(revision);
+        }
+        // An adapter that training goes on from may have a tokenizer and a template of its own.
+        let mut side_files =
+            trainee.checkpoint.adapter.as_deref().map(saving::side_files).transpose()?.unwrap_or_default();
+        side_files.insert(adapter::CONFIG.into(), serde_json::to_vec_pretty(&config)?);
+        Ok(Self { side_files, is_adapter: true })
     }
 
     pub fn whole(trainee: &Trainee) -> Result<Self> {
@@ -82,7 +86,8 @@ impl Output {
 
     /// Makes `token` one more of the result's end tokens. All else stays as the base has it.
     pub fn stop_at(&mut self, token: u32, base: &Checkpoint, text: &Text) -> Result<()> {
-        let path = base.path.join(GENERATION_CONFIG);
+        let own = base.adapter.iter().map(|folder| folder.join(GENERATION_CONFIG)).find(|path| path.exists());
+        let path = own.unwrap_or_else(|| base.path.join(GENERATION_CONFIG));
         let mut config = if path.exists() { read_json(&path)? } else { implied_generation_config(base, text) };
         let settings = config.as_object_mut().with_context(|| format!("{} is not a JSON object", path.display()))?;
         let ends: BTreeSet<u32> = text.end_tokens().iter().copied().chain([token]).collect();

@@ -16,6 +16,7 @@ use super::paths::folder_of;
 const RESERVED: [&str; 5] =
     ["model.safetensors", "model.safetensors.index.json", adapter::CONFIG, adapter::WEIGHTS, adapter::TRAINING_RECORD];
 
+#[derive(Default)]
 pub struct Inputs {
     files: Vec<PathBuf>,
     /// Where even a new file would become part of the model, if it had such a name.

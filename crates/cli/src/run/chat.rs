@@ -1,70 +1,131 @@
-//! The interactive chat. Piped input is one turn a line.
+//! The interactive chat. Piped input is read as if it were typed.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Result;
-use kerncast_engine::Image;
+use anyhow::{Result, bail, ensure};
 use kerncast_error::cause_of_type;
 use kerncast_text::{ChatOptions, Message};
-use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
 
-use super::speaker::Speaker;
-use crate::media_args::read_image;
+use super::{
+    conversation::{Attachment, Conversation, Turn},
+    speaker::Speaker,
+    typing::{HELP, Keyboard, Typed},
+};
+use crate::output::{Inputs, is_same_file, write_file};
+
+/// The most tokens that are kept free for an answer; in a short context, an eighth of it.
+const ROOM_FOR_AN_ANSWER: usize = 1024;
+
+struct Chat<'a, 's> {
+    speaker: &'a mut Speaker<'s>,
+    options: &'a ChatOptions,
+    conversation: Conversation,
+    /// For the next message.
+    attachments: Vec<Attachment>,
+    /// Those that this conversation was saved to or loaded from, which alone it may replace.
+    own_files: Vec<PathBuf>,
+}
+
+impl Chat<'_, '_> {
+    fn prompt_tokens(&self, forgotten: usize) -> Result<usize> {
+        let Speaker { model, text, .. } = &*self.speaker;
+        let (messages, images) = self.conversation.seen_after(forgotten);
+        Ok(model.prompt(text, &text.encode_chat(&messages, self.options)?, &images)?.tokens.len())
+    }
+
+    /// How many turns to forget. Since the rest must then be read again, it frees half of the context at once.
+    fn turns_to_forget(&self) -> Result<usize> {
+        let context = self.speaker.generator.context();
+        let room = ROOM_FOR_AN_ANSWER.min(context / 8).min(self.speaker.max_tokens);
+        let forgotten = self.conversation.forgotten;
+        if self.prompt_tokens(forgotten)? + room <= context {
+            return Ok(forgotten);
+        }
+        let starts = self.conversation.later_starts();
+        let too_long =
+            starts.partition_point(|&start| self.prompt_tokens(start).is_ok_and(|count| count > context / 2));
+        Ok(starts.get(too_long).or(starts.last()).copied().unwrap_or(forgotten))
+    }
+
+    fn answer_last_turn(&mut self) -> Result<()> {
+        let forgotten = self.turns_to_forget()?;
+        let (messages, images) = self.conversation.seen_after(forgotten);
+        let answer = self.speaker.speak(&self.speaker.text.encode_chat(&messages, self.options)?, &images, false)?;
+        if forgotten > self.conversation.forgotten {
+            eprintln!(
+                "The context is full, so the model no longer sees the first {forgotten} messages. /save keeps them."
+            );
+        }
+        self.conversation.forgotten = forgotten;
+        self.conversation.turns.push(Turn::new("assistant", Vec::new(), &answer));
+        Ok(())
+    }
+
+    fn send(&mut self, text: &str) -> Result<()> {
+        self.conversation.turns.push(Turn::new("user", std::mem::take(&mut self.attachments), text));
+        self.answer_last_turn().inspect_err(|_| drop(self.conversation.turns.pop()))
+    }
+
+    fn save(&mut self, path: &Path) -> Result<()> {
+        let is_free = !path.is_file() || self.own_files.iter().any(|own| is_same_file(own, path));
+        ensure!(is_free, "{} exists, and is not this chat's; choose another name", path.display());
+        write_file(path, &Inputs::default(), |out| Ok(writeln!(out, "{}", self.conversation.to_json())?))?;
+        self.own_files.push(path.to_owned());
+        eprintln!("Saved {} messages.", self.conversation.turns.len());
+        Ok(())
+    }
+
+    fn load(&mut self, path: &Path) -> Result<()> {
+        self.conversation = self.conversation.read(path, self.speaker.model)?;
+        self.own_files = vec![path.to_owned()];
+        eprintln!("Loaded {} messages.", self.conversation.turns.len());
+        Ok(())
+    }
+
+    fn follow(&mut self, typed: Typed) -> Result<()> {
+        match typed {
+            Typed::Message(text) => self.send(&text)?,
+            Typed::Help => eprintln!("{HELP}"),
+            Typed::Clear => {
+                self.conversation.turns.clear();
+                self.conversation.forgotten = 0;
+                self.own_files.clear();
+            }
+            Typed::Save(path) => self.save(&path)?,
+            Typed::Load(path) => self.load(&path)?,
+            Typed::Image(path) => self.attachments.push(Attachment::read(self.speaker.model, &path)?),
+            Typed::Incomplete(command) => bail!("{command} needs the name of a file"),
+            Typed::Exit => {}
+        }
+        Ok(())
+    }
+}
 
 /// The `images` go with the first turn.
-pub fn chat(
-    speaker: &mut Speaker,
-    mut messages: Vec<Message>,
-    mut images: Vec<Image>,
-    options: &ChatOptions,
-) -> Result<()> {
-    let (interactive, opening) = (io::stdin().is_terminal(), messages.len());
+pub fn chat(speaker: &mut Speaker, opening: Vec<Message>, images: &[PathBuf], options: &ChatOptions) -> Result<()> {
     // A missing template should fail before the user has typed anything.
-    speaker.text.render_chat(&[&messages[..], &[Message::new("user", "Hello")]].concat(), options)?;
-    let behavior = if interactive { Behavior::PreferTerm } else { Behavior::Stdio };
-    let mut editor = DefaultEditor::with_config(Config::builder().auto_add_history(true).behavior(behavior).build())?;
-    if interactive {
-        let for_images = if speaker.model.vision().is_some() { "/image FILE shows an image, " } else { "" };
-        eprintln!("Ctrl-C stops an answer, {for_images}/clear starts over, Ctrl-D leaves.");
+    speaker.text.render_chat(&[&opening[..], &[Message::new("user", "Hello")]].concat(), options)?;
+    let attachments = images.iter().map(|path| Attachment::read(speaker.model, path)).collect::<Result<_>>()?;
+    let mut chat =
+        Chat { speaker, options, conversation: Conversation::new(opening), attachments, own_files: Vec::new() };
+    let mut keyboard = Keyboard::new()?;
+    if keyboard.is_terminal {
+        eprintln!("/help lists the commands. Ctrl-C stops an answer, and Ctrl-D leaves.");
     }
-    let mut shown = 0;
+    let is_unread = |error: &anyhow::Error| {
+        cause_of_type::<std::io::Error>(error).is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    };
     loop {
-        let line = match editor.readline(if interactive { "> " } else { "" }) {
-            Err(ReadlineError::Eof) => return Ok(()),
-            Err(ReadlineError::Interrupted) => continue,
-            line => line?,
+        let outcome = match keyboard.next()? {
+            Typed::Exit => return Ok(()),
+            typed => chat.follow(typed),
         };
-        match line.trim_start_matches('\u{feff}').trim() {
-            "" => {}
-            "/exit" => return Ok(()),
-            "/clear" => {
-                messages.truncate(opening);
-                images.drain(..std::mem::take(&mut shown));
-            }
-            command
-                if let Some(path) = command.strip_prefix("/image ")
-                    && speaker.model.vision().is_some() =>
-            {
-                match read_image(speaker.model, path.trim().trim_matches(['"', '\'']).as_ref()) {
-                    Ok(image) => images.push(image),
-                    Err(error) if interactive => eprintln!("error: {error:#}"),
-                    Err(error) => return Err(error),
-                }
-            }
-            turn => {
-                messages.push(Message::with_images("user", images.len() - shown, turn));
-                let tokens = speaker.text.encode_chat(&messages, options).map_err(anyhow::Error::from);
-                match tokens.and_then(|tokens| speaker.speak(&tokens, &images, false)) {
-                    Ok(answer) => messages.push(Message::new("assistant", &answer)),
-                    Err(error) if interactive && cause_of_type::<io::Error>(&error).is_none() => {
-                        eprintln!("error: {error:#}. That turn was dropped; /clear starts over.");
-                        messages.pop();
-                        images.truncate(shown);
-                    }
-                    Err(error) => return Err(error),
-                }
-                shown = images.len();
-            }
+        match outcome {
+            Err(error) if keyboard.is_terminal && !is_unread(&error) => eprintln!("error: {error:#}"),
+            outcome => outcome?,
         }
     }
 }

@@ -1,8 +1,10 @@
 //! `kerncast run`
 
 mod chat;
+mod conversation;
 mod prompt;
 mod speaker;
+mod typing;
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -119,7 +121,6 @@ impl Args {
         let (options, draft) = self.drafts.settle(self.model.options())?;
         let kerncast::Loaded { model, text } = kerncast::load(path, &options)?;
         ensure!(model.speech().is_none(), "this model transcribes speech: use `kerncast transcribe`");
-        let images = self.images.iter().map(|path| read_image(&model, path)).collect::<Result<Vec<_>>>()?;
         let threads = self.model.threads();
         let context = self.model.context(&model);
         let mut generator = model.generator(threads, context)?;
@@ -141,7 +142,8 @@ impl Args {
             stats: self.stats,
         };
         let (options, mut messages) = (self.chat.options(&text)?, self.chat.opening());
-        let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, images, &options) };
+        let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, &self.images, &options) };
+        let images = self.images.iter().map(|path| read_image(&model, path)).collect::<Result<Vec<_>>>()?;
         messages.push(Message::with_images("user", images.len(), &prompt));
         let tokens = if self.raw { text.encode_prompt(&prompt)? } else { text.encode_chat(&messages, &options)? };
         speaker.speak(&tokens, &images, self.raw).map(drop)

@@ -1,5 +1,6 @@
 //! A model compiled for training, and the steps that train it.
 
+mod start;
 mod tensors;
 mod trainer;
 
@@ -9,6 +10,7 @@ use anyhow::{Result, ensure};
 use kerncast_checkpoint::{Checkpoint, Container};
 use kerncast_compiler::{Differentiation, Lowered, bind, lower, ties_embeddings};
 use kerncast_ir::{Decoder, Model, Weight};
+pub use start::StartingAdapter;
 pub use tensors::TrainedTensor;
 pub use trainer::{Batch, Machine, Trainer, Update};
 
@@ -23,6 +25,10 @@ use crate::{
 const MOST_KEPT_BYTES: usize = 1 << 30;
 
 const MAX_ROWS: usize = 1 << 15;
+
+fn hydrate_for_training(checkpoint: Checkpoint, options: &Options) -> Result<(Checkpoint, Model)> {
+    hydrate(checkpoint, &Options { image_tokens: Some(0), speculates: false, embeds: false, ..options.clone() })
+}
 
 /// A model's circuit, before it is differentiated.
 pub struct Trainee {
@@ -47,10 +53,7 @@ impl Trainee {
             "full training takes safetensors, with no --quant; --lora takes any weights"
         );
         ensure!(!checkpoint.is_blank() || lora.is_none(), "an adapter needs trained weights to adapt");
-        let (checkpoint, mut model) = hydrate(
-            checkpoint,
-            &Options { image_tokens: Some(0), speculates: false, embeds: false, ..options.clone() },
-        )?;
+        let (checkpoint, mut model) = hydrate_for_training(checkpoint, options)?;
         ensure!(model.speech.is_none() && model.vision.is_none(), "only a model that reads text can be trained");
         let (vocabulary, ties_embeddings) = (Decoder::of(&model)?.vocabulary, ties_embeddings(&model)?);
         if let Some(lora) = lora {
