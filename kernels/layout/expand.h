@@ -46,18 +46,22 @@ KC_INLINE void kc_widen_indices(kc_format format, const uint8_t *stored, kc_wide
 KC_INLINE void kc_expand_grid(kc_format format, const uint8_t *stored, kc_expanded *out) {
     _Alignas(KC_LINE) kc_wide_indices wide;
     if (format.index_bits > 8) kc_widen_indices(format, stored, wide);
-    _Pragma("GCC unroll 1") for (int group = 0; group < kc_index_groups(format); group++)
-        _Pragma("GCC unroll 4") for (int column = 0; column < KC_PANEL; column++) {
+    _Pragma("GCC unroll 1") for (int group = 0; group < kc_index_groups(format); group++) {
+        const uint8_t *narrow = stored + group * KC_LINE;
+        const uint16_t *widened = (const uint16_t *)wide[group];
+        uint32_t *lines = (uint32_t *)out->lines + group * format.entry_len / 2 * KC_PANEL;
+        __asm__("" : "+r"(narrow), "+r"(widened), "+r"(lines)); /* or each address would be worked out anew */
+        KC_UNROLL for (int column = 0; column < KC_PANEL; column++) {
             uint32_t entries[4];
             KC_UNROLL for (int i = 0; i < 4; i++) {
-                size_t index = format.index_bits > 8 ? wide[group][i % 2][column][i / 2] : stored[group * KC_LINE + 4 * column + i];
+                size_t index = format.index_bits > 8 ? widened[(i % 2 * KC_PANEL + column) * 2 + i / 2] : narrow[4 * column + i];
                 entries[i] = format.grid[index];
                 __asm__("" : "+r"(entries[i])); /* keeps the compiler from building vectors lane by lane */
             }
             KC_UNROLL for (int i = 0; i < format.entry_len / 2; i++)
-                out->lines[group * format.entry_len / 2 + i][column] =
-                    format.entry_len == 8 ? entries[i] : entries[2 * i] | entries[2 * i + 1] << 4;
+                lines[i * KC_PANEL + column] = format.entry_len == 8 ? entries[i] : entries[2 * i] | entries[2 * i + 1] << 4;
         }
+    }
     if (!format.has_signs) return;
     const uint8_t *signs = stored + kc_planes_bytes(kc_index_groups(format), format.index_bits);
     for (int slab = 0; slab < KC_SLABS; slab++)

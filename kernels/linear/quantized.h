@@ -23,10 +23,7 @@ typedef struct {
 _Static_assert(sizeof(gemm_scratch) <= 116 * 1024, "the maps ask for this much scratch");
 
 /* Short runs scale their sums so often that the totals must stay in registers too. */
-KC_INLINE size_t gemm_rows(void) {
-    bool scales_often = FORMAT.run == 16 || (sums_in_halves(FORMAT) && centred_batch(FORMAT) <= 2);
-    return KC_REGISTERS == 32 ? 6 : scales_often ? 3 : 4;
-}
+KC_INLINE size_t gemm_rows(void) { return KC_REGISTERS == 32 ? 6 : FORMAT.run == 16 ? 3 : 4; }
 
 /* Not inlined, since every shape of tile would have a copy. */
 static __attribute__((noinline, unused)) const uint8_t *expand(const uint8_t *chunk, kc_expanded *room) {

@@ -176,6 +176,20 @@ KC_INLINE void prepare_row(kc_format format, prepared_row *to, const int8_t *cod
         }
 }
 
+/* Two groups of a centred tile. Row by row, their 16-bit sums need so few registers that the totals can stay in theirs. */
+KC_INLINE void add_two_groups(quantized_tile tile, size_t slab, int first, const vi scales[MAX_VECTORS],
+                              vi totals[MAX_ROWS][MAX_VECTORS]) {
+    vi weights[2][2];
+    KC_UNROLL for (int i = 0; i < 2; i++) EACH_VECTOR(tile) weights[i][v] = weight_group(tile, slab, first + i, v);
+    EACH_ROW(tile) {
+        const uint8_t *codes = (const uint8_t *)tile.x + (size_t)r * record_bytes(tile.format) + slab * KC_SLAB;
+        vi start = i_splat(tile.prepared[r].starts[slab * KC_SLAB_GROUPS + (size_t)first]), dots[2];
+        EACH_VECTOR(tile) dots[v] = i_dot(start, weights[0][v], i_splat_from(codes + 4 * first));
+        i_dot_twice(&dots[0], &dots[1], weights[1], i_splat_from(codes + 4 * (first + 1)));
+        EACH_VECTOR(tile) totals[r][v] = i_dot_halves(totals[r][v], dots[v], scales[v]);
+    }
+}
+
 /* For two vectors of columns, whose unpacked slabs have a line for each pair of weights. */
 KC_INLINE void dot_halves(quantized_tile tile, size_t slab, vi dots[MAX_ROWS][MAX_VECTORS]) {
     KC_UNROLL for (int pair = 0; pair < KC_SLAB / 2; pair++) {
@@ -200,6 +214,12 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
     if (sums_in_halves(format)) {
         int batch = is_centred(tile) ? centred_batch(format) : batch_for(format, format.largest);
         KC_UNROLL for (int done = 0; done < groups; done += batch) {
+#if KC_DOT_IS_16_BIT
+            if (is_centred(tile) && batch == 2) {
+                add_two_groups(tile, slab, first + done, (vi[MAX_VECTORS]){SCALE(0), SCALE(1)}, totals);
+                continue;
+            }
+#endif
             size_t group = slab * KC_SLAB_GROUPS + (size_t)(first + done);
             EACH_OUTPUT(tile) dots[r][v] = i_splat(is_centred(tile) ? tile.prepared[r].starts[group] : 0);
             dot_groups(tile, slab, first + done, batch, dots);
