@@ -121,8 +121,6 @@ def _second_scale(tensors, stored, view):
     stem = stored.removesuffix(".weight")
     if stem + ".scale" not in tensors:
         return None
-    # It is for rounding the activations to 4 bits, which we do not do.
-    ignore(stem + ".input_scale")
     scale = tensor(stem + ".scale", view.shape[:-2] or [1])
     return gguf_tensor(weight(view.name.removesuffix(".weight") + ".scale", scale, store="f32"))
 
@@ -197,6 +195,9 @@ _FOR_IMAGES = [
     "mm",
 ]
 _OTHER_MODELS = ["audio_tower", "embed_audio", "a", "mtp"]
+
+# GGUF keeps these from NVIDIA's checkpoints. They are for activations in 4 bits and a cache in FP8, and we have neither.
+_CALIBRATIONS = ["input_scale", "k_scale", "v_scale"]
 
 
 def entry_of(table, name):
@@ -340,5 +341,7 @@ def weight_finder(checkpoint, cfg, tensors, layers="layers", sees=False, root="m
     for name in checkpoint.tensors:
         # Older checkpoints saved frequencies that the settings already give.
         if name.endswith(".rotary_emb.inv_freq") or name.removeprefix("model.").split(".")[0] in others:
+            ignore(prefix + name)
+        if cfg.gguf and name.split(".")[-1] in _CALIBRATIONS:
             ignore(prefix + name)
     return w

@@ -76,7 +76,9 @@ def network(tiny: Tiny) -> torch.nn.Module:
         matrices = name.removesuffix("scale") + "weight"
         tensors[matrices] = tensors[matrices] * tensors.pop(name).reshape(*tensors[matrices].shape[:-2], 1, 1)
     for name, values in tensors.items():
-        *block, part, _ = name.split(".")
+        *block, part, suffix = name.split(".")
+        if suffix.endswith("_scale"):
+            continue
         if tiny.architecture == "llama" and part in ("attn_q", "attn_k"):  # from neighbouring pairs to halves
             values = values.reshape(-1, tiny.head_size // 2, 2, trials.WIDTH).swapaxes(1, 2).reshape(values.shape)
         if gemma and values.ndim == 1:

@@ -202,6 +202,9 @@ class Tiny(Checkpoint):
         kinds = {name: ("f32", "norm") if len(shapes[name]) == 1 else (self.format_of(name),) * 2 for name in shapes}
         tensors = {f"{name}.weight": (*kinds[name], shape) for name, shape in shapes.items()}
         scaled = [name for name in shapes if kinds[name][0] == "nvfp4" and name != "token_embd"]
+        if scaled:  # NVIDIA's checkpoints also have these, which change nothing
+            calibrations = ["attn_q.input_scale", "attn_k.k_scale", "attn_v.v_scale"]
+            tensors |= {f"blk.0.{name}": ("f32", "second_scale", [1]) for name in calibrations}
         return tensors | {f"{name}.scale": ("f32", "second_scale", shapes[name][:-2] or [1]) for name in scaled}
 
 
