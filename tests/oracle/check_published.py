@@ -4,13 +4,13 @@
 
 No weights are needed. transformers names the tensors, which become a sparse file of zeros. Any tokenizer_config.json is
 tried with a small tokenizer. With --llama-cpp, its converter names the tensors and settings of a GGUF file of zeros
-too, and the metadata in a folder's gguf.json overrides those. Needs torch, transformers and a release build; KERNCAST
-names another.
+too. A folder's gguf.json, the metadata of a published file, replaces those settings; it may leave out lists, which logs
+cut short. Its mtp.json has the shapes of the tensors for multi-token prediction, which transformers lacks. An embedding
+model needs its files from sentence-transformers. Needs torch, transformers and a release build; KERNCAST names another.
 """
 
 import argparse
 import json
-import logging
 import os
 import shutil
 import subprocess
@@ -21,22 +21,36 @@ from pathlib import Path
 
 import torch
 import transformers
-from compare_conversions import llama_cpp_converter
+from their_converter import ROOT, use_llama_cpp, without_vocabulary
 from transformers.core_model_loading import revert_weight_conversion
 
-ROOT = Path(__file__).resolve().parents[2]
 KERNCAST = os.environ.get("KERNCAST", ROOT / "target/release/kerncast")
 TOKENIZER = ROOT / "crates/text/tests/data/chatml/tokenizer.json"
 
 
-def shapes(settings: dict) -> dict[str, list[int]]:
+def read(path: Path, default: dict | list) -> dict | list:
+    return json.loads(path.read_text()) if path.exists() else default
+
+
+def modules(folder: Path, kind: str) -> list[Path]:
+    """The folders of the sentence-transformers modules of a class."""
+    listed = read(folder / "modules.json", [])
+    return [folder / module["path"] for module in listed if module["type"].endswith(f".{kind}")]
+
+
+def shapes(settings: dict, *, pools: bool) -> dict[str, list[int]]:
     with tempfile.TemporaryDirectory() as scratch:
         # transformers lacks Nanbeige, which has Llama's tensors.
         known = settings | {"model_type": "llama"} if settings["model_type"] == "nanbeige" else settings
-        Path(scratch, "config.json").write_text(json.dumps(known | {"auto_map": {}}))
+        # Its class for Nomic Embed refuses the null of older files.
+        Path(scratch, "config.json").write_text(json.dumps(known | {"auto_map": {}, "pad_token_id": 0}))
         config = transformers.AutoConfig.from_pretrained(scratch)
     kind = transformers.AutoModelForCausalLM
-    if config.is_encoder_decoder:
+    if settings["architectures"][0].endswith("ForSequenceClassification"):
+        kind = transformers.AutoModelForSequenceClassification
+    elif pools or settings["architectures"][0].endswith(("BertModel", "RobertaModel")):
+        kind = transformers.AutoModel
+    elif config.is_encoder_decoder:
         kind = transformers.AutoModelForSpeechSeq2Seq
     elif "vision_config" in settings:
         kind = transformers.AutoModelForImageTextToText
@@ -62,14 +76,18 @@ def write_sparse_gguf(folder: Path, settings: dict, path: Path) -> None:
 
     plain = {key: value for key, value in settings.items() if key != "quantization_config"}
     (folder / "config.json").write_text(json.dumps(plain))
-    converter = llama_cpp_converter(folder, plain, path, "MOSTLY_F16", eager=False)
+    converter = without_vocabulary(folder, plain, path, "MOSTLY_F16", eager=False)
     converter.prepare_tensors()
     converter.prepare_metadata(vocab_only=False)
     writer = converter.gguf_writer
-    published = json.loads((folder / "gguf.json").read_text()) if (folder / "gguf.json").exists() else {}
+    published = read(folder / "gguf.json", {})
+    metadata = writer.kv_data[0]
+    for key, own in list(metadata.items()):
+        if published and key.startswith(f"{writer.arch}.") and own.type != gguf.GGUFValueType.ARRAY:
+            del metadata[key]
     for key, value in published.items():
         if not key.startswith("tokenizer."):
-            writer.kv_data[0][key] = gguf.GGUFValue(value, gguf.GGUFValueType.get_type(value))
+            metadata[key] = gguf.GGUFValue(value, gguf.GGUFValueType.get_type(value))
     writer.write_header_to_file(path)
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
@@ -96,7 +114,13 @@ def first_refusal(commands: list[list]) -> str:
 
 def refusal(folder: Path, settings: dict, copy: Path, *, as_gguf_too: bool) -> str:
     shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("*.safetensors*"))
-    write_sparse(copy / "model.safetensors", shapes(settings))
+    tensors = shapes(settings, pools=bool(modules(copy, "Pooling")))
+    write_sparse(copy / "model.safetensors", tensors | read(copy / "mtp.json", {}))
+    for module in modules(copy, "Dense"):
+        dense = json.loads((module / "config.json").read_text())
+        bias = {"linear.bias": [dense["out_features"]]} if dense["bias"] else {}
+        matrix = {"linear.weight": [dense["out_features"], dense["in_features"]]}
+        write_sparse(module / "model.safetensors", matrix | bias)
     shutil.copy(TOKENIZER, copy)
     for path in copy.glob("tokenizer_config.json"):  # its added tokens belong to another vocabulary
         path.write_text(json.dumps(json.loads(path.read_text()) | {"added_tokens_decoder": {}}))
@@ -117,8 +141,7 @@ def main() -> None:
     parser.add_argument("--llama-cpp", type=Path, metavar="SOURCE")
     args = parser.parse_args()
     if args.llama_cpp:
-        sys.path[:0] = [str(args.llama_cpp), str(args.llama_cpp / "gguf-py")]
-    logging.disable(logging.WARNING)
+        use_llama_cpp(args.llama_cpp)
     transformers.logging.set_verbosity_error()
     tried, passed = Counter(), Counter()
     for folder in args.folders:

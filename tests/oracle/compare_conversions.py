@@ -8,7 +8,6 @@ KERNCAST names another.
 """
 
 import json
-import logging
 import os
 import subprocess
 import sys
@@ -19,8 +18,8 @@ import numpy as np
 import torch
 from record_models import DATA, LENGTH, ROWS, noise, tiny_model, weight
 from safetensors.torch import save_file
+from their_converter import ROOT, use_llama_cpp, without_vocabulary
 
-ROOT = DATA.parents[1]
 KERNCAST = os.environ.get("KERNCAST", ROOT / "target/release/kerncast")
 TOKENS = (noise("tokens", LENGTH) + 128).tolist()
 # llama.cpp also rounds queries, attention weights and its GELU to FP16. A wrong tensor or setting costs hundreds.
@@ -77,31 +76,6 @@ def kerncast_logits(path: Path, length: int) -> np.ndarray:
     return np.load(output)
 
 
-def llama_cpp_converter(folder: Path, settings: dict, output: Path, kind: str, *, eager: bool) -> object:
-    """The checkpoint has no tokenizer, so the converter's use of one is switched off."""
-    import conversion
-    import gguf
-
-    theirs = conversion.get_model_class(settings["architectures"][0])
-    if settings.get("text_config", settings)["model_type"] == "ministral3":
-        theirs = theirs.Ministral3Model  # the outer class only hands on
-
-    class Converter(theirs):
-        model_arch = theirs.model_arch
-        no_mtp = True
-
-        def set_vocab(self) -> None:
-            self.gguf_writer.add_tokenizer_model("no_vocab")
-            if "sliding_window_pattern" in settings:  # it takes for granted the 6 of the published models
-                self.gguf_writer.add_sliding_window_pattern(settings["sliding_window_pattern"])
-
-    size = settings.get("text_config", settings)["vocab_size"]
-    (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": list(range(size))}, "added_tokens": []}))
-    # The defaults of transformers would make it take Nemotron-H for the variant with experts.
-    as_written = {"hparams": dict(settings)} if settings["model_type"] == "nemotron_h" else {}
-    return Converter(folder, gguf.LlamaFileType[kind], output, eager=eager, **as_written)
-
-
 def compare(name: str, settings: dict, recorded: dict, folder: Path) -> bool:
     settings = settings | {"architectures": [CLASSES[settings["model_type"]]]}
     if "n_positions" in settings:
@@ -111,7 +85,7 @@ def compare(name: str, settings: dict, recorded: dict, folder: Path) -> bool:
     save_file(tensors, folder / "model.safetensors")
     ours, theirs = folder / "ours.gguf", folder / "theirs.gguf"
     subprocess.run([KERNCAST, "convert", folder, "--quant", "f32", "-o", ours], check=True, stderr=subprocess.DEVNULL)
-    llama_cpp_converter(folder, settings, theirs, "ALL_F32", eager=True).write()
+    without_vocabulary(folder, settings, theirs, "ALL_F32", eager=True).write()
 
     length = settings["sliding_window"] if name == "mistral" else LENGTH  # GGUF has no window for Llama
     rows = [row for row in ROWS if row < length]
@@ -129,9 +103,7 @@ def compare(name: str, settings: dict, recorded: dict, folder: Path) -> bool:
 
 
 def main() -> None:
-    source = Path(sys.argv[1] if len(sys.argv) >= 2 else sys.exit(__doc__))
-    sys.path[:0] = [str(source), str(source / "gguf-py"), str(ROOT / "benchmarks")]
-    logging.disable(logging.WARNING)
+    use_llama_cpp(Path(sys.argv[1] if len(sys.argv) >= 2 else sys.exit(__doc__)))
     models, recorded = (json.loads((DATA / name).read_text()) for name in ("tiny.json", "tiny.recorded.json"))
     agreed = []
     for name in sys.argv[2:] or [name for name in models if name not in INEXPRESSIBLE]:
