@@ -1,4 +1,4 @@
-"""Record sentence-transformers on the tiny models of tests/data/embedders.json, on three real ones, and on their trials.
+"""Record sentence-transformers on the tiny models of tests/data/embedders.json, three real ones, and their trials.
 
 Needs torch, transformers 5.27.1, sentence-transformers 6.3.0, gguf and blake3. The tiny weights are those of
 record_models.py, and tests/e2e/embeddings.rs lays the same folders out.
@@ -75,7 +75,7 @@ def record_tiny(model: dict, inputs: dict) -> dict:
 
 
 def record_trial(name: str, config: dict) -> None:
-    """The tolerance is twice the distance of FP32 from FP64 in transformers itself, and at least 32 units in the last place."""
+    """The tolerance is twice transformers' distance of FP32 from FP64, and at least 32 units in the last place."""
 
     def hashed(tensor: str, shape: torch.Size) -> torch.Tensor:
         pattern = trials.pattern_of(trials.bf16_pattern(tensor, list(shape), (".bias",)))

@@ -1,4 +1,4 @@
-"""Write the tiny WordPiece and Unigram tokenizers of crates/text/tests/data, and record what `tokenizers` makes of them.
+"""Write the tiny WordPiece and Unigram tokenizers of crates/text/tests/data, and record `tokenizers` on them.
 
 Needs tokenizers, sentencepiece and protobuf.
 """

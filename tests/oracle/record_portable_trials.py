@@ -1,7 +1,7 @@
 """Record FP32 transformers on the trials of the portable profile. The gguf package or ggml decodes their blocks.
 
-Needs torch, transformers 5.27.1, gguf, llama-cpp-python and blake3. A trial's tolerance is twice the largest error that an FP16 cache
-and 8-bit activations cause in transformers itself.
+Needs torch, transformers 5.27.1, gguf, llama-cpp-python and blake3. A trial's tolerance is twice the largest
+error that an FP16 cache and 8-bit activations cause in transformers itself.
 """
 
 import json
