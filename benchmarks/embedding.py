@@ -1,7 +1,7 @@
 """Texts embedded a second, beside sentence-transformers and ONNX Runtime.
 
-Needs sentence-transformers and onnxruntime. The texts are runs of words from the project's corpus, of mixed lengths. The
-peers get them sorted by length, so that they pad little, and their models are loaded beforehand. kerncast's time is
+Needs sentence-transformers and onnxruntime. The texts are runs of words from the project's corpus, of mixed lengths.
+The peers get them sorted by length, so that they pad little, and their models are loaded beforehand. kerncast's time is
 that of the whole command, from its start to the written file. All tokenize.
 """
 
