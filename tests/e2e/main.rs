@@ -4,6 +4,7 @@ mod adapters;
 mod bad_input;
 mod c_tokenizer;
 mod cache;
+mod chat_page;
 mod commands;
 mod embeddings;
 mod encoded;

@@ -213,9 +213,3 @@ fn run_client(script: &str, options: &str) {
 fn the_official_client_works() {
     run_client("openai_client.py", "");
 }
-
-#[test]
-#[ignore = "needs Chromium, and Python with playwright"]
-fn the_chat_page_works_in_a_browser() {
-    run_client("chat_page.py", "--context 200");
-}

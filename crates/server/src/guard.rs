@@ -56,7 +56,8 @@ fn admit(gate: &Gate, request: &Request, is_listed: bool) -> Result<(), ApiError
     if headers.contains_key(header::ORIGIN) && !is_own && !is_listed {
         return forbidden("pages from other origins need --allow-origin");
     }
-    let is_open = request.method() == Method::OPTIONS || NEEDS_NO_KEY.contains(&request.uri().path());
+    let path = request.uri().path();
+    let is_open = request.method() == Method::OPTIONS || NEEDS_NO_KEY.contains(&path) || crate::page::is_asset(path);
     // Hashes compare in constant time.
     let is_given =
         |key: &String| keys(headers).iter().any(|given| blake3::hash(given.as_bytes()) == blake3::hash(key.as_bytes()));

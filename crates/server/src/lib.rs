@@ -15,6 +15,7 @@ mod logprobs;
 mod marks;
 mod memory;
 mod metrics;
+mod page;
 mod prepare;
 mod reply;
 mod request;

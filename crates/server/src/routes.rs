@@ -6,9 +6,9 @@ use axum::{
     Extension, Router,
     body::{Body, Bytes},
     extract::State,
-    http::{HeaderMap, header},
-    response::{Html, IntoResponse, Response, Sse, sse},
-    routing::{get, post},
+    http::HeaderMap,
+    response::{IntoResponse, Response, Sse, sse},
+    routing::post,
 };
 use futures_util::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -23,9 +23,6 @@ use crate::{
     server::Server,
     transcriptions::{self, Form},
 };
-
-const PAGE_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
-                           connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 type Shared = State<Arc<Server>>;
 
@@ -48,8 +45,7 @@ pub fn router(server: Server) -> Router {
         .route("/audio/translations", transcribing(true))
         .route("/embeddings", for_another_model("this model generates text: serve an embedding model"))
         .route("/rerank", for_another_model("this model generates text: serve a reranker"));
-    let page = get(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(include_str!("chat.html"))));
-    gate.router(api.with_state(Arc::new(server)), Router::new().route("/", page))
+    gate.router(api.with_state(Arc::new(server)), crate::page::router())
 }
 
 async fn receive(server: &Server, body: Body) -> Result<(OwnedSemaphorePermit, Bytes), ApiError> {
