@@ -8,7 +8,7 @@ use crate::{
     user_kernels::Kernels,
 };
 
-fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }
 

@@ -1,10 +1,8 @@
 //! The HTML report, as text and in a browser.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf};
 
-use serde_json::{Value, json};
-
-use crate::{support::kerncast, tiny::Tiny, user_kernels::Kernels};
+use crate::{chat_page::browser_script, explain::items, support::kerncast, tiny::Tiny, user_kernels::Kernels};
 
 const MARKUP: &str = "<img src=x onerror=document.title=1>'&amp;";
 
@@ -36,43 +34,59 @@ fn the_page_is_self_contained_and_names_stay_text() {
     }
 }
 
-/// Measures the laid-out page, and leaves the findings in place of it.
-const PROBE: &str = r#"<script>
-document.querySelectorAll("details").forEach(details => details.open = true);
-const boxes = selector => [...document.querySelectorAll(selector)].map(element => element.getBoundingClientRect());
-const nodes = boxes(".node rect");
-const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-document.body.textContent = JSON.stringify({
-  title: document.querySelector("h1").textContent,
-  images: document.images.length,
-  sections: [...document.querySelectorAll("nav a")].filter(link => document.querySelector(link.hash).offsetHeight > 100).length,
-  drawn: nodes.length > 40 && boxes(".buffer").filter(box => box.width * box.height > 0).length > 20 && boxes(".gauge span").some(box => box.width > 5),
-  overlapping: nodes.filter(a => nodes.some(b => a !== b && overlap(a, b))).length,
-  clipped: [...document.querySelectorAll(".node text")].filter(text => text.getBBox().width > text.parentNode.querySelector("rect").getBBox().width).length,
-  scrolls_sideways: document.documentElement.scrollWidth > innerWidth,
-}).replace(/[<>&]/g, c => "\\u00" + c.charCodeAt(0).toString(16));
-</script>"#;
+/// The page's text between two pieces of it, without the tags.
+fn text(page: &str, start: &str, end: &str) -> String {
+    let part = page.split_once(start).expect(start).1.split_once(end).expect(end).0;
+    part.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text)).collect()
+}
 
 #[test]
-#[ignore = "needs chromium"]
+fn the_page_names_the_build_and_agrees_with_explain() {
+    let tiny = Tiny::new("llama_wide");
+    let (kernels, file) = (Kernels::add(), tiny.folder.path().join("report.html"));
+    let run = |words: &str| kernels.on(words).words("--quant q4_k_m").arg(tiny.path());
+    run("report -p 20 -n 2 -r 1 -d 5 --batch 3").arg("-o").arg(&file).stdout();
+    let page = fs::read_to_string(file).unwrap();
+
+    let facts = text(&page, "<dl>", "</dl>");
+    for fact in ["2 layers", "Quantizationq4_k_m", "q4_k ", "q6_k ", "i16 cache"] {
+        assert!(facts.contains(fact), "{fact} in {facts}");
+    }
+    for heading in ["prefill of 20 tokens at depth 5", "decode of 2 tokens at depth 5", "batches at depth 5"] {
+        assert!(page.contains(heading), "{heading}");
+    }
+
+    let why = |provider: &str| text(&page, &format!("id=\"provider-{provider}\""), "</div></details>");
+    assert!(why("add.mine").contains("2 fit, and it has the highest priority"));
+    assert!(why("linear.q4_k.gemv").contains("only it fits"));
+    for plan in items(&run("explain --json").json()["plans"]) {
+        let times = text(&page, &format!("id=\"speed-{}\"", plan["phase"].as_str().unwrap()), "</table>");
+        for provider in items(&plan["calls"]).iter().map(|call| call["provider"].as_str().unwrap()) {
+            assert!(times.contains(provider), "{provider} in {times}");
+        }
+        for operation in items(&plan["operations"]) {
+            let winner = operation["winner"].as_str().unwrap();
+            if let Some(fusion) = operation["fused_into"].as_str() {
+                assert!(why(fusion).split_once("in place of").unwrap().1.contains(winner), "{fusion}");
+                continue;
+            }
+            let why = why(winner);
+            for loser in items(&operation["losers"]) {
+                let [provider, reason] = ["provider", "reason"].map(|key| loser[key].as_str().unwrap());
+                assert!(why.contains(&format!("{provider}: {reason}")), "{loser} in {why}");
+            }
+        }
+    }
+
+    let index = text(&page, "Index to the C", "</nav>");
+    for entry in ["Packed weights", "forward_prefill", "forward_decode", "layer 1", "kc_compiled_model"] {
+        assert!(index.contains(entry), "{entry} in {index}");
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium, and Python with playwright"]
 fn a_browser_lays_the_page_out() {
     let tiny = Tiny::new("llama_wide");
-    let page = report(&tiny);
-    fs::write(&page, fs::read_to_string(&page).unwrap() + PROBE).unwrap();
-    let is_root = Command::new("id").arg("-u").output().unwrap().stdout == b"0\n";
-    for size in ["1400,900", "500,800"] {
-        let output = Command::new("chromium")
-            .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync", "--dump-dom"])
-            .args(["--disable-background-networking", "--disable-component-update"])
-            .args(is_root.then_some("--no-sandbox"))
-            .arg(format!("--window-size={size}"))
-            .arg(format!("--user-data-dir={}", tiny.folder.path().join(size).display()))
-            .arg(format!("file://{}", page.display()))
-            .output()
-            .unwrap();
-        let dom = String::from_utf8_lossy(&output.stdout);
-        let body = dom.split_once("<body>").and_then(|(_, body)| body.split_once("</body>")).expect("the page loads").0;
-        let expected = json!({"title": MARKUP, "images": 0, "sections": 5, "drawn": true, "overlapping": 0, "clipped": 0, "scrolls_sideways": false});
-        assert_eq!(serde_json::from_str::<Value>(body).unwrap(), expected, "at {size}");
-    }
+    browser_script("report.py").arg(report(&tiny)).arg(MARKUP).stdout();
 }

@@ -23,8 +23,8 @@ impl Args {
         let (model, measured) = self.workout.run(&self.model, true)?;
         // Only the last part of the path, as a report is made to be passed on.
         let title = self.model.model.file_name().unwrap_or(self.model.model.as_os_str()).to_string_lossy();
-        let (compilation, numerics) = (&model.compilation, &self.model.options().numerics);
-        let report = Report { title: &title, numerics, compilation, speed: &measured.speed() };
+        let compilation = &model.compilation;
+        let report = Report { title: &title, options: &self.model.options(), compilation, speed: &measured.speed() };
         write_file(&self.output, &self.model.inputs(&compilation.checkpoint)?, |out| Ok(write!(out, "{report}")?))
     }
 }

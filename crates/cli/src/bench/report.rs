@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use indicatif::DecimalBytes;
 use kerncast_engine::{Limits, Model};
-use kerncast_inspect::report::{PhaseSpeed, Speed};
+use kerncast_inspect::report::{BatchSpeed, PhaseSpeed, Speed};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -114,10 +114,13 @@ impl Report {
             share_of_arithmetic_limit: phase.share_of_arithmetic(&self.limits),
             profile: phase.profile.clone().unwrap_or_default(),
         });
+        let batches = self.batches.iter().map(|batch| BatchSpeed { sequences: batch.rows, seconds: batch.seconds });
         Speed {
             machine: format!("{cpu}, {threads} threads, {compiler}"),
             limits: self.limits,
+            depth: self.depth,
             phases: phases.collect(),
+            batches: batches.collect(),
         }
     }
 

@@ -5,36 +5,25 @@ use std::fmt;
 use super::html::{Text, size};
 use crate::explain::{ExplainedPlan, Explanation};
 
-const LEFT: f64 = 70.0;
 const WIDTH: f64 = 1230.0;
 const HEIGHT: f64 = 160.0;
 
+/// It stretches to any width, so its labels are outside it.
 fn svg(out: &mut fmt::Formatter<'_>, plan: &ExplainedPlan) -> fmt::Result {
     let epochs = plan.calls.iter().map(|call| call.epoch + call.stages).max().unwrap_or(1);
     let (across, up) = (WIDTH / epochs as f64, HEIGHT / plan.arena_bytes as f64);
-    write!(out, "<svg role=\"img\" viewBox=\"0 0 {} {}\">", LEFT + WIDTH, HEIGHT + 18.0)?;
+    write!(out, "<figure><div class=\"axis up\"><span>{}</span><span>0</span></div>", size(plan.arena_bytes))?;
+    write!(out, "<svg role=\"img\" aria-label=\"{} buffers over time\" ", plan.buffers.len())?;
+    write!(out, "viewBox=\"0 0 {WIDTH} {HEIGHT}\" preserveAspectRatio=\"none\">")?;
     for buffer in &plan.buffers {
         let class = if buffer.scratch_of.is_some() { "buffer scratch" } else { "buffer" };
         let (x, width) =
             (buffer.first_epoch as f64 * across, (buffer.last_epoch + 1 - buffer.first_epoch) as f64 * across);
         let (y, height) = (HEIGHT - (buffer.offset + buffer.bytes) as f64 * up, buffer.bytes as f64 * up);
-        write!(
-            out,
-            "<rect class=\"{class}\" x=\"{:.2}\" y=\"{y:.2}\" width=\"{width:.2}\" height=\"{height:.2}\">",
-            LEFT + x
-        )?;
+        write!(out, "<rect class=\"{class}\" x=\"{x:.2}\" y=\"{y:.2}\" width=\"{width:.2}\" height=\"{height:.2}\">")?;
         write!(out, "<title>{}: {}</title></rect>", Text(buffer.contents()), size(buffer.bytes))?;
     }
-    write!(out, "<path d=\"M{LEFT} 0V{HEIGHT}h{WIDTH}\"/>")?;
-    for (anchor, x, y, text) in [
-        ("end", LEFT - 4.0, 10.0, size(plan.arena_bytes).to_string()),
-        ("end", LEFT - 4.0, HEIGHT, "0".into()),
-        ("start", LEFT, HEIGHT + 14.0, "start of a step".into()),
-        ("end", LEFT + WIDTH, HEIGHT + 14.0, format!("barrier {epochs}")),
-    ] {
-        write!(out, "<text class=\"faint {anchor}\" x=\"{x}\" y=\"{y}\">{text}</text>")?;
-    }
-    write!(out, "</svg>")
+    write!(out, "</svg><div class=\"axis\"><span>start of a step</span><span>barrier {epochs}</span></div></figure>")
 }
 
 pub fn draw(out: &mut fmt::Formatter<'_>, explanation: &Explanation) -> fmt::Result {

@@ -19,6 +19,17 @@ struct Label {
     name: String,
     detail: String,
     hint: String,
+    /// That of the last phase.
+    provider: Option<String>,
+}
+
+/// How a node is computed.
+#[derive(Clone, Default)]
+struct Providers {
+    is_ever_fused: bool,
+    /// A line for each phase.
+    lines: String,
+    last: Option<String>,
 }
 
 /// What is drawn of a section. Sections that give the same are shown once.
@@ -28,22 +39,23 @@ struct Drawing {
     inputs: Vec<Vec<usize>>,
 }
 
-/// For each node, whether it is fused in some phase, and a line for each phase that names its provider.
-fn providers(lowered: &Lowered, entry: usize) -> Vec<(bool, String)> {
+/// For each node.
+fn providers(lowered: &Lowered, entry: usize) -> Vec<Providers> {
     let graph = &lowered.model.entries[entry];
-    let mut providers = vec![(false, String::new()); graph.nodes.len()];
+    let mut providers = vec![Providers::default(); graph.nodes.len()];
     for plan in lowered.plans.iter().filter(|plan| plan.entry == entry) {
         for (choice, &node) in
             plan.steps.iter().flat_map(|step| std::iter::repeat(&step.choice).zip(step.choice.nodes()))
         {
-            providers[node].0 |= choice.provider().is_fusion();
-            providers[node].1 += &format!("\n{}: {}", graph.phases[plan.phase].name, choice.provider().id());
+            providers[node].last = Some(choice.provider().id().into());
+            providers[node].is_ever_fused |= choice.provider().is_fusion();
+            providers[node].lines += &format!("\n{}: {}", graph.phases[plan.phase].name, choice.provider().id());
         }
     }
     providers
 }
 
-fn label(graph: &Graph, node: &Node, (fused, providers): &(bool, String)) -> Label {
+fn label(graph: &Graph, node: &Node, providers: &Providers) -> Label {
     let (result, operation) = (&graph.values[node.output.0], node.signature.name);
     let mut operands = node.inputs.iter().map(|input| &graph.values[input.0]);
     let weight = operands.find(|value| matches!(value.storage, Storage::Weight(_)));
@@ -51,18 +63,19 @@ fn label(graph: &Graph, node: &Node, (fused, providers): &(bool, String)) -> Lab
     Label {
         class: if node.signature.state.is_some() {
             "state"
-        } else if *fused {
+        } else if providers.is_ever_fused {
             "fused"
         } else {
             "plain"
         },
         name: if node.signature.writes_state { operation.into() } else { result.name.clone() },
         detail: format!("{operation} {}", graph.type_text(shown)),
-        hint: format!("{}{providers}", node.span),
+        hint: format!("{}{}", node.span, providers.lines),
+        provider: providers.last.clone(),
     }
 }
 
-fn drawing(graph: &Graph, nodes: Range<usize>, providers: &[(bool, String)]) -> Drawing {
+fn drawing(graph: &Graph, nodes: Range<usize>, providers: &[Providers]) -> Drawing {
     let (mut drawing, mut drawn) = (Drawing::default(), HashMap::<ValueId, usize>::new());
     for (node, providers) in graph.nodes[nodes.clone()].iter().zip(&providers[nodes]) {
         let mut inputs = Vec::new();
@@ -73,7 +86,7 @@ fn drawing(graph: &Graph, nodes: Range<usize>, providers: &[(bool, String)]) -> 
                 // Layers differ in what their input is called, and should still count as the same.
                 let name = if inputs.is_empty() && drawing.labels.is_empty() { "input" } else { &value.name };
                 let (detail, hint) = (graph.type_text(&value.ty), "from outside this section".into());
-                drawing.labels.push(Label { class: "given", name: name.into(), detail, hint });
+                drawing.labels.push(Label { class: "given", name: name.into(), detail, hint, provider: None });
                 drawing.inputs.push(Vec::new());
             }
             inputs.extend(drawn.get(input));
@@ -93,24 +106,25 @@ fn svg(out: &mut fmt::Formatter<'_>, Drawing { labels, inputs }: &Drawing) -> fm
     let top = |item: &Item| item.rank as f32 * RANK_HEIGHT + 1.0;
     let right = items.iter().map(|item| item.x + item.width / 2.0).fold(0.0, f32::max) + 14.0;
     let bottom = items.iter().map(top).fold(0.0, f32::max) + BOX_HEIGHT + 1.0;
-    write!(out, "<svg role=\"img\" width=\"{right:.0}\" viewBox=\"0 0 {right:.0} {bottom}\">")?;
+    write!(out, "<div class=\"graph\"><svg style=\"--width:{right:.0}px\" viewBox=\"0 0 {right:.0} {bottom}\">")?;
     for item in &items {
         for from in item.inputs.iter().map(|&input| &items[input]) {
             let (x0, y0, x1, y1) = (from.x, top(from) + BOX_HEIGHT, item.x, top(item));
             write!(out, "<path d=\"M{x0:.0} {y0}C{x0:.0} {y1} {x1:.0} {y0} {x1:.0} {y1}v{BOX_HEIGHT}\"/>")?;
         }
     }
-    for (item @ Item { x, width, .. }, Label { class, name, detail, hint }) in items.iter().zip(labels) {
+    for (item @ Item { x, width, .. }, Label { class, name, detail, hint, provider }) in items.iter().zip(labels) {
+        let link = provider.as_ref().map(|id| format!(" href=\"#provider-{}\"", Text(id))).unwrap_or_default();
         write!(
             out,
-            "<g class=\"node {class}\" transform=\"translate({x:.0} {})\"><title>{}</title>",
+            "<a{link} class=\"node {class}\" transform=\"translate({x:.0} {})\"><title>{}</title>",
             top(item),
             Text(hint)
         )?;
         write!(out, "<rect x=\"{:.0}\" width=\"{width:.0}\" height=\"{BOX_HEIGHT}\" rx=\"5\"/>", -width / 2.0)?;
-        write!(out, "<text y=\"14\">{}</text><text class=\"faint\" y=\"26\">{}</text></g>", Text(name), Text(detail))?;
+        write!(out, "<text y=\"14\">{}</text><text class=\"faint\" y=\"26\">{}</text></a>", Text(name), Text(detail))?;
     }
-    write!(out, "</svg>")
+    write!(out, "</svg></div>")
 }
 
 pub fn draw(out: &mut fmt::Formatter<'_>, lowered: &Lowered) -> fmt::Result {
@@ -127,10 +141,8 @@ pub fn draw(out: &mut fmt::Formatter<'_>, lowered: &Lowered) -> fmt::Result {
             }
         }
     }
-    write!(
-        out,
-        "<p>Green operations are fused and amber ones use state. Point at one for its line and providers.</p>"
-    )?;
+    write!(out, "<p>Green operations are fused and amber ones use state. Point at one for its line and providers, ")?;
+    write!(out, "or press it to go to its provider.</p>")?;
     let most_used = kinds.iter().map(|(drawing, names)| drawing.labels.len() * names.len()).max();
     for (drawing, names) in &kinds {
         let open = if Some(drawing.labels.len() * names.len()) == most_used { " open" } else { "" };

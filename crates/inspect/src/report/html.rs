@@ -19,3 +19,7 @@ impl<T: Display> Display for Text<T> {
 pub fn size(bytes: usize) -> DecimalBytes {
     DecimalBytes(bytes as u64)
 }
+
+pub fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}

@@ -2,6 +2,8 @@
 
 mod arena;
 mod circuit;
+mod code;
+mod facts;
 mod html;
 mod layout;
 mod providers;
@@ -10,16 +12,16 @@ mod speed;
 use std::fmt::{self, Display};
 
 use kerncast_compiler::emit;
-use kerncast_engine::Compilation;
-pub use speed::{PhaseSpeed, Speed};
+use kerncast_engine::{Compilation, Options};
+pub use speed::{BatchSpeed, PhaseSpeed, Speed};
 
-use self::html::{Text, size};
+use self::html::Text;
 use crate::explain::Explanation;
 
 pub struct Report<'a> {
     /// What the model is called.
     pub title: &'a str,
-    pub numerics: &'a str,
+    pub options: &'a Options,
     pub compilation: &'a Compilation,
     pub speed: &'a Speed,
 }
@@ -34,19 +36,11 @@ const SECTIONS: [(&str, &str); 5] = [
 
 impl Report<'_> {
     fn header(&self, out: &mut fmt::Formatter<'_>, explanation: &Explanation) -> fmt::Result {
-        write!(out, "<header><h1>{}</h1><nav>", Text(self.title))?;
+        write!(out, "<header><h1>{}</h1><nav aria-label=\"Sections\">", Text(self.title))?;
         SECTIONS.iter().try_for_each(|(id, title)| write!(out, "<a href=\"#{id}\">{title}</a>"))?;
-        write!(out, "</nav><dl>")?;
-        let facts: [(&str, &dyn Display); 6] = [
-            ("Circuit", &explanation.circuit),
-            ("Numerics", &self.numerics),
-            ("Target", &explanation.target),
-            ("Weights", &size(explanation.weight_bytes)),
-            ("State", &explanation.state_size()),
-            ("Arena", &size(explanation.arena_bytes)),
-        ];
-        facts.iter().try_for_each(|(name, fact)| write!(out, "<div><dt>{name}</dt><dd>{}</dd></div>", Text(fact)))?;
-        writeln!(out, "</dl></header>")
+        write!(out, "</nav>")?;
+        facts::draw(out, &self.compilation.lowered, self.options, explanation)?;
+        writeln!(out, "</header>")
     }
 }
 
@@ -59,14 +53,12 @@ impl Display for Report<'_> {
         writeln!(out, "<title>{} - kerncast</title>\n<style>{}</style>", Text(self.title), include_str!("page.css"))?;
         self.header(out, &explanation)?;
         write!(out, "<main>")?;
-        let code =
-            |out: &mut fmt::Formatter<'_>| write!(out, "<pre tabindex=\"0\">{}</pre>", Text(emit(lowered, program)));
         let bodies: [&dyn Fn(&mut fmt::Formatter<'_>) -> fmt::Result; 5] = [
             &|out| circuit::draw(out, lowered),
-            &|out| speed::draw(out, self.speed),
-            &|out| providers::draw(out, &explanation),
+            &|out| speed::draw(out, self.speed, program),
+            &|out| providers::draw(out, lowered),
             &|out| arena::draw(out, &explanation),
-            &code,
+            &|out| code::draw(out, &emit(lowered, program), program),
         ];
         for ((id, title), body) in SECTIONS.iter().zip(bodies) {
             write!(out, "<section id=\"{id}\"><h2>{title}</h2>")?;
