@@ -5,6 +5,7 @@ mod bad_input;
 mod c_tokenizer;
 mod cache;
 mod chat;
+mod chat_page;
 mod commands;
 mod embeddings;
 mod encoded;

@@ -13,6 +13,7 @@ mod job;
 mod lanes;
 mod memory;
 mod metrics;
+mod page;
 mod prepare;
 mod reply;
 mod request;
