@@ -101,3 +101,20 @@ fn a_full_context_forgets_the_oldest_turns_and_keeps_the_system_prompt() {
     assert_eq!(answer.strip_suffix('\n').unwrap(), last_answer["content"]);
     chat(&tiny, options, &"word ".repeat(300)).fails(&["context of 200"]);
 }
+
+#[test]
+fn every_answer_follows_a_schema() {
+    let tiny = Tiny::new("llama_odd");
+    let schema = json!({"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]});
+    let file = tiny.folder.path().join("schema.json");
+    fs::write(&file, format!("\u{feff}{schema:#}")).unwrap();
+    let run = || kerncast("run --temp 1 --seed 1").arg(tiny.path()).arg("--schema");
+    let answers = run().arg(&file).stdin("one\ntwo\n").stdout() + &run().arg(schema.to_string()).words("-p x").stdout();
+    assert_eq!(
+        answers.lines().filter(|line| [r#"{"ok": true}"#, r#"{"ok": false}"#].contains(line)).count(),
+        3,
+        "{answers}"
+    );
+    run().arg(r#"{"type": "array", "uniqueItems": true}"#).words("-p x").fails(&["uniqueItems"]);
+    run().arg("{type}").words("-p x").fails(&["--schema is not JSON"]);
+}

@@ -39,6 +39,7 @@ mod server_completions;
 mod server_embeddings;
 mod server_fuzz;
 mod server_grammars;
+mod server_models;
 mod server_requests;
 mod server_sharing;
 mod serving;

@@ -24,6 +24,14 @@ impl ChatArgs {
         self.system.iter().map(|system| Message::new("system", system)).collect()
     }
 
+    pub fn thinks(&self) -> bool {
+        self.think == Some(true)
+    }
+
+    pub fn think_only_if_asked(options: &mut ChatOptions) {
+        options.variables.entry(THINKING).or_insert(false.into());
+    }
+
     pub fn options(&self, text: &Text) -> Result<ChatOptions> {
         let date = Some(self.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime()));
         let with = |think: Option<bool>| ChatOptions {

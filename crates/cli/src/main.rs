@@ -41,7 +41,7 @@ enum Command {
     Rerank(embed::rerank::Args),
     /// Turns a recording into text or subtitles
     Transcribe(transcribe::Args),
-    /// Serves a model over OpenAI's HTTP API
+    /// Serves models over OpenAI's and Anthropic's HTTP APIs
     Serve(serve::Args),
     /// Follows grammars for `serve`, which starts it
     #[command(hide = true)]

@@ -14,7 +14,7 @@ use kerncast_registry::Target;
 
 use crate::output::Inputs;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct ModelArgs {
     /// A GGUF file, a folder with safetensors or an adapter, or a hub name: org/repo, org/repo/file.gguf or org/repo:Q4_K_M
     pub model: PathBuf,
@@ -70,6 +70,11 @@ pub fn target(name: &str) -> Result<Target> {
 }
 
 impl ModelArgs {
+    /// The same options for another model.
+    pub fn for_another(&self, model: &Path) -> Self {
+        Self { model: model.to_owned(), located_adapter: OnceLock::new(), ..self.clone() }
+    }
+
     /// Call it once the model is located: only that shows whether it is an adapter.
     pub fn options(&self) -> Options {
         Options {

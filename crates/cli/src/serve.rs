@@ -1,14 +1,25 @@
 //! `kerncast serve`
 
-use std::{ffi::OsString, net::TcpListener, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use kerncast::AnyModel;
-use kerncast_server::{Settings, context_within, default_memory_bytes, serve, serve_embeddings};
+use kerncast::{AnyModel, Loaded, Model};
+use kerncast_server::{
+    Offer, Servable, Settings, context_within, default_memory_bytes, default_total_bytes, serve, serve_several,
+    share_of_total_bytes,
+};
 
 use crate::draft_args::DraftArgs;
 use crate::model_args::{ModelArgs, positive};
+
+const MEGABYTE: usize = 1_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,10 +41,13 @@ pub struct Args {
     /// How many more may wait
     #[arg(long, value_name = "N", default_value_t = 64)]
     queue: u16,
-    /// Memory for the state of all requests [default: three quarters of what the model leaves of the machine or cgroup]
+    /// Memory for the state of a model's requests [default: three quarters of what it leaves; less among several]
     #[arg(long, value_name = "MB", value_parser = positive())]
     memory: Option<usize>,
-    /// How much of that is for finished requests, which later ones may continue; 0 keeps none
+    /// With several models, the memory for all that are loaded [default: three quarters of the machine or cgroup]
+    #[arg(long, value_name = "MB", value_parser = positive(), requires = "more")]
+    total_memory: Option<usize>,
+    /// How much of --memory is for finished requests, which later ones may continue; 0 keeps none
     #[arg(long, value_name = "MB", default_value_t = 1024)]
     prefix_cache: u32,
     /// How long a client may take to send a request, or go without reading its answer
@@ -49,66 +63,141 @@ pub struct Args {
     drafts: DraftArgs,
     #[command(flatten)]
     model: ModelArgs,
+    /// More models, which requests choose by name. NAME=MODEL gives one another name
+    #[arg(value_name = "MORE", conflicts_with_all = ["adapter", "mmproj", "circuit", "draft", "chat_syntax"])]
+    more: Vec<PathBuf>,
 }
 
 /// This program again. On Linux that holds even after an upgrade has replaced its file.
-fn grammar_worker() -> Result<Vec<OsString>> {
+pub fn grammar_worker() -> Result<Vec<OsString>> {
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     Ok(vec![program.into(), "grammar-worker".into()])
 }
 
+/// A model, and what the API calls it.
+struct Named {
+    name: String,
+    args: ModelArgs,
+}
+
 impl Args {
+    /// `NAME=` may come before a model, unless a file is called so.
+    fn models(&self) -> Result<Vec<Named>> {
+        let named = |given: &PathBuf| {
+            let pair = given.to_str().filter(|_| !given.exists()).and_then(|text| text.split_once('='));
+            let pair = pair.filter(|(name, _)| !name.is_empty());
+            let path = pair.map_or(given.as_path(), |(_, model)| Path::new(model));
+            let file_name = path.file_name().unwrap_or("model".as_ref()).to_string_lossy();
+            Named { name: pair.map_or(&*file_name, |(name, _)| name).to_owned(), args: self.model.for_another(path) }
+        };
+        let mut models: Vec<Named> = [&self.model.model].into_iter().chain(&self.more).map(named).collect();
+        if let Some(name) = &self.name {
+            models[0].name.clone_from(name);
+        }
+        for (index, Named { name, .. }) in models.iter().enumerate() {
+            let is_new = models[..index].iter().all(|earlier| earlier.name != *name);
+            ensure!(is_new, "two models are called {name}; write NAME=MODEL for one");
+        }
+        Ok(models)
+    }
+
+    fn total_bytes(&self) -> usize {
+        self.total_memory.map_or_else(default_total_bytes, |megabytes| megabytes * MEGABYTE)
+    }
+
+    fn prefix_cache_bytes(&self) -> usize {
+        self.prefix_cache as usize * MEGABYTE
+    }
+
+    /// For the state of a model's requests.
+    fn memory_bytes(&self, model: &Model, context: usize) -> usize {
+        if let Some(megabytes) = self.memory {
+            return megabytes * MEGABYTE;
+        }
+        if self.more.is_empty() {
+            return default_memory_bytes(model);
+        }
+        let one_request = model.state_bytes(context);
+        let most_needed = one_request.saturating_mul(self.parallel).saturating_add(self.prefix_cache_bytes());
+        let share = share_of_total_bytes(model, self.total_bytes(), most_needed);
+        if self.model.context.is_some() { share.max(one_request) } else { share }
+    }
+
+    /// With no room for any request yet.
+    fn settings(&self, name: &str) -> Result<Settings> {
+        Ok(Settings {
+            name: name.to_owned(),
+            threads: self.model.threads(),
+            context: 0,
+            parallel: self.parallel,
+            queue: self.queue.into(),
+            memory_bytes: 0,
+            prefix_cache_bytes: self.prefix_cache_bytes(),
+            draft_tokens: self.drafts.draft_tokens,
+            chat_syntax: self.chat_syntax.clone(),
+            origins: self.allow_origin.iter().map(|origin| origin.trim_end_matches('/').to_owned()).collect(),
+            api_key: self.api_key.clone(),
+            timeout: Duration::from_secs(self.timeout as u64),
+            grammar_worker: grammar_worker()?,
+        })
+    }
+
+    /// Among several models, --context is only a limit, since an embedding model's own is short.
+    fn context(&self, limit: usize) -> usize {
+        self.model.context.filter(|&context| self.more.is_empty() || context < limit).unwrap_or(limit)
+    }
+
+    fn load(&self, Named { name, args }: &Named, path: &Path) -> Result<(Servable, Settings)> {
+        let (options, draft) = self.drafts.settle(args.options())?;
+        ensure!(draft.is_none(), "the server drafts with a model's assistant, but not with a second model");
+        let mut settings = self.settings(name)?;
+        let Loaded { model, text } = match kerncast::load_any(path, &options)? {
+            AnyModel::Generating(loaded) => *loaded,
+            // Its requests have no state.
+            AnyModel::Embedding(model) => {
+                settings.context = self.context(model.compilation.embedding()?.max_tokens);
+                return Ok((Servable::Embedding(model), settings));
+            }
+        };
+        let wanted = self.context(model.max_context());
+        settings.memory_bytes = self.memory_bytes(&model, wanted);
+        settings.context = match self.model.context {
+            Some(_) => wanted,
+            None => context_within(&model, settings.memory_bytes, wanted).max(1),
+        };
+        if settings.context < wanted {
+            eprintln!("The memory holds a context of {} tokens, of the model's {wanted}.", settings.context);
+        }
+        Ok((Servable::Generating(model, Arc::new(text)), settings))
+    }
+
+    /// Downloads what is missing now, so that no request causes a download.
+    fn offer(self: &Arc<Self>, model: Named) -> Result<Offer> {
+        let path = model.args.locate_with_projector()?;
+        let args = self.clone();
+        Ok(Offer {
+            name: model.name.clone(),
+            alias: model.args.model.to_string_lossy().into_owned(),
+            load: Box::new(move || args.load(&model, &path)),
+        })
+    }
+
     pub fn run(self) -> Result<()> {
         let listener = TcpListener::bind((self.host.as_str(), self.port));
         let listener = listener.with_context(|| format!("cannot listen on {} port {}", self.host, self.port))?;
         let address = listener.local_addr()?;
-        let path = self.model.locate_with_projector()?;
-        let (options, draft) = self.drafts.settle(self.model.options())?;
-        anyhow::ensure!(draft.is_none(), "the server drafts with a model's assistant, but not with a second model");
-        let model = kerncast::load_any(path, &options)?;
-        let file_name = || self.model.model.file_name().unwrap_or("model".as_ref()).to_string_lossy().into_owned();
-        let (memory_bytes, context, wanted) = match &model {
-            AnyModel::Generating(loaded) => {
-                let memory_bytes = match self.memory {
-                    Some(megabytes) => megabytes * 1_000_000,
-                    None => default_memory_bytes(&loaded.model),
-                };
-                let wanted = self.model.context(&loaded.model);
-                let fitting = || context_within(&loaded.model, memory_bytes, wanted).max(1);
-                (memory_bytes, self.model.context.unwrap_or_else(fitting), wanted)
-            }
-            // Its requests have no state.
-            AnyModel::Embedding(model) => {
-                let context = self.model.context.unwrap_or(model.compilation.embedding()?.max_tokens);
-                (0, context, context)
-            }
-        };
-        let settings = Settings {
-            name: self.name.clone().unwrap_or_else(file_name),
-            threads: self.model.threads(),
-            context,
-            parallel: self.parallel,
-            queue: self.queue.into(),
-            memory_bytes,
-            prefix_cache_bytes: self.prefix_cache as usize * 1_000_000,
-            draft_tokens: self.drafts.draft_tokens,
-            chat_syntax: self.chat_syntax,
-            origins: self.allow_origin.iter().map(|origin| origin.trim_end_matches('/').to_owned()).collect(),
-            api_key: self.api_key,
-            timeout: Duration::from_secs(self.timeout as u64),
-            grammar_worker: grammar_worker()?,
-        };
         let mut greeting = format!("Listening on http://{address}\n");
-        if !address.ip().is_loopback() && settings.api_key.is_none() {
+        if !address.ip().is_loopback() && self.api_key.is_none() {
             greeting += "Anyone who can reach it may use it; --api-key stops that.\n";
         }
-        if context < wanted {
-            greeting += &format!("The memory holds a context of {context} tokens, of the model's {wanted}.\n");
-        }
         let ready = || eprint!("{greeting}");
-        match model {
-            AnyModel::Generating(loaded) => serve(loaded.model, loaded.text, listener, settings, ready),
-            AnyModel::Embedding(model) => serve_embeddings(model, listener, settings, ready),
+        let models = self.models()?;
+        if let [only] = &models[..] {
+            let (model, settings) = self.load(only, &only.args.locate_with_projector()?)?;
+            return serve(model, listener, settings, ready);
         }
+        let args = Arc::new(self);
+        let offers = models.into_iter().map(|model| args.offer(model)).collect::<Result<_>>()?;
+        serve_several(offers, args.total_bytes(), listener, args.settings("")?, ready)
     }
 }

@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 
 use kerncast_error::Result;
 
-use crate::{Capacity, Drafter, Job, Model, Outcome, Picking, Pool, Prompt, Request, Scheduler, Sequence, Session};
+use crate::{
+    Capacity, Constraint, Drafter, Job, Model, Outcome, Picking, Pool, Prompt, Request, Scheduler, Sequence, Session,
+};
 
 /// It keeps its cache from one prompt to the next.
 pub struct Generator {
@@ -17,6 +19,8 @@ pub struct Generator {
     /// As in a [`Job`].
     pub draft_tokens: Option<usize>,
     pub picking: Picking,
+    /// For the next answer alone.
+    pub constraint: Option<Box<dyn Constraint>>,
 }
 
 impl Model {
@@ -29,6 +33,7 @@ impl Model {
             drafter: None,
             draft_tokens: None,
             picking: Picking::default(),
+            constraint: None,
         })
     }
 }
@@ -54,6 +59,7 @@ impl Generator {
         let mut scheduler = Scheduler::new(&mut self.session, self.pool.clone(), capacity)?;
         scheduler.submit(Job {
             picking: self.picking.clone(),
+            constraint: self.constraint.take().map(|constraint| constraint as _),
             drafter: self.drafter.take(),
             draft_tokens: self.draft_tokens,
             sequence: Some(sequence),

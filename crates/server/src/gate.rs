@@ -6,6 +6,7 @@ use anyhow::Result;
 use axum::{
     Router,
     body::{Body, Bytes, to_bytes},
+    extract::Path,
     http::{StatusCode, header},
     middleware,
     response::Response,
@@ -20,7 +21,7 @@ use crate::{
     error::{ApiError, json_response},
     guard::guard,
     lanes::Lanes,
-    metrics::Metrics,
+    metrics::{self, Metrics},
 };
 
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -32,7 +33,7 @@ pub struct Gate {
     pub on_loopback: bool,
     pub metrics: Arc<Metrics>,
     /// For bodies.
-    pub reading: Lanes,
+    pub reading: Arc<Lanes>,
     /// One for each request that is being read, waits, or is being answered.
     places: Arc<Semaphore>,
 }
@@ -51,25 +52,43 @@ impl Gate {
         Ok(Arc::new(Self {
             on_loopback: listener.local_addr()?.ip().is_loopback(),
             metrics: Arc::default(),
-            reading: Lanes::new(),
+            reading: Arc::new(Lanes::new()),
             places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
             settings,
         }))
     }
 
-    /// The model's `api`, with and without `/v1`, and its `pages`.
-    pub fn router(self: &Arc<Self>, api: Router, pages: Router) -> Router {
-        let model = json!({"id": self.settings.name, "object": "model", "created": now(), "owned_by": "kerncast"});
+    /// For one of several models. They share the queue's places.
+    pub fn for_model(&self, settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+        let Self { on_loopback, reading, places, .. } = self;
+        Arc::new(Self {
+            settings,
+            metrics,
+            on_loopback: *on_loopback,
+            reading: reading.clone(),
+            places: places.clone(),
+        })
+    }
+
+    /// The `api` of the named `models`, with and without `/v1`, and the `pages`.
+    pub fn router(self: &Arc<Self>, models: Vec<(String, Arc<Metrics>)>, api: Router, pages: Router) -> Router {
+        let describe = |name: &String| json!({"id": name, "object": "model", "created": now(), "owned_by": "kerncast"});
+        let listed: Vec<Value> = models.iter().map(|(name, _)| describe(name)).collect();
         let fixed = |body: Value| get(async move || json_response(&body));
         let refuse =
             |status: StatusCode, message: &'static str| async move || ApiError::new(status, "unknown_url", message);
-        let api = api
-            .route("/models", fixed(json!({"object": "list", "data": [model]})))
-            .route("/models/{*name}", fixed(model));
+        let list = fixed(json!({"object": "list", "data": listed}));
+        let one = async move |Path(name): Path<String>| {
+            let found = listed.iter().find(|model| listed.len() == 1 || model["id"] == name);
+            found
+                .map(json_response)
+                .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "model_not_found", "no such model"))
+        };
+        let api = api.route("/models", list).route("/models/{*name}", get(one));
         let gate = self.clone();
         let metrics = async move || {
             let open = gate.settings.parallel + gate.settings.queue - gate.places.available_permits();
-            ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], gate.metrics.render(open))
+            ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::render(&models, open))
         };
         pages
             .route("/health", fixed(json!({"status": "ok"})))

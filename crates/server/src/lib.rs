@@ -1,14 +1,17 @@
-//! A server with OpenAI's and Anthropic's APIs. One thread runs the model for all requests; HTTP only prepares jobs and
+//! A server with OpenAI's and Anthropic's APIs. One thread runs a model for all its requests; HTTP only prepares jobs and
 //! relays events.
 
 mod answer_stream;
 mod api;
+mod catalog;
 mod connections;
+mod dispatch;
 mod embeddings;
 mod error;
 mod gate;
 mod grammar;
 mod guard;
+mod hosting;
 mod job;
 mod lanes;
 mod memory;
@@ -25,28 +28,21 @@ mod thought_budget;
 mod tokens;
 mod transcriptions;
 
-use std::{
-    fs,
-    net::TcpListener,
-    path::Path,
-    sync::{Arc, mpsc},
-    time::Duration,
-};
+use std::{net::TcpListener, sync::Arc, thread, time::Duration};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use axum::Router;
-use kerncast_engine::{Capacity, EmbeddingModel, Model, Scheduler};
-use kerncast_syntax::{Description, Syntax};
-use kerncast_text::Text;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
 };
 
-use crate::{gate::Gate, grammar::Grammars, lanes::Lanes, server::Server};
+use crate::{catalog::Catalog, gate::Gate, hosting::Hosted};
 pub use crate::{
-    grammar::run_grammar_worker,
-    memory::{context_within, default_memory_bytes},
+    catalog::Offer,
+    grammar::{Schema, run_grammar_worker},
+    hosting::Servable,
+    memory::{context_within, default_memory_bytes, default_total_bytes, share_of_total_bytes},
     settings::Settings,
 };
 
@@ -57,81 +53,38 @@ const SPARE_CONNECTIONS: usize = 512;
 
 /// Serves until SIGTERM or SIGINT, and then until the answers in progress are done. Calls `ready` once it can be
 /// stopped that way.
-pub fn serve(model: Model, text: Text, listener: TcpListener, settings: Settings, ready: impl FnOnce()) -> Result<()> {
-    model.sequence(settings.context)?;
-    let needed = model.state_bytes(settings.context);
-    ensure!(
-        needed <= settings.memory_bytes,
-        "a context of {} tokens needs {} MB, and requests may take {} MB: lower --context, or raise --memory",
-        settings.context,
-        needed.div_ceil(1_000_000),
-        settings.memory_bytes / 1_000_000
-    );
-    let own_syntax = settings.chat_syntax.as_deref().map(read_description).transpose()?;
-    let syntax = Syntax::pick(&text, own_syntax.as_ref())?;
-    let silent_tokens = Arc::new(syntax.silent_tokens(&text, model.vocabulary()));
-    let text = Arc::new(text);
+pub fn serve(model: Servable, listener: TcpListener, settings: Settings, ready: impl FnOnce()) -> Result<()> {
     let gate = Gate::new(settings.clone(), &listener)?;
-    let (jobs, queue) = mpsc::channel();
-    let (recordings, recording_queue) = mpsc::channel();
-    let server = Server {
-        gate: gate.clone(),
-        text: text.clone(),
-        model: model.clone(),
-        syntax: Arc::new(syntax),
-        silent_tokens: silent_tokens.clone(),
-        grammars: Arc::new(Grammars::new(
-            settings.grammar_worker.clone(),
-            text.clone(),
-            model.vocabulary(),
-            silent_tokens,
-            settings.parallel,
-        )),
-        decoding: Lanes::new(),
-        jobs,
-        recordings,
-    };
-    let mut session;
-    let work: Box<dyn FnOnce()> = if model.speech().is_some() {
-        let transcriber = model.transcriber(settings.threads)?;
-        Box::new(|| transcriptions::work(transcriber, &text, &recording_queue))
-    } else {
-        let Settings { context, parallel, prefix_cache_bytes, .. } = settings;
-        let capacity = Capacity { context, parallel, prefix_cache_bytes };
-        session = model.session(settings.threads)?;
-        let scheduler = Scheduler::new(&mut session, model.pool(settings.memory_bytes)?, capacity)?;
-        Box::new(|| scheduler::work(scheduler, &text, settings.draft_tokens, &queue, &gate.metrics))
-    };
-    run(routes::router(server), listener, &settings, ready, work)
+    let pages = if matches!(model, Servable::Generating(..)) { page::router() } else { Router::new() };
+    let Hosted { api, thread } = model.host(gate.clone())?;
+    let router = gate.router(vec![(settings.name.clone(), gate.metrics.clone())], api, pages);
+    let relay = relay(router, listener, &settings, ready)?;
+    thread.join().map_err(|_| anyhow!("the model's thread failed"))?;
+    relay()
 }
 
-fn read_description(path: &Path) -> Result<Description> {
-    let source = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Description::parse(&path.to_string_lossy(), &source)
-}
-
-/// Like [`serve`], for a model that embeds or reranks.
-pub fn serve_embeddings(
-    model: EmbeddingModel,
+/// Like [`serve`], for models that are loaded as requests name them, and together take at most `budget_bytes`. Of the
+/// `settings`, only those for access and for the queue count.
+pub fn serve_several(
+    offers: Vec<Offer>,
+    budget_bytes: usize,
     listener: TcpListener,
     settings: Settings,
     ready: impl FnOnce(),
 ) -> Result<()> {
     let gate = Gate::new(settings.clone(), &listener)?;
-    let (jobs, queue) = mpsc::channel();
-    let embedder = model.embedder(settings.threads)?;
-    let router = embeddings::router(gate.clone(), model, jobs)?;
-    run(router, listener, &settings, ready, || embeddings::work(embedder.tokens, &queue, &gate.metrics))
+    let catalog = Arc::new(Catalog::new(gate.clone(), offers, budget_bytes));
+    let models = catalog.offers.iter().map(|offer| offer.name.clone()).zip(catalog.metrics.clone()).collect();
+    relay(gate.router(models, dispatch::router(catalog), page::router()), listener, &settings, ready)?()
 }
 
-/// Answers HTTP on another thread, and does the model's `work` on this one.
-fn run(
+/// Answers HTTP on another thread. The result waits for that to end.
+fn relay(
     router: Router,
     listener: TcpListener,
     settings: &Settings,
     ready: impl FnOnce(),
-    work: impl FnOnce(),
-) -> Result<()> {
+) -> Result<impl FnOnce() -> Result<()>> {
     let limits = connections::Limits {
         connections: settings.parallel + settings.queue + SPARE_CONNECTIONS,
         timeout: settings.timeout,
@@ -140,10 +93,13 @@ fn run(
     let signals =
         http.block_on(async { anyhow::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]) })?;
     ready();
-    // The work ends when the last handler has dropped its end of the queue.
-    let relay = std::thread::spawn(move || http.block_on(listen(router, listener, limits, signals)));
-    work();
-    relay.join().map_err(|_| anyhow!("the HTTP thread failed"))?
+    let relay = thread::spawn(move || {
+        let outcome = http.block_on(listen(router, listener, limits, signals));
+        // A load that is under way need not finish.
+        http.shutdown_background();
+        outcome
+    });
+    Ok(|| relay.join().map_err(|_| anyhow!("the HTTP thread failed"))?)
 }
 
 async fn listen(

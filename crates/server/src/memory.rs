@@ -11,6 +11,19 @@ pub fn default_memory_bytes(model: &Model) -> usize {
     (left / 4 * 3).max(total / 10)
 }
 
+/// For all of several models.
+pub fn default_total_bytes() -> usize {
+    memory_bytes() / 4 * 3
+}
+
+/// For one of several models: a quarter of what its weights leave of the `total`, or less if its requests cannot fill that.
+/// It does not depend on which others are loaded, so nor does the model's context.
+pub fn share_of_total_bytes(model: &Model, total: usize, most_needed: usize) -> usize {
+    let lowered = &model.compilation.lowered;
+    let left = total.saturating_sub(lowered.weights.bytes + lowered.arena_bytes());
+    (left / 4).max(total / 10).min(most_needed)
+}
+
 /// The longest context, up to `most`, in which one request fits in `bytes`.
 pub fn context_within(model: &Model, bytes: usize, most: usize) -> usize {
     let mut fits = 0;

@@ -1,6 +1,9 @@
 //! Counts, in Prometheus's text format.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
 
 #[derive(Default)]
 pub struct Metric(AtomicUsize);
@@ -8,6 +11,10 @@ pub struct Metric(AtomicUsize);
 impl Metric {
     pub fn add(&self, amount: usize) {
         self.0.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
     }
 
     pub fn set(&self, value: usize) {
@@ -34,9 +41,17 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn render(&self, open_requests: usize) -> String {
-        let open = Metric(open_requests.into());
-        let lines = [
+    pub fn is_busy(&self) -> bool {
+        self.running.get() > 0
+    }
+
+    pub fn unload(&self) {
+        self.prefix_cache_bytes.set(0);
+    }
+
+    /// Each with its name and its description.
+    fn described(&self) -> Vec<(&'static str, &'static str, &Metric)> {
+        vec![
             ("requests_total", "Requests to the model.", &self.requests),
             ("requests_refused_total", "Those that were answered with an error.", &self.refused),
             ("requests_abandoned_total", "Those whose client hung up.", &self.abandoned),
@@ -48,16 +63,31 @@ impl Metrics {
             ("accepted_tokens_total", "Those that were accepted.", &self.accepted_tokens),
             ("steps_total", "Steps of the model.", &self.steps),
             ("step_tokens_total", "Tokens that those steps computed.", &self.rows),
-            ("requests_open", "Requests that run or wait.", &open),
             ("requests_running", "Requests that share the model's steps.", &self.running),
             ("running_bytes", "State of running requests.", &self.running_bytes),
             ("prefix_cache_bytes", "State kept of finished requests.", &self.prefix_cache_bytes),
-        ];
-        let lines = lines.map(|(name, help, metric)| {
-            let (kind, value) =
-                (if name.ends_with("_total") { "counter" } else { "gauge" }, metric.0.load(Ordering::Relaxed));
-            format!("# HELP kerncast_{name} {help}\n# TYPE kerncast_{name} {kind}\nkerncast_{name} {value}\n")
-        });
-        lines.concat()
+        ]
     }
+}
+
+fn heading(name: &str, help: &str) -> String {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    format!("# HELP kerncast_{name} {help}\n# TYPE kerncast_{name} {kind}\n")
+}
+
+/// Where there are several `models`, each count has its model's name as a label.
+pub fn render(models: &[(String, Arc<Metrics>)], open_requests: usize) -> String {
+    let label = |model: &str| match models.len() {
+        1 => String::new(),
+        _ => format!("{{model=\"{}\"}}", model.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")),
+    };
+    let mut text = heading("requests_open", "Requests that run or wait.");
+    text += &format!("kerncast_requests_open {open_requests}\n");
+    for (index, (name, help, _)) in Metrics::default().described().into_iter().enumerate() {
+        text += &heading(name, help);
+        for (model, metrics) in models {
+            text += &format!("kerncast_{name}{} {}\n", label(model), metrics.described()[index].2.get());
+        }
+    }
+    text
 }

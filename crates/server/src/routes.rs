@@ -27,8 +27,25 @@ use crate::{
 type Shared = State<Arc<Server>>;
 type Conversion = fn(&Server, Vec<u8>) -> anyhow::Result<String>;
 
+const COUNTING: [(&str, Api); 3] = [
+    ("/chat/completions/input_tokens", Api::ChatCompletions),
+    ("/responses/input_tokens", Api::Responses),
+    ("/messages/count_tokens", Api::Messages),
+];
+const CONVERTING: [(&str, Conversion); 2] = [("/tokenize", tokens::tokenize), ("/detokenize", tokens::detokenize)];
+/// Each with whether it translates.
+const TRANSCRIBING: [(&str, bool); 2] = [("/audio/transcriptions", false), ("/audio/translations", true)];
+pub const EMBEDDINGS: &str = "/embeddings";
+pub const RERANK: &str = "/rerank";
+
+/// Those of every kind of model.
+pub fn all_paths() -> impl Iterator<Item = &'static str> {
+    let answering = Api::ALL.map(Api::path).into_iter().chain([EMBEDDINGS, RERANK]);
+    let others = COUNTING.map(|(path, _)| path).into_iter().chain(CONVERTING.map(|(path, _)| path));
+    answering.chain(others).chain(TRANSCRIBING.map(|(path, _)| path))
+}
+
 pub fn router(server: Server) -> Router {
-    let gate = server.gate.clone();
     let counting = |api: Api| {
         post(async move |State(server): Shared, Extension(client), body| {
             count(&server, api, client, body).await.unwrap_or_else(|error| api.refusal(error))
@@ -41,23 +58,21 @@ pub fn router(server: Server) -> Router {
             server.gate.counted(transcribe(&server, translates, headers, body)).await
         })
     };
-    let answering = Api::ALL.into_iter().fold(Router::new(), |router, api| {
-        let handler = async move |State(server): Shared, Extension(client), body| {
+    let answering = |api: Api| {
+        post(async move |State(server): Shared, Extension(client), body| {
             server.gate.counted(answer(&server, api, client, body)).await.unwrap_or_else(|error| api.refusal(error))
-        };
-        router.route(api.path(), post(handler))
-    });
-    let api = answering
-        .route("/chat/completions/input_tokens", counting(Api::ChatCompletions))
-        .route("/responses/input_tokens", counting(Api::Responses))
-        .route("/messages/count_tokens", counting(Api::Messages))
-        .route("/tokenize", converting(tokens::tokenize))
-        .route("/detokenize", converting(tokens::detokenize))
-        .route("/audio/transcriptions", transcribing(false))
-        .route("/audio/translations", transcribing(true))
-        .route("/embeddings", for_another_model("this model generates text: serve an embedding model"))
-        .route("/rerank", for_another_model("this model generates text: serve a reranker"));
-    gate.router(api.with_state(Arc::new(server)), crate::page::router())
+        })
+    };
+    let routes = Api::ALL.map(|api| (api.path(), answering(api))).into_iter();
+    let routes = routes
+        .chain(COUNTING.map(|(path, api)| (path, counting(api))))
+        .chain(CONVERTING.map(|(path, convert)| (path, converting(convert))))
+        .chain(TRANSCRIBING.map(|(path, translates)| (path, transcribing(translates))))
+        .chain([
+            (EMBEDDINGS, for_another_model("this model generates text: use an embedding model")),
+            (RERANK, for_another_model("this model generates text: use a reranker")),
+        ]);
+    routes.fold(Router::new(), |router, (path, route)| router.route(path, route)).with_state(Arc::new(server))
 }
 
 async fn receive(server: &Server, body: Body) -> Result<(OwnedSemaphorePermit, Bytes), ApiError> {

@@ -9,14 +9,20 @@ mod typing;
 use std::{
     hash::{BuildHasher, RandomState},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
+use kerncast_checkpoint::read_json;
 use kerncast_engine::{DraftModel, Model, Options};
+use kerncast_server::Schema;
 use kerncast_text::{Message, Sampling, Text};
+use serde_json::Value;
 
 use self::speaker::Speaker;
-use crate::{chat_args::ChatArgs, draft_args::DraftArgs, media_args::read_image, model_args::ModelArgs};
+use crate::{
+    chat_args::ChatArgs, draft_args::DraftArgs, media_args::read_image, model_args::ModelArgs, serve::grammar_worker,
+};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").multiple(true))]
@@ -41,6 +47,9 @@ pub struct Args {
     /// Ends the answer before this text; can be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     stop: Vec<String>,
+    /// Holds each answer to a JSON schema: a file, or the schema itself; {} allows any JSON
+    #[arg(long, value_name = "SCHEMA")]
+    schema: Option<String>,
     /// Prints speeds and the seed after each answer, to stderr
     #[arg(long)]
     stats: bool,
@@ -115,7 +124,16 @@ impl Args {
         Ok(model)
     }
 
+    fn read_schema(&self) -> Result<Option<Value>> {
+        let read = |given: &String| match given.trim_start().starts_with('{') {
+            true => serde_json::from_str(given).context("--schema is not JSON"),
+            false => read_json(given),
+        };
+        self.schema.as_ref().map(read).transpose()
+    }
+
     pub fn run(self) -> Result<()> {
+        let schema = self.read_schema()?;
         let prompt = prompt::gather(self.file.as_deref(), self.prompt.as_deref())?;
         let path = if self.images.is_empty() { self.model.locate()? } else { self.model.locate_with_projector()? };
         let (options, draft) = self.drafts.settle(self.model.options())?;
@@ -131,7 +149,11 @@ impl Args {
             let draft = self.load_draft(draft, &text)?;
             generator.drafter = Some(Box::new(DraftModel::new(&draft, threads, context.min(draft.max_context()))?));
         }
+        let text = Arc::new(text);
+        let hold_to =
+            |schema| Schema::new(schema, text.clone(), model.vocabulary(), self.chat.thinks(), grammar_worker()?);
         let mut speaker = Speaker {
+            schema: schema.map(hold_to).transpose()?,
             model: &model,
             generator,
             text: &text,
@@ -141,7 +163,11 @@ impl Args {
             stops: &self.stop,
             stats: self.stats,
         };
-        let (options, mut messages) = (self.chat.options(&text)?, self.chat.opening());
+        let mut options = self.chat.options(&text)?;
+        if self.schema.is_some() {
+            ChatArgs::think_only_if_asked(&mut options);
+        }
+        let mut messages = self.chat.opening();
         let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, &self.images, &options) };
         let images = self.images.iter().map(|path| read_image(&model, path)).collect::<Result<Vec<_>>>()?;
         messages.push(Message::with_images("user", images.len(), &prompt));

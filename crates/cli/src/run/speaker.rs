@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::Result;
 use kerncast_engine::{Finish, Generator, Image, Model, Outcome, Request};
+use kerncast_server::Schema;
 use kerncast_text::{Sampling, Text};
 
 const EXIT_INTERRUPTED: i32 = 130;
@@ -41,6 +42,7 @@ pub struct Speaker<'a> {
     pub max_tokens: usize,
     pub stops: &'a [String],
     pub stats: bool,
+    pub schema: Option<Schema>,
 }
 
 impl Speaker<'_> {
@@ -55,6 +57,7 @@ impl Speaker<'_> {
         };
         let Self { sampling, seed, max_tokens, .. } = *self;
         let request = Request { sampling, seed, max_tokens, end_tokens: self.text.end_tokens(), cancelled: &IDLE };
+        self.generator.constraint = self.schema.as_ref().map(|schema| schema.constraint(tokens)).transpose()?;
         catch_interrupts()?;
         IDLE.store(false, Ordering::Relaxed);
         let outcome = self.generator.generate(prompt, &request, |token| {

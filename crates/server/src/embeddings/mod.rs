@@ -18,10 +18,10 @@ use self::{
     request::{Form, Request},
 };
 use crate::{
-    api::Api,
     error::{ApiError, written_json_response},
     gate::{Gate, for_another_model},
     lanes::blocking,
+    routes::{EMBEDDINGS, RERANK, all_paths},
 };
 
 /// A body over this many bytes waits for other large ones.
@@ -35,17 +35,17 @@ struct Server {
 
 pub fn router(gate: Arc<Gate>, model: EmbeddingModel, jobs: Sender<Job>) -> Result<Router> {
     model.framing(&EmbedOptions { max_tokens: Some(gate.settings.context), ..EmbedOptions::default() })?;
-    let (own, other, message) = match model.scores_pairs() {
-        true => ("/rerank", "/embeddings", "this model is a reranker: use /v1/rerank"),
-        false => ("/embeddings", "/rerank", "this model embeds texts: use /v1/embeddings"),
+    let (own, message) = match model.scores_pairs() {
+        true => (RERANK, "this model is a reranker: use /v1/rerank"),
+        false => (EMBEDDINGS, "this model embeds texts: use /v1/embeddings"),
     };
     let answering =
         post(async |State(server): State<Arc<Server>>, body| server.gate.counted(answer(server.clone(), body)).await);
     let mut api = Router::new().route(own, answering);
-    for path in Api::ALL.map(Api::path).into_iter().chain([other, "/audio/transcriptions", "/audio/translations"]) {
+    for path in all_paths().filter(|path| *path != own) {
         api = api.route(path, for_another_model(message));
     }
-    Ok(gate.router(api.with_state(Arc::new(Server { gate: gate.clone(), model, jobs })), Router::new()))
+    Ok(api.with_state(Arc::new(Server { gate, model, jobs })))
 }
 
 async fn answer(server: Arc<Server>, body: Body) -> Result<Response, ApiError> {

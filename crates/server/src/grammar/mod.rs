@@ -3,6 +3,7 @@
 //! No check of a schema bounds the stack, memory and time that llguidance will take for it, and running out of stack or
 //! memory aborts a process. So each grammar in use has a process of its own, which later grammars use again.
 
+mod alone;
 mod constraint;
 mod frames;
 mod gbnf;
@@ -23,6 +24,7 @@ use kerncast_text::Text;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::{
+    alone::Schema,
     constraint::{Constraint, Format},
     worker::run_grammar_worker,
 };
