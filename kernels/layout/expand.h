@@ -77,8 +77,8 @@ KC_INLINE void kc_expand_grid(kc_format format, const uint8_t *stored, kc_expand
 KC_INLINE const uint8_t *kc_code_planes(kc_format format, const uint8_t *chunk, size_t slabs, kc_expanded *room) {
     const uint8_t *stored = chunk + kc_codes_offset(format, slabs);
     if (format.coding == KC_IN_PLANES) return stored;
-    if (format.coding == KC_TERNARY) kc_expand_ternary(stored, room);
-    else kc_expand_grid(format, stored, room);
+    if (format.coding == KC_ON_GRID) kc_expand_grid(format, stored, room);
+    else kc_expand_ternary(stored, room);
     return (const uint8_t *)room;
 }
 
