@@ -33,9 +33,8 @@ def ask(**options: object) -> tuple[Response, list[Any]]:
     assert said(streamed) == said(whole) and streamed.usage.total_tokens == whole.usage.total_tokens
     assert [event.item for event in events if event.type == "response.output_item.done"] == streamed.output
     for item, (_, text) in zip(streamed.output, said(streamed), strict=True):
-        assert (
-            "".join(each.delta for each in events if each.type.endswith(".delta") and each.item_id == item.id) == text
-        )
+        pieces = [event.delta for event in events if event.type.endswith(".delta") and event.item_id == item.id]
+        assert "".join(pieces) == text
     return whole, events
 
 

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use crate::{
     encoded::Encoded,
     export::program,
-    serving::{CHAT, COMPLETE, MESSAGES, RESPONSES, Server, chat, completion, events, model_with, showing, tool},
+    serving::{
+        CHAT, COMPLETE, MESSAGES, RESPONSES, Server, cached_tokens, chat, completion, events, model_with, showing, tool,
+    },
     support::repository,
     tiny::Tiny,
 };
@@ -189,17 +191,19 @@ fn an_image_is_the_same_in_every_api() {
     let url = format!("data:image/png;base64,{data}");
     let server = Server::new(&model.path(), model, "");
     let asking = |image: Value| json!([user(json!([image, {"type": "text", "text": "Hi"}]))]);
-    let expected =
-        server.post(CHAT, &chat(json!({"messages": asking(json!({"type": "image_url", "image_url": url}))})));
-    let text = &expected["choices"][0]["message"]["content"];
+    let ask = chat(json!({"messages": asking(json!({"type": "image_url", "image_url": url}))}));
+    let [cold, warm] = [(); 2].map(|()| server.post(CHAT, &ask));
+    // The prefix cache knows an image by its pixels.
+    let cached = cached_tokens(&warm);
+    assert!(cached > 0 && cached + 16 >= cold["usage"]["prompt_tokens"].as_u64().unwrap());
 
     let input = asking(json!({"type": "input_image", "image_url": url, "detail": "auto"}));
-    let response = server.post(RESPONSES, &json!({"input": input, "temperature": 0, "max_output_tokens": 8}));
-    assert_eq!(&response["output"][0]["content"][0]["text"], text);
+    let response = server.post(RESPONSES, &json!({"input": input, "max_output_tokens": 1}));
+    assert_eq!(response["usage"]["input_tokens_details"]["cached_tokens"], cached);
     let source = json!({"type": "base64", "media_type": "image/png", "data": data});
     let ask = chat(json!({"messages": asking(json!({"type": "image", "source": source}))}));
-    assert_eq!(&server.post(MESSAGES, &ask)["content"][0]["text"], text);
-    assert_eq!(server.post("/v1/messages/count_tokens", &ask)["input_tokens"], expected["usage"]["prompt_tokens"]);
+    assert_eq!(server.post(MESSAGES, &ask)["usage"]["cache_read_input_tokens"], cached);
+    assert_eq!(server.post("/v1/messages/count_tokens", &ask)["input_tokens"], cold["usage"]["prompt_tokens"]);
 }
 
 #[test]

@@ -107,21 +107,10 @@ fn tools(fields: &mut Fields) -> Result<Tools> {
         check_tool(&path, tool.clone())?;
         all.push(tool);
     }
-    match fields.value("tool_choice") {
-        None => Tools::in_mode("auto", all),
-        Some(Value::String(mode)) => Tools::in_mode(&mode, all),
-        Some(choice) if choice["type"] == "allowed_tools" => {
-            let mut choice = Fields::at("tool_choice", choice)?;
-            choice.value("type");
-            let mut allowed = choice.required_object("allowed_tools")?;
-            choice.finish("tool_choice")?;
-            let mode: String = allowed.required("mode")?;
-            let names = allowed.objects("tools")?.into_iter().map(chosen_name).collect::<Result<Vec<_>>>()?;
-            allowed.finish("allowed_tools")?;
-            Tools::allowing(&mode, &names, &all)
-        }
-        Some(choice) => Tools::demanding(&chosen_name(Fields::at("tool_choice", choice)?)?, all),
-    }
+    Tools::chosen(fields, all, chosen_name, |mut choice| {
+        let allowed = choice.required_object("allowed_tools")?;
+        choice.finish("tool_choice").map(|()| allowed)
+    })
 }
 
 fn logprobs(fields: &mut Fields) -> Result<Option<usize>> {

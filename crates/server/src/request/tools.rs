@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
+use super::Fields;
+
 const MAX_TOOLS: usize = 1024;
 
 pub struct Tools {
@@ -50,9 +52,31 @@ impl Tools {
         Ok(Self { shown: all, callable, must_call: true })
     }
 
-    pub fn allowing(mode: &str, names: &[String], all: &[Value]) -> Result<Self> {
-        check_count(all)?;
-        let indices = names.iter().map(|name| index_of(all, name)).collect::<Result<BTreeSet<_>>>()?;
-        Self::in_mode(mode, indices.into_iter().map(|index| all[index].clone()).collect())
+    /// By OpenAI's `tool_choice`. Its two APIs differ in how they name a function, and in which object lists the
+    /// allowed ones.
+    pub fn chosen(
+        fields: &mut Fields,
+        all: Vec<Value>,
+        name_of: fn(Fields) -> Result<String>,
+        list_in: fn(Fields) -> Result<Fields>,
+    ) -> Result<Self> {
+        let mut choice = match fields.value("tool_choice") {
+            None => return Self::in_mode("auto", all),
+            Some(Value::String(mode)) => return Self::in_mode(&mode, all),
+            Some(choice) => Fields::at("tool_choice", choice)?,
+        };
+        if choice.peek("type") != "allowed_tools" {
+            return Self::demanding(&name_of(choice)?, all);
+        }
+        check_count(&all)?;
+        choice.value("type");
+        let mut list = list_in(choice)?;
+        let mode: String = list.required("mode")?;
+        let mut indices = BTreeSet::new();
+        for tool in list.objects("tools")? {
+            indices.insert(index_of(&all, &name_of(tool)?)?);
+        }
+        list.finish("allowed_tools")?;
+        Self::in_mode(&mode, indices.into_iter().map(|index| all[index].clone()).collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::request::{self, Fields, Tools};
@@ -69,21 +69,6 @@ impl Offer {
     }
 
     pub fn choose(&self, fields: &mut Fields) -> Result<Tools> {
-        let all = self.functions.clone();
-        match fields.value("tool_choice") {
-            None => Tools::in_mode("auto", all),
-            Some(Value::String(mode)) => Tools::in_mode(&mode, all),
-            Some(choice) if choice["type"] == "allowed_tools" => {
-                let mut choice = Fields::at("tool_choice", choice)?;
-                choice.value("type");
-                let mode: String = choice.required("mode")?;
-                let functions = choice.objects("tools")?.into_iter().filter(|tool| tool.peek("type") == "function");
-                let names = functions.map(chosen_name).collect::<Result<Vec<_>>>()?;
-                choice.finish("allowed_tools")?;
-                Tools::allowing(&mode, &names, &all)
-            }
-            Some(choice @ Value::Object(_)) => Tools::demanding(&chosen_name(Fields::at("tool_choice", choice)?)?, all),
-            Some(_) => bail!("tool_choice must be a string or an object"),
-        }
+        Tools::chosen(fields, self.functions.clone(), chosen_name, Ok)
     }
 }
