@@ -9,15 +9,16 @@ load(
     "lib/ops.star",
     "add",
     "add_bias",
-    "attention",
+    "columns",
     "cross_attention",
     "embedding",
     "filled",
     "gelu",
-    "kv_append",
+    "join_heads",
     "kv_panels",
     "linear",
     "scale",
+    "text_attention",
     "unfold",
 )
 load(
@@ -45,7 +46,7 @@ _KEYS = {
 }
 _DEFAULTS = {"hidden": 384, "ffn": 1536, "layers": 4, "heads": 6, "vocabulary": 51865, "context": 448, "epsilon": 1e-5}
 
-# For training, for classifiers and for the timing of words; and what generation_config.json says too.
+# For training and for classifiers; and what generation_config.json says too.
 NO_EFFECT = [
     "is_encoder_decoder",
     "num_hidden_layers",
@@ -53,7 +54,6 @@ NO_EFFECT = [
     "mask_*",
     "classifier_proj_size",
     "use_weighted_layer_sum",
-    "median_filter_width",
     "forced_decoder_ids",
     "alignment_heads",
     "return_timestamps",  # the caller says
@@ -79,6 +79,24 @@ def _project(h, w):
     return [affine(h, w, "attn_q"), linear(h, w("attn_k")), affine(h, w, "attn_v")]
 
 
+def _aligning_heads(cfg):
+    """The layer and the number of each head that follows the speech. A distilled model may list its teacher's."""
+    pairs = given(cfg.generation, "alignment_heads") or []
+    return (
+        pairs
+        if all([0 <= layer and layer < cfg.layers and 0 <= head and head < cfg.heads for layer, head in pairs])
+        else []
+    )
+
+
+def _of_aligning_heads(by_layer, cfg):
+    heads = [columns(by_layer[layer], head * cfg.head_size, cfg.head_size) for layer, head in _aligning_heads(cfg)]
+    joined = heads[0]
+    for head in heads[1:]:
+        joined = join_heads(joined, head, 1)
+    return joined
+
+
 def _encoder(checkpoint, cfg, decoder_weights, decoder):
     """Gives the keys and values that each layer of the decoder attends to."""
     outside = {
@@ -98,21 +116,43 @@ def _encoder(checkpoint, cfg, decoder_weights, decoder):
         own = in_layer(w, index)
         x = encoder_layer(x, own, cfg, lambda h: _project(h, own), gelu)
     section("")
-    x, memories = normed(x, w, "encoder_norm", cfg), []
+    x, memories, keys = normed(x, w, "encoder_norm", cfg), [], []
     for index in range(decoder.layers):
         own = in_layer(decoder_weights, index, "for layer")
-        memories.append(kv_panels(linear(x, own("cross_k")), affine(x, own, "cross_v"), decoder.head_size))
+        keys.append(linear(x, own("cross_k")))
+        memories.append(kv_panels(keys[-1], affine(x, own, "cross_v"), decoder.head_size))
         output("memory_%d" % index, memories[-1])
+    if _aligning_heads(decoder):
+        output("keys", _of_aligning_heads(keys, decoder))
     return memories
 
 
 def layer(x, w, step, cfg):
     q, k, v = _project(normed(x, w, "ln1", cfg), w)
-    mixed = attention(q, kv_append(step.cache(), k, v), cfg.scale)
+    mixed = step.attend(q, k, v)
     x = step.keep(named("attended", add(x, affine(mixed, w, "attn_out"))))
     q = affine(normed(x, w, "cross_norm", cfg), w, "cross_q")
+    step.cross_queries.append(q)
     heard = cross_attention(q, step.memories[step.index], cfg.head_size, cfg.scale)
     return feed_forward(named("heard", add(x, affine(heard, w, "cross_out"))), w, cfg, gelu)
+
+
+def _decode(x, positions, w, cfg, wanted, memories, **more):
+    """Gives the last layer's rows, and each layer's queries of the speech."""
+    memories = [input("memory_%d" % index, "f16", memory.shape) for index, memory in enumerate(memories)]
+    x = named("placed", add(x, embedding(positions, w("decoder_places"))))
+    cross_queries = []
+    return layers(x, w, cfg, layer, wanted, memories=memories, cross_queries=cross_queries, **more), cross_queries
+
+
+def _align(w, cfg, memories):
+    """Reads a window's tokens again, for the queries from which the times of words follow."""
+    entry("align", {"prefill": {"rows": cfg.context}})
+    x = embedding(input("tokens", "index", ["rows"], limit=cfg.vocabulary), w("token_embd"))
+    positions = input("positions", "index", ["rows"], limit=cfg.context)
+    attend = lambda q, k, v: text_attention(q, k, v, positions, cfg.head_size, cfg.scale, cfg.context, 0)
+    _, queries = _decode(x, positions, w, cfg, None, memories, attend=attend)
+    output("queries", scale(_of_aligning_heads(queries, cfg), cfg.scale))
 
 
 def _presets(generation, languages, tasks):
@@ -183,7 +223,9 @@ def build(checkpoint):
     require(audio, "chunk_length", 2 * listener.rows * hop / rate)
     no_effect(audio, "padding_value=0", 'padding_side="right"', "mel_filters", *PROCESSOR)  # the filters are computed
     refuse_unread(audio)
-    speech(sample_rate=rate, hop=hop, dynamic_range=8, **_steering(cfg.generation))
+    alignment = {"heads": len(_aligning_heads(cfg)), "median_width": count(cfg, "median_filter_width", None, 7)}
+    alignment = alignment if alignment["heads"] else None
+    speech(sample_rate=rate, hop=hop, dynamic_range=8, alignment=alignment, **_steering(cfg.generation))
     entry("features", {"prefill": {"frames": 2 * listener.rows}})
     output("log_mel", log_mel(input("frames", "f32", ["frames", frame]), rate, listener.bins, highest=8000))
 
@@ -195,7 +237,8 @@ def build(checkpoint):
     }
     w = _weights(checkpoint, cfg, "decoder", outside)
     memories = _encoder(checkpoint, listener, w, cfg)
+    if alignment:
+        _align(w, cfg, memories)
     inputs = entries(cfg, w)
-    memories = [input("memory_%d" % index, "f16", memory.shape) for index, memory in enumerate(memories)]
-    x = named("placed", add(inputs.x, embedding(inputs.positions, w("decoder_places"))))
-    logits(normed(layers(x, w, cfg, layer, inputs.wanted, memories=memories), w, "decoder_norm", cfg), w, cfg)
+    x, _ = _decode(inputs.x, inputs.positions, w, cfg, inputs.wanted, memories)
+    logits(normed(x, w, "decoder_norm", cfg), w, cfg)

@@ -19,10 +19,13 @@ kc_status kc_transcriber_open(const kc_model *model, const kc_speech *speech, kc
         .tokens = calloc(model->max_length, sizeof(uint32_t)),
         .memory = aligned_alloc(64, kc_round_up(speech->memories * speech->memory_bytes, 64)),
         .inputs = calloc(speech->encoder_inputs, sizeof(void *)),
-        .outputs = calloc(speech->memories, sizeof(void *)),
+        .outputs = calloc(speech->memories + 1, sizeof(void *)),
+        .queries = calloc(model->max_length * speech->alignment_width + 1, sizeof(float)),
+        .keys = calloc(speech->rows * speech->alignment_width + 1, sizeof(float)),
+        .align_inputs = calloc(2 + speech->memories, sizeof(void *)),
     };
     bool whole = self->frames && self->features && self->logits && self->counting && self->tokens &&
-                 self->memory && self->inputs && self->outputs;
+                 self->memory && self->inputs && self->outputs && self->queries && self->keys && self->align_inputs;
     kc_status status = whole ? kc_sequence_open(model, model->max_length, &self->sequence) : KC_OUT_OF_MEMORY;
     if (!status) status = kc_sampler_open(speech->vocabulary, NULL, 0, &self->sampler);
     if (status) return kc_transcriber_close(self), status;
@@ -36,6 +39,7 @@ void kc_transcriber_close(kc_transcriber *self) {
     kc_sampler_close(self->sampler);
     kc_sequence_close(self->sequence);
     free(self->frames), free(self->features), free(self->logits), free(self->counting);
+    free(self->queries), free(self->keys), free(self->align_inputs);
     free(self->tokens), free(self->memory), free(self->inputs), free(self->outputs), free(self);
 }
 
@@ -87,6 +91,7 @@ static kc_status encode(kc_transcriber *self, const recording *heard, size_t fir
     self->inputs[0] = self->features;
     for (size_t i = 1; i < speech->encoder_inputs; i++) self->inputs[i] = self->counting;
     for (size_t i = 0; i < speech->memories; i++) self->outputs[i] = self->memory + i * speech->memory_bytes;
+    self->outputs[speech->memories] = self->keys;
     kc_step step = {NULL, self->inputs, self->outputs, NULL, 0};
     return status ? status : kc_run(self->session, speech->encoder_plan, &step);
 }
@@ -125,6 +130,22 @@ static kc_status decode(kc_transcriber *self, kc_speech_request *request, kc_dec
     while (!status && !decoded->ended && (warmer.temperature += 0.25f) <= 1)
         status = kc_decode_window(self, &warmer, decoded);
     return status;
+}
+
+static kc_status align(kc_transcriber *self, size_t frames, kc_decoded *decoded) {
+    const kc_speech *speech = self->speech;
+    size_t steering = (size_t)(decoded->tokens.items - self->tokens), length = steering + decoded->tokens.count;
+    self->align_inputs[0] = self->tokens;
+    self->align_inputs[1] = self->counting;
+    for (size_t i = 0; i < speech->memories; i++) self->align_inputs[2 + i] = self->outputs[i];
+    decoded->alignment = (kc_alignment){
+        .queries = self->queries + steering * speech->alignment_width,
+        .keys = self->keys,
+        .tokens = decoded->tokens.count,
+        .rows = kc_max(1, frames * speech->rows / speech->window),
+    };
+    kc_step step = {&length, self->align_inputs, (void *[]){self->queries}, NULL, 0};
+    return kc_run(self->session, speech->align_plan, &step);
 }
 
 /* Frames count from the start of the window. */
@@ -177,6 +198,8 @@ static size_t report(const kc_speech *speech, const recording *heard, size_t fir
             .temperature = decoded->temperature,
             .mean_logprob = decoded->mean_logprob,
             .no_speech = decoded->no_speech,
+            .alignment = decoded->alignment,
+            .first_token = (size_t)(read.text.items - decoded->tokens.items),
         };
         if (read.text.count && !heard->listen(heard->context, &utterance)) return 0;
         done = read.end, at = read.next_token;
@@ -189,6 +212,7 @@ kc_status kc_transcribe(kc_transcriber *self, kc_session *session, const float *
     const kc_speech *speech = self->speech;
     recording heard = {samples, count, kc_ceil_div(count, speech->hop), 0, listen, context};
     size_t margin = speech->window / 60;
+    if (request->wants_alignment && !speech->alignment_width) return KC_BAD_ARGUMENT;
     self->session = session;
     if (!request->language && !request->detects_language) request->language = speech->default_language;
     request->translates |= speech->always_translates;
@@ -205,6 +229,7 @@ kc_status kc_transcribe(kc_transcriber *self, kc_session *session, const float *
             kc_decoded decoded;
             if ((status = encode(self, &heard, first)) || (status = decode(self, &tried, &decoded))) break;
             bool is_speech = decoded.no_speech <= 0.6f || decoded.mean_logprob >= -1;
+            if (is_speech && request->wants_alignment && (status = align(self, frames, &decoded))) break;
             if (is_speech) request->language = tried.language;
             done = is_speech ? report(speech, &heard, first, frames, &decoded) : is_last ? frames : frames - 2 * margin;
         }

@@ -14,6 +14,7 @@ typedef struct {
 /* What the circuit has declared with speech(), and the sizes of its entries. */
 typedef struct {
     size_t features_plan, encoder_plan;
+    size_t align_plan, alignment_width; /* the latter is 0 if words have no times */
     size_t vocabulary;
     size_t encoder_inputs, memories, memory_bytes;
     size_t sample_rate, hop, frame, bins;
@@ -36,13 +37,22 @@ typedef struct {
     bool detects_language; /* even if there is a default */
     bool translates;
     bool wants_times; /* a recording longer than one window gets them anyway */
+    bool wants_alignment;
 } kc_speech_request;
+
+/* What the aligning heads make of a window. Each row has `alignment_width` numbers. */
+typedef struct {
+    const float *queries, *keys;
+    size_t tokens, rows; /* those that the decoder wrote, and those of the encoder that hold the recording */
+} kc_alignment;
 
 typedef struct {
     size_t start, end; /* in samples */
     kc_tokens text;
     size_t window_start; /* in frames */
     float temperature, mean_logprob, no_speech; /* of its window */
+    kc_alignment alignment;                     /* likewise, if it was asked for */
+    size_t first_token;                         /* of the text, among those of the alignment */
 } kc_utterance;
 
 /* Is given each utterance, and one with no text after each window, whose end says how far the work has come.

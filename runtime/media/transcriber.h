@@ -16,6 +16,8 @@ struct kc_transcriber {
     uint8_t *memory;
     const void **inputs; /* of the encoder */
     void **outputs;
+    float *queries, *keys; /* of the aligning heads */
+    const void **align_inputs;
 };
 
 /* What the decoder has made of one window. */
@@ -23,6 +25,7 @@ typedef struct {
     kc_tokens tokens; /* text and timestamps, without the end token */
     bool ended;
     float temperature, mean_logprob, no_speech;
+    kc_alignment alignment;
 } kc_decoded;
 
 /* Decodes the window that `memory` holds. Sets the request's language if that is 0. */

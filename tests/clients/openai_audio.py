@@ -30,6 +30,9 @@ assert transcribe(**ASK).text + "\n" == TEXT
 assert [transcribe(**ASK, response_format=name) for name in ["text", "srt", "vtt"]] == [TEXT, SRT, VTT]
 verbose = transcribe(**ASK, response_format="verbose_json", timestamp_granularities=["segment"])
 assert verbose.to_dict() == json.loads(WHOLE) and verbose.segments[0].end > 0
+timed = transcribe(**ASK, response_format="verbose_json", timestamp_granularities=["word", "segment"])
+assert timed.segments == verbose.segments and timed.words[-1].end > 0
+TranscriptionVerbose.model_validate(timed.to_dict(), strict=True)
 translated = client.audio.translations.create(model="whisper-1", file=ASK["file"], response_format="verbose_json")
 assert translated.to_dict()["task"] == "translate"
 # The client itself does not check for the fields that the schema requires.
@@ -39,7 +42,7 @@ assert transcribe(**ASK | {"language": "auto"}).text == transcribe(**ASK | {"lan
 
 refused("no WAV", transcribe, **ASK | {"file": ("empty.wav", b"RIFF")})
 refused("none of the languages", transcribe, **ASK | {"language": "xx"})
-refused("only be segment", transcribe, **ASK, timestamp_granularities=["word"])
+refused("need the response_format verbose_json", transcribe, **ASK, timestamp_granularities=["word"])
 refused("include", transcribe, **ASK, include=["logprobs"])
 refused("temperature", transcribe, **ASK, temperature=9)
 refused("audio/transcriptions", client.completions.create, model="whisper-1", prompt="Hi")

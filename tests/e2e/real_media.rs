@@ -93,6 +93,28 @@ fn whisper_gives_the_greedy_tokens_of_transformers() {
     }
 }
 
+#[test]
+#[ignore = "downloads models"]
+fn words_end_when_transformers_says() {
+    let samples = read_audio(&data("speech/ferry.flac"), 16_000).unwrap();
+    for (name, expected) in recorded("speech/words.json") {
+        let expected: Vec<(String, f64)> = serde_json::from_value(expected).unwrap();
+        let (model, text) = model(&name);
+        let wanted = Transcription { words: true, ..Default::default() };
+        let heard =
+            model.transcriber(2).unwrap().transcribe(&text, &samples, &wanted, |_, _| ControlFlow::Continue(()));
+        let segments = heard.unwrap().segments;
+        let words =
+            Vec::from_iter(segments.iter().flat_map(|segment| segment.words.iter().map(move |word| (word, segment))));
+        assert_eq!(words.len(), expected.len());
+        for ((word, segment), (spelling, end)) in words.into_iter().zip(expected) {
+            // One of the encoder's rows.
+            let is_near = (word.end - end.clamp(segment.start, segment.end)).abs() < 0.021;
+            assert!(word.text.trim() == spelling && is_near, "{name}: {word:?} for {spelling} at {end}");
+        }
+    }
+}
+
 fn words(samples: &[f32]) -> Vec<String> {
     let (model, text) = model("openai/whisper-tiny");
     let heard = model

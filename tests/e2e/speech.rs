@@ -139,10 +139,38 @@ fn a_fine_tuned_model_keeps_its_language_and_task() {
     transcribe(json!({"task": "sing"}), "").fails(&["generation_config.json", "neither"]);
 }
 
+fn with_alignment_heads(heads: Value) -> Encoded {
+    let tiny = Encoded::new("whisper");
+    let file = tiny.path().join("generation_config.json");
+    let mut config: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    config["alignment_heads"] = heads;
+    fs::write(file, config.to_string()).unwrap();
+    tiny
+}
+
+#[test]
+fn words_lie_in_order_in_their_segments_with_the_same_bits_and_change_no_token() {
+    let (tiny, misfit) = (with_alignment_heads(json!([[0, 3], [1, 1]])), with_alignment_heads(json!([[2, 0]])));
+    let audio = tiny.recording(150_000);
+    let transcribe = |tiny: &Encoded, options: &str| kerncast("transcribe").arg(tiny.path()).arg(&audio).words(options);
+    let timed = transcribe(&tiny, "-f json --words").json();
+    assert_eq!(transcribe(&tiny, "-f json --words --target scalar -t 3").json(), timed);
+    assert_eq!(transcribe(&misfit, "-f json").json()["segments"], timed["segments"]);
+
+    let words = timed["words"].as_array().unwrap();
+    let times = Vec::from_iter(words.iter().flat_map(|word| ["start", "end"].map(|key| word[key].as_f64().unwrap())));
+    assert!(times.is_sorted() && times[times.len() - 1] <= timed["duration"].as_f64().unwrap(), "{times:?}");
+    let letters = |text: &str| text.replace(char::is_whitespace, "");
+    let spelled = String::from_iter(words.iter().map(|word| word["word"].as_str().unwrap()));
+    assert_eq!(letters(&spelled), letters(timed["text"].as_str().unwrap()));
+    transcribe(&misfit, "-f json --words").fails(&["alignment_heads"]);
+    transcribe(&tiny, "--words").fails(&["--format json"]);
+}
+
 #[test]
 #[ignore = "needs Python with openai"]
 fn the_official_client_transcribes_as_the_command_does() {
-    let tiny = Encoded::new("whisper");
+    let tiny = with_alignment_heads(json!([[0, 3], [1, 1]]));
     let audio = tiny.recording(100_000);
     let expected = ["text", "srt", "vtt", "json"]
         .map(|format| kerncast("transcribe -l de -f").arg(format).arg(tiny.path()).arg(&audio).stdout());

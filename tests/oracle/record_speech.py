@@ -28,6 +28,24 @@ def hear(name: str, file: Path, task: str, timestamps: bool) -> dict:
     }
 
 
+def time_words(name: str, file: Path) -> list[list]:
+    """Each word, with the end of its last token that is no punctuation."""
+    processor = WhisperProcessor.from_pretrained(name)
+    model = WhisperForConditionalGeneration.from_pretrained(name, attn_implementation="eager")
+    inputs = processor(soundfile.read(file)[0], sampling_rate=16000, return_tensors="pt", return_attention_mask=True)
+    result = model.generate(**inputs, return_timestamps=True, return_token_timestamps=True, return_segments=True)
+    words: list[list] = []
+    for segment in result["segments"][0]:
+        for token, end in zip(segment["tokens"].tolist(), segment["token_timestamps"].tolist(), strict=True):
+            piece = processor.decode([token], skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            if piece.startswith(" "):
+                words.append(["", 0])
+            if piece and token < model.generation_config.eos_token_id:
+                words[-1][0] += piece.strip()
+                words[-1][1] = round(end, 2) if any(map(str.isalnum, piece)) else words[-1][1]
+    return words
+
+
 def compare(file: Path) -> None:
     for name in ["openai/whisper-tiny", "openai/whisper-base", "openai/whisper-small"]:
         command = [DATA.parent.parent / "target/release/kerncast", "transcribe", name, file]
@@ -53,6 +71,8 @@ def record() -> None:
         f"{json.dumps(name)}: [\n" + ",\n".join(map(json.dumps, cases)) + "\n]" for name, cases in recorded.items()
     ]
     (DATA / "speech/recorded.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    words = {name: time_words(name, DATA / "speech/ferry.flac") for name in recorded}
+    (DATA / "speech/words.json").write_text(json.dumps(words) + "\n")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kerncast::{Format, Loaded, Transcription, read_audio};
 use kerncast_media::read_audio_from_stdin;
@@ -29,6 +29,9 @@ pub struct Args {
     /// text, srt, vtt or json [default: by the ending of --output, or text]
     #[arg(short, long, value_parser = str::parse::<Format>)]
     format: Option<Format>,
+    /// Adds the time of each word to JSON
+    #[arg(long)]
+    words: bool,
     /// Writes to this file
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -44,12 +47,14 @@ impl Args {
     pub fn run(mut self) -> Result<()> {
         let by_ending = self.output.as_ref().and_then(|path| path.extension()?.to_str()?.parse().ok());
         let format = self.format.or(by_ending).unwrap_or(Format::Text);
+        ensure!(!self.words || format != Format::Text, "plain text has no times: --words needs --format json");
         let path = self.model.locate()?;
         let Loaded { model, text } =
             kerncast::load(path, &kerncast::Options { speculates: false, ..self.model.options() })?;
         let mut transcriber = model.transcriber(self.model.threads())?;
-        let (language, translates, timestamps) = (self.language, self.translate, format != Format::Text);
-        let wanted = Transcription { language, translates, timestamps, prompt: self.prompt, ..Default::default() };
+        let Self { language, translate: translates, words, prompt, .. } = self;
+        let wanted = Transcription { language, translates, words, prompt, ..Default::default() };
+        let wanted = wanted.for_format(format, model.speech().expect("it has a transcriber"));
         let rate = transcriber.sample_rate();
         let samples = if self.audio == Path::new("-") {
             // By this name, the output is kept from replacing a file that was redirected.

@@ -1,6 +1,7 @@
 //! Compiles a checkpoint to C, builds that with the system's compiler, caches it, loads it and generates with it.
 
 mod adapter;
+mod alignment;
 mod artifacts;
 mod cache;
 mod checksum;

@@ -92,7 +92,7 @@ impl Decoder {
         };
         let mut memories = Vec::new();
         if model.speech.is_some() {
-            memories = entry(model, Speech::ENTRY)?.output_types();
+            memories = Speech::memories(model)?;
             decoder.inputs.extend(vec![InputRole::Memory; memories.len()]);
         } else if let Some(vision) = &model.vision {
             decoder.add_images(model, vision, forward)?;

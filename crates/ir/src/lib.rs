@@ -25,7 +25,7 @@ pub use graph::{Graph, Node, Phase, Requirement, Span, Storage, Threading, Value
 pub use kv_layout::KvLayout;
 pub use model::Model;
 pub use signature::{Attribute, AttributeKind, Attributes, Operands, Signature, Symbols};
-pub use speech::Speech;
+pub use speech::{Alignment, Speech};
 pub use state::{Rewinding, State};
 pub use training::{Fresh, Module, Role, Variable};
 pub use types::{DType, Dim, Layout, Type};

@@ -31,6 +31,18 @@ pub struct Speech {
     pub suppressed: Vec<u32>,
     pub suppressed_at_first: Vec<u32>,
     pub latest_first_timestamp: u32,
+    /// Without it, words have no times.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alignment: Option<Alignment>,
+}
+
+/// The heads whose attention follows the speech. Their keys are the encoder's last output.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Alignment {
+    pub heads: usize,
+    /// Of the filter that smooths their attention over time.
+    pub median_width: usize,
 }
 
 impl Speech {
@@ -38,4 +50,6 @@ impl Speech {
     pub const FEATURES: &str = "features";
     /// A window of features to what the decoder attends to. Its other inputs count from zero.
     pub const ENTRY: &str = "hear";
+    /// Tokens, their positions and the memories to the scaled queries of the [`Alignment`].
+    pub const ALIGN: &str = "align";
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{DType, Dim, Model, Speech, Type, Vision};
+use crate::{Alignment, DType, Dim, Model, Speech, Type, Vision};
 
 impl Vision {
     pub(crate) fn verify(&self, model: &Model) -> Result<()> {
@@ -31,12 +31,46 @@ impl Vision {
 }
 
 impl Speech {
+    /// The encoder's outputs that the decoder attends to.
+    pub fn memories(model: &Model) -> Result<Vec<&Type>> {
+        let mut outputs = model.entry(Self::ENTRY).context("there is no entry \"hear\"")?.output_types();
+        outputs.pop_if(|_| model.speech.as_ref().is_some_and(|speech| speech.alignment.is_some()));
+        Ok(outputs)
+    }
+
+    /// Of the keys and the queries of all aligning heads; 0 if there are none.
+    pub fn alignment_width(model: &Model) -> usize {
+        model.entry(Self::ALIGN).and_then(|align| Some(align.output_types().first()?.width())).unwrap_or(0)
+    }
+
+    fn verify_alignment(&self, model: &Model, rows: usize) -> Result<()> {
+        let Some(Alignment { heads, median_width }) = self.alignment else {
+            ensure!(model.entry(Self::ALIGN).is_none(), "the entry {:?} needs an alignment", Self::ALIGN);
+            return Ok(());
+        };
+        ensure!(median_width % 2 == 1 && median_width < 100, "median_width must be odd, and below 100");
+        let align = model.entry(Self::ALIGN).context("there is no entry \"align\"")?;
+        let keys = model.entry(Self::ENTRY).and_then(|hear| hear.output_types().pop());
+        let width = Self::alignment_width(model);
+        let inputs = align.input_types();
+        let is_index = |ty: &&Type| ty.dtype == DType::Index && ty.shape == [Dim::Run(0)];
+        let fits = heads > 0
+            && width.is_multiple_of(heads)
+            && keys == Some(&Type::floats(Dim::Fixed(rows), width))
+            && align.output_types() == [&Type::floats(Dim::Run(0), width)]
+            && align.dims.len() == 1
+            && inputs.get(..2).is_some_and(|indices| indices.iter().all(is_index))
+            && inputs[2..] == Self::memories(model)?;
+        ensure!(fits, "{:?} does not have the ports of an alignment", Self::ALIGN);
+        Ok(())
+    }
+
     /// The samples in a frame, the features of one, the frames in a window, and the encoder's rows for those.
     pub fn sizes(model: &Model) -> Result<[usize; 4]> {
         let entry = |name: &str| model.entry(name).with_context(|| format!("there is no entry {name:?}"));
         let (features, hear) = (entry(Self::FEATURES)?, entry(Self::ENTRY)?);
         let misfit = || format!("{:?} and {:?} do not have the ports of a speech encoder", Self::FEATURES, Self::ENTRY);
-        let (inputs, outputs) = (hear.input_types(), hear.output_types());
+        let (inputs, outputs) = (hear.input_types(), Self::memories(model)?);
         let (&[frames], &[bins], [_, counts @ ..], &[memory, ..], [], [phase], [_]) = (
             &features.input_types()[..],
             &features.output_types()[..],
@@ -62,7 +96,8 @@ impl Speech {
     }
 
     pub(crate) fn verify(&self, model: &Model) -> Result<()> {
-        let [frame, ..] = Self::sizes(model)?;
+        let [frame, .., rows] = Self::sizes(model)?;
+        self.verify_alignment(model, rows)?;
         let is_sane = (1..=frame).contains(&self.hop) && (1000..=1 << 20).contains(&self.sample_rate);
         ensure!(
             is_sane && (0.0..1e6).contains(&self.dynamic_range),

@@ -26,7 +26,7 @@ pub use kerncast_engine::{
 use kerncast_error::Classify;
 pub use kerncast_error::{Error, ErrorKind, Result};
 use kerncast_hub::{Hub, Located, Need};
-pub use kerncast_media::{Format, Pixels, Segment, Transcript, read_audio};
+pub use kerncast_media::{Format, Pixels, Segment, Transcript, Word, read_audio};
 pub use kerncast_registry::Target;
 pub use kerncast_text::{ChatOptions, Message, Part, Sampling, Text, TextStream};
 

@@ -6,6 +6,8 @@ use anyhow::{Error, Result, bail};
 use serde_json::{Value, json};
 use zlib_rs::{DeflateConfig, compress_bound, compress_slice};
 
+use crate::{Word, cues::Cue};
+
 /// ISO 639's code for a language that is not known. The API has no null there.
 const UNDETERMINED: &str = "und";
 
@@ -16,6 +18,8 @@ pub struct Segment {
     pub end: f64,
     /// With the space that parts it from the one before, in a language that has spaces.
     pub text: String,
+    /// Empty unless they were asked for.
+    pub words: Vec<Word>,
     pub tokens: Vec<u32>,
     /// Where the window that it was decoded in starts, in frames of the spectrogram. What follows is that window's too.
     pub seek: usize,
@@ -72,11 +76,9 @@ fn compression_ratio(text: &str) -> f64 {
     text.len() as f64 / compressed.len() as f64
 }
 
-impl Segment {
-    /// One line, so that no text can end the cue or start another.
-    fn cue(&self, point: char, escape: fn(&str) -> String) -> String {
-        let line = Vec::from_iter(self.text.split_whitespace()).join(" ");
-        format!("{} --> {}\n{}\n\n", clock(self.start, point), clock(self.end, point), escape(&line))
+impl Cue {
+    fn render(&self, point: char, escape: fn(&str) -> String) -> String {
+        format!("{} --> {}\n{}\n\n", clock(self.start, point), clock(self.end, point), escape(&self.lines.join("\n")))
     }
 }
 
@@ -87,16 +89,16 @@ impl Transcript {
 
     /// A whole file. JSON has the fields of OpenAI's `verbose_json`.
     pub fn render(&self, format: Format) -> String {
-        let numbered = self.segments.iter().enumerate();
+        let cues = self.segments.iter().flat_map(Segment::cues);
         match format {
             Format::Text => self.text() + "\n",
             Format::Srt => {
                 let escape = |line: &str| line.replace("-->", "-- >");
-                numbered.map(|(index, segment)| format!("{}\n{}", index + 1, segment.cue(',', escape))).collect()
+                (1..).zip(cues).map(|(number, cue)| format!("{number}\n{}", cue.render(',', escape))).collect()
             }
             Format::Vtt => {
                 let escape = |line: &str| line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-                self.segments.iter().fold("WEBVTT\n\n".to_owned(), |file, segment| file + &segment.cue('.', escape))
+                cues.fold("WEBVTT\n\n".to_owned(), |file, cue| file + &cue.render('.', escape))
             }
             Format::Json => format!("{}\n", self.verbose_json()),
         }
@@ -106,7 +108,7 @@ impl Transcript {
         let mut segments = Vec::new();
         for window in self.segments.chunk_by(|left, right| left.seek == right.seek) {
             let compression_ratio = compression_ratio(&joined(window));
-            for Segment { start, end, text, tokens, seek, temperature, avg_logprob, no_speech_prob } in window {
+            for Segment { start, end, text, tokens, seek, temperature, avg_logprob, no_speech_prob, .. } in window {
                 segments.push(json!({
                     "id": segments.len(), "seek": seek, "start": start, "end": end, "text": text, "tokens": tokens,
                     "temperature": temperature, "avg_logprob": avg_logprob, "compression_ratio": compression_ratio,
@@ -114,12 +116,20 @@ impl Transcript {
                 }));
             }
         }
-        json!({
+        let mut whole = json!({
             "task": if self.translated { "translate" } else { "transcribe" },
             "language": self.language.as_deref().unwrap_or(UNDETERMINED),
             "duration": self.duration,
             "text": self.text(),
             "segments": segments,
-        })
+        });
+        let words = self.segments.iter().flat_map(|segment| &segment.words);
+        let words = Vec::from_iter(
+            words.map(|Word { text, start, end }| json!({"word": text.trim(), "start": start, "end": end})),
+        );
+        if !words.is_empty() {
+            whole["words"] = words.into();
+        }
+        whole
     }
 }

@@ -4,7 +4,7 @@
 use std::{f32::consts::TAU, fs, io::Cursor, path::Path};
 
 use image::{DynamicImage, ImageEncoder, ImageFormat, codecs::jpeg::JpegEncoder};
-use kerncast_media::{Format, Pixels, Segment, Transcript, decode_audio};
+use kerncast_media::{Format, Pixels, Segment, Transcript, Word, decode_audio, join_into_words};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
@@ -203,7 +203,17 @@ fn a_cut_or_huge_image_is_refused() {
 
 fn segment(start: f64, end: f64, text: &str) -> Segment {
     let text = text.into();
-    Segment { start, end, text, tokens: vec![], seek: 0, temperature: 0.0, avg_logprob: 0.0, no_speech_prob: 0.0 }
+    Segment {
+        start,
+        end,
+        text,
+        words: vec![],
+        tokens: vec![],
+        seek: 0,
+        temperature: 0.0,
+        avg_logprob: 0.0,
+        no_speech_prob: 0.0,
+    }
 }
 
 #[test]
@@ -227,4 +237,36 @@ fn words_stay_text_in_subtitles() {
     let vtt =
         "WEBVTT\n\n00:00:00.500 --> 00:01:00.000\na &lt;b&gt; &amp; c\n\n01:00:00.000 --> 01:02:03.040\n1 --&gt; 2\n\n";
     assert_eq!([Format::Srt, Format::Vtt].map(|format| transcript.render(format)), [srt, vtt]);
+}
+
+/// A piece takes 0.3 seconds.
+fn timed(pieces: &[&str]) -> Segment {
+    let time = |at: usize| at as f64 * 0.3;
+    let piece = |(at, text): (usize, &&str)| Word { text: text.to_string(), start: time(at), end: time(at + 1) };
+    let words = join_into_words(pieces.iter().enumerate().map(piece).collect());
+    Segment { words, ..segment(0.0, time(pieces.len()), &pieces.concat()) }
+}
+
+#[test]
+fn pieces_become_words_that_end_before_their_punctuation() {
+    let words = timed(&[" \"", "Vell", "mouth", ",\"", " ", "7", "\u{706f}", "\u{53f0}", "\u{3002}"]).words;
+    let found = Vec::from_iter(words.iter().map(|word| (&*word.text, (word.end / 0.3).round())));
+    assert_eq!(found, [(" \"Vellmouth,\"", 3.0), (" 7", 6.0), ("\u{706f}", 7.0), ("\u{53f0}\u{3002}", 8.0)]);
+}
+
+#[test]
+fn a_long_segment_becomes_short_cues_that_keep_every_word() {
+    let said = "When the ferry leaves at six, the keeper climbs the ninety steps, trims the wick, winds the clockwork and \
+                writes the weather in a book that nobody has read since the war, though it is kept with great care.";
+    let pieces = Vec::from_iter(said.split(' ').map(|word| format!(" {word}")));
+    let segments = vec![timed(&Vec::from_iter(pieces.iter().map(String::as_str)))];
+    let srt = Transcript { translated: false, language: None, duration: 20.0, segments }.render(Format::Srt);
+    let cues = Vec::from_iter(srt.trim_end().split("\n\n").map(|cue| Vec::from_iter(cue.lines())));
+    assert!(cues.iter().all(|cue| cue.len() <= 4 && cue[2..].iter().all(|line| line.len() <= 42)), "{srt}");
+    assert_eq!(Vec::from_iter(cues.iter().map(|cue| cue[2..].join(" "))).join(" "), said);
+    let mut words_before = 0;
+    for cue in &cues {
+        assert!(cue[1].starts_with(&format!("00:00:{:06.3}", words_before as f64 * 0.3).replace('.', ",")), "{srt}");
+        words_before += cue[2..].join(" ").split(' ').count();
+    }
 }

@@ -82,8 +82,7 @@ async fn receive(server: &Server, body: Body) -> Result<(OwnedSemaphorePermit, B
 async fn transcribe(server: &Server, translates: bool, headers: HeaderMap, body: Body) -> Result<Response, ApiError> {
     let (place, body) = receive(server, body).await?;
     let speech = server.model.speech().ok_or_else(|| wrong_model("this model does not transcribe speech"))?;
-    let form = Form::read(&headers, body, translates).await?;
-    form.wanted.check(speech)?;
+    let form = Form::read(&headers, body, translates, speech).await?;
     let ((reply, transcript), format) = (oneshot::channel(), form.format);
     server.recordings.send(transcriptions::Job { form, reply, _place: place }).ok();
     let transcript = transcript.await.map_err(|_| ApiError::internal("the model has stopped"))??;

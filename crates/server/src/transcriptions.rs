@@ -9,6 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use kerncast_engine::{Transcriber, Transcription};
+use kerncast_ir::Speech;
 use kerncast_media::{Format, Transcript, decode_audio};
 use kerncast_text::Text;
 use serde_json::json;
@@ -33,7 +34,7 @@ pub struct Job {
 
 impl Form {
     /// Each field is read, known to have no effect, or refused by name.
-    pub async fn read(headers: &HeaderMap, body: Bytes, translates: bool) -> Result<Self> {
+    pub async fn read(headers: &HeaderMap, body: Bytes, translates: bool, speech: &Speech) -> Result<Self> {
         let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
         let boundary = multer::parse_boundary(kind).ok().context("the body must be multipart/form-data")?;
         let mut fields = multer::Multipart::new(futures_util::stream::iter([Ok::<_, Infallible>(body)]), boundary);
@@ -52,6 +53,7 @@ impl Form {
                 (_, "") | ("model" | "user", _) => {}
                 // These ask for what happens anyway.
                 ("stream", "false" | "0") | ("timestamp_granularities", "segment") | ("chunking_strategy", "auto") => {}
+                ("timestamp_granularities", "word") => wanted.words = true,
                 ("language", code) => wanted.language = Some(code.into()),
                 ("prompt", _) => wanted.prompt = value.into(),
                 ("temperature", number) => {
@@ -60,14 +62,20 @@ impl Form {
                 ("seed", number) => wanted.seed = number.parse().ok().context("seed must be a whole number")?,
                 ("response_format", name) => format = response_format(name)?,
                 ("stream", _) => bail!("stream must be false: a transcription cannot be streamed"),
-                ("timestamp_granularities", _) => bail!("timestamp_granularities can only be segment"),
+                ("timestamp_granularities", _) => bail!("timestamp_granularities can only be segment or word"),
                 _ => bail!(
                     "the field {name} is not supported; the form takes file, model, language, prompt, temperature, \
                      seed and response_format"
                 ),
             }
         }
-        wanted.timestamps = format.is_some_and(|format| format != Format::Text);
+        let own_format = format.unwrap_or(Format::Text);
+        ensure!(
+            !wanted.words || own_format != Format::Text,
+            "the times of words need the response_format verbose_json"
+        );
+        let wanted = wanted.for_format(own_format, speech);
+        wanted.check(speech)?;
         Ok(Self { file: file.context("file is missing")?, wanted, format })
     }
 }

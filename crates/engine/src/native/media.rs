@@ -3,6 +3,7 @@
 use std::{ffi::c_int, slice, sync::Arc};
 
 use anyhow::{Context, Result};
+use kerncast_ir::{Model, Speech};
 use kerncast_media::Pixels;
 
 use super::{
@@ -45,10 +46,19 @@ pub struct Settings {
     pub detects_language: bool,
     pub translates: bool,
     pub wants_times: bool,
+    pub wants_alignment: bool,
 }
 
 #[repr(C)]
 struct RawRequest(RawTokens, Settings);
+
+#[repr(C)]
+struct RawAlignment {
+    queries: *const f32,
+    keys: *const f32,
+    tokens: usize,
+    rows: usize,
+}
 
 #[repr(C)]
 pub struct Utterance {
@@ -59,9 +69,23 @@ pub struct Utterance {
     pub temperature: f32,
     pub mean_logprob: f32,
     pub no_speech: f32,
+    alignment: RawAlignment,
+    pub first_token: usize,
 }
 
 impl Utterance {
+    /// The queries of its window's tokens, the keys of all the encoder's rows, and how many of those hold the recording;
+    /// if the alignment was asked for.
+    pub fn alignment(&self, model: &Model) -> Option<(&[f32], &[f32], usize)> {
+        let RawAlignment { queries, keys, tokens, rows } = self.alignment;
+        let [.., all_rows] = Speech::sizes(model).ok().filter(|_| !queries.is_null())?;
+        let width = Speech::alignment_width(model);
+        // SAFETY: the runtime has buffers of these sizes for its model, which last while the listener runs.
+        unsafe {
+            Some((slice::from_raw_parts(queries, tokens * width), slice::from_raw_parts(keys, all_rows * width), rows))
+        }
+    }
+
     pub fn tokens(&self) -> &[u32] {
         // SAFETY: only the runtime makes one, and its tokens last while the listener runs.
         if self.text.1 == 0 { &[] } else { unsafe { slice::from_raw_parts(self.text.0, self.text.1) } }
