@@ -81,7 +81,7 @@ KC_INLINE vi unpack_group(kc_format format, const uint8_t *slab, int group) {
     const vi top_bits = i_splat((int32_t)0x80808080u);
     vi codes = kc_group(slab, group, KC_SLAB_GROUPS, format.code_bits);
     if (format.has_codebook)
-        return KC_WIDE_ZERO && is_wide(format) ? i_xor(i_look_up(format.codebook, codes), top_bits) : i_look_up(format.codebook, codes);
+        return KC_WIDE_ZERO != 0 && is_wide(format) ? i_xor(i_look_up(format.codebook, codes), top_bits) : i_look_up(format.codebook, codes);
     return format.code_bits == 8 && !KC_WIDE_ZERO ? i_xor(codes, top_bits) : codes;
 }
 
