@@ -73,5 +73,6 @@ void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_h
 /* A barrier that ends no epoch. */
 void kc_finish_tiles(kc_work *work);
 size_t kc_thread_index(const kc_work *work);
+const kc_frame *kc_frame_of(const kc_work *work);
 
 #endif

@@ -122,6 +122,7 @@ bool kc_take(kc_work *work, size_t count, size_t *tile) {
 
 size_t kc_threads(const kc_work *work) { return work->pool->threads; }
 size_t kc_thread_index(const kc_work *work) { return work->index; }
+const kc_frame *kc_frame_of(const kc_work *work) { return work->pool->frame; }
 kc_reading kc_reading_of(const kc_work *work) { return work->pool->reading; }
 
 double kc_seconds(void) {

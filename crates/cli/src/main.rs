@@ -15,6 +15,7 @@ mod media_args;
 mod model_args;
 mod output;
 mod perplexity;
+mod ranks;
 mod registry;
 mod report;
 mod run;
@@ -93,7 +94,7 @@ fn main() -> ExitCode {
         Command::Pull(names) => names.pull(),
         Command::List(args) => args.run(),
         Command::Rm(names) => names.remove(),
-        Command::Train(args) => args.run(),
+        Command::Train(args) => ranks::together(|| args.run()),
         Command::Compile(args) => args.run(),
         Command::Tokenize(args) => args.run(),
         Command::Logits(args) => args.run(),

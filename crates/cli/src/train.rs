@@ -17,7 +17,7 @@ use signal_hook::{
     iterator::Signals,
 };
 
-use crate::model_args::ModelArgs;
+use crate::{model_args::ModelArgs, ranks};
 
 /// As a shell reports the signal that interrupted the run.
 static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
@@ -106,7 +106,7 @@ impl Args {
         })?;
         if let Ending::Interrupted(step) = ending {
             note(&format!("Saved after step {step}. The same command with --resume goes on from there."));
-            process::exit(EXIT_CODE.load(Ordering::SeqCst));
+            ranks::exit(EXIT_CODE.load(Ordering::SeqCst));
         }
         eprintln!("Wrote {}, which `run`, `serve` and `convert` take as a model.", self.output.display());
         Ok(())

@@ -172,7 +172,17 @@ impl Sources {
 
     /// A template for exported projects.
     pub(crate) fn standalone(name: &str) -> &'static str {
-        RUNTIME.get_file(format!("standalone/{name}")).and_then(|file| file.contents_utf8()).expect("it is built in")
+        Self::runtime_file(&format!("standalone/{name}"))
+    }
+
+    pub(crate) fn runtime_file(path: &str) -> &'static str {
+        RUNTIME.get_file(path).and_then(|file| file.contents_utf8()).expect("it is built in")
+    }
+
+    /// Tells apart builds of one version that have other circuits or C.
+    pub(crate) fn built_in_hash() -> String {
+        let files = [&CIRCUITS, &COMMON, &KERNELS, &RUNTIME].into_iter().flat_map(|folder| embedded(folder, ""));
+        files.fold(Key::default(), |key, file| key.with(&file.path).with(&*file.text)).name()
     }
 
     /// The runtime's C files that a model needs.

@@ -13,27 +13,13 @@ use kerncast_error::ErrorKind;
 
 use super::{
     abi::{Handle, Limits, RawFeed, RawInput, RawObserver, RawPager, RawSampling, RawStep, RawTask},
+    api,
     paging::{Paging, page_in},
 };
 use crate::PackedWeights;
 
 /// `KC_PAGER_FAILED`
 const PAGER_FAILED: c_int = 9;
-
-macro_rules! api {
-    ($(fn $name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
-        pub(super) struct Api {
-            $(pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
-        }
-
-        impl Api {
-            unsafe fn load(library: &libloading::Library) -> Result<Self> {
-                // SAFETY: the types are those of kerncast.h.
-                Ok(Self { $($name: *unsafe { library.get(stringify!($name)) }?,)* })
-            }
-        }
-    };
-}
 
 api! {
     fn kc_status_text(c_int) -> *const c_char;

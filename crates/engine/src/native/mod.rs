@@ -11,6 +11,23 @@ mod sampler;
 mod session;
 mod state;
 
+/// Declares `Api`, with the functions of a shared library.
+macro_rules! api {
+    ($(fn $name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
+        pub(super) struct Api {
+            $(pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
+        }
+
+        impl Api {
+            unsafe fn load(library: &libloading::Library) -> Result<Self> {
+                // SAFETY: the types are those of the library's C.
+                Ok(Self { $($name: *unsafe { library.get(stringify!($name)) }?,)* })
+            }
+        }
+    };
+}
+pub(crate) use api;
+
 pub use self::{
     abi::Limits,
     library::Library,

@@ -1,0 +1,47 @@
+//! A command as one of the ranks that `mpirun` has started.
+
+use std::{panic, process, thread, time::Duration};
+
+use anyhow::{Result, anyhow};
+use kerncast_engine::World;
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::Signals,
+};
+
+/// How long another rank gives rank 0 to end the job after a SIGTERM.
+const GRACE: Duration = Duration::from_secs(25);
+
+/// Runs the command. If there are other ranks, it joins them first, and an error or a panic ends them all.
+pub fn together(command: impl FnOnce() -> Result<()>) -> Result<()> {
+    let Some(world) = World::join()? else { return command() };
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        report(info);
+        world.abort();
+    }));
+    let result = leave_signals_to_rank_0(world).and_then(|()| command()).and_then(|()| world.leave());
+    result.map_err(|error| world.fail(&error))
+}
+
+/// Ends the process. Any other ranks must be ending too.
+pub fn exit(code: i32) -> ! {
+    if let Some(world) = World::joined() {
+        world.leave().unwrap_or_else(|error| world.fail(&error));
+    }
+    process::exit(code)
+}
+
+/// `mpirun` passes a signal on to every rank, and rank 0 needs the others to finish its step.
+fn leave_signals_to_rank_0(world: &'static World) -> Result<()> {
+    if world.rank() == 0 {
+        return Ok(());
+    }
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    thread::spawn(move || {
+        signals.forever().find(|&signal| signal == SIGTERM);
+        thread::sleep(GRACE);
+        world.fail(&anyhow!("it was terminated"))
+    });
+    Ok(())
+}
