@@ -49,6 +49,7 @@ mod speculation;
 mod speech;
 mod stored_forms;
 mod support;
+mod threads;
 mod tiny;
 mod training;
 mod training_data;
