@@ -84,7 +84,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let result = match Command::try_parse().unwrap_or_else(|error| ranks::exit_with_usage(&error)) {
         Command::Run(args) => args.run(),
         Command::Embed(args) => args.run(),
         Command::Rerank(args) => args.run(),

@@ -5,8 +5,9 @@ use std::{panic, process, thread, time::Duration};
 use anyhow::{Result, anyhow};
 use kerncast_engine::World;
 use signal_hook::{
-    consts::{SIGINT, SIGTERM},
+    consts::{SIGINT, SIGKILL, SIGTERM},
     iterator::Signals,
+    low_level::raise,
 };
 
 /// How long another rank gives rank 0 to end the job after a SIGTERM.
@@ -14,7 +15,11 @@ const GRACE: Duration = Duration::from_secs(25);
 
 /// Runs the command. If there are other ranks, it joins them first, and an error or a panic ends them all.
 pub fn together(command: impl FnOnce() -> Result<()>) -> Result<()> {
-    let Some(world) = World::join()? else { return command() };
+    let joined = World::join().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        end_before_joining()
+    });
+    let Some(world) = joined else { return command() };
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         report(info);
@@ -22,6 +27,22 @@ pub fn together(command: impl FnOnce() -> Result<()>) -> Result<()> {
     }));
     let result = leave_signals_to_rank_0(world).and_then(|()| command()).and_then(|()| world.leave());
     result.map_err(|error| world.fail(&error))
+}
+
+/// Ends the process for a command line that asks for help, or is wrong.
+pub fn exit_with_usage(error: &clap::Error) -> ! {
+    if World::launched_size().is_none() || !error.use_stderr() {
+        error.exit();
+    }
+    error.print().ok();
+    end_before_joining()
+}
+
+/// MPICH's launcher ends the other ranks if this one dies of a signal, but leaves them waiting if it exits.
+fn end_before_joining() -> ! {
+    thread::sleep(World::TIME_TO_PRINT);
+    raise(SIGKILL).ok();
+    process::exit(1)
 }
 
 /// Ends the process. Any other ranks must be ending too.

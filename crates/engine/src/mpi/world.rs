@@ -3,7 +3,11 @@
 use std::{
     collections::BTreeMap,
     io::{self, Write},
-    sync::{Mutex, OnceLock, PoisonError},
+    process,
+    sync::{
+        Mutex, OnceLock, PoisonError,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::Duration,
 };
@@ -17,10 +21,24 @@ use crate::Cache;
 const SIZE_VARIABLES: [&str; 2] = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"];
 /// A longer buffer goes as several messages.
 const LONGEST_MESSAGE: usize = 1 << 30;
-/// A launcher drops the output that it has not passed on when a job is aborted.
-const TIME_TO_PRINT: Duration = Duration::from_millis(200);
+/// Most errors are met by every rank. Rank 0 gets this long to end the job, so that they are printed once.
+const HEAD_START: Duration = Duration::from_secs(1);
+/// MPI would wait for ever for a rank that never joins, and there is no heartbeat yet.
+const TIME_TO_JOIN: Duration = Duration::from_secs(60);
 
 static WORLD: OnceLock<World> = OnceLock::new();
+
+/// Ends the process unless what it returns is dropped in time.
+fn deadline_to_join() -> impl Sized {
+    let (guard, dropped) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        if dropped.recv_timeout(TIME_TO_JOIN) == Err(RecvTimeoutError::Timeout) {
+            writeln!(io::stderr(), "error: not all ranks have joined after {} seconds", TIME_TO_JOIN.as_secs()).ok();
+            process::exit(1);
+        }
+    });
+    guard
+}
 
 /// Any thread may call it. After an error, the job must [end](World::fail).
 pub struct World {
@@ -33,6 +51,9 @@ pub struct World {
 }
 
 impl World {
+    /// A launcher drops the output that it has not passed on when a job is aborted.
+    pub const TIME_TO_PRINT: Duration = Duration::from_millis(200);
+
     /// How many ranks a launcher has started, if this process is one of several.
     pub fn launched_size() -> Option<usize> {
         let size = SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
@@ -42,6 +63,7 @@ impl World {
     /// Joins the other ranks, if there are any. A process calls it once, before it starts a thread.
     pub fn join() -> Result<Option<&'static Self>> {
         let Some(launched) = Self::launched_size() else { return Ok(None) };
+        let _deadline = deadline_to_join();
         let (shim, place) = Shim::join(&Cache::standard()?)?;
         ensure!(
             place.size as usize == launched,
@@ -133,8 +155,9 @@ impl World {
         let all = self.exchange(&serde_json::to_vec(&own)?)?;
         let all: Vec<BTreeMap<String, String>> =
             all.iter().map(|bytes| serde_json::from_slice(bytes)).collect::<Result<_, _>>()?;
-        for (name, _) in facts {
-            let value_on = |rank: usize| all[rank].get(*name).map_or("none", String::as_str);
+        let of_any_rank = all.iter().flat_map(BTreeMap::keys).map(String::as_str);
+        for name in facts.iter().map(|(name, _)| *name).chain(of_any_rank) {
+            let value_on = |rank: usize| all[rank].get(name).map_or("none", String::as_str);
             if let Some(other) = (1..self.size).find(|&rank| value_on(rank) != value_on(0)) {
                 bail!(
                     "the ranks differ in their {name}: rank 0 has {}, and rank {other} has {}",
@@ -157,13 +180,16 @@ impl World {
 
     /// Prints the error, and ends every rank.
     pub fn fail(&self, error: &anyhow::Error) -> ! {
+        if self.rank != 0 {
+            thread::sleep(HEAD_START);
+        }
         writeln!(io::stderr(), "error: on rank {} of {}: {error:#}", self.rank, self.size).ok();
         self.abort()
     }
 
     pub fn abort(&self) -> ! {
         io::stdout().flush().ok();
-        thread::sleep(TIME_TO_PRINT);
+        thread::sleep(Self::TIME_TO_PRINT);
         self.shim.abort(1)
     }
 }
