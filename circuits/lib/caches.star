@@ -21,6 +21,9 @@ _CACHES = {
     "f16": _cache(
         "f16", "kv_chunks.v1", "kv_append.f16_nearest.v1", "attention.chunks_of_128.v1", "full_attention.running_96.v1"
     ),
+    "f32": _cache(
+        "f32", "kv_chunks.v1", "kv_append.exact.v1", "attention.chunks_of_128.v1", "full_attention.running_96.v1"
+    ),
 }
 
 

@@ -12,7 +12,7 @@ static void gather_queries(query *to, const float *q, query_set set, size_t firs
     for (size_t i = 0; i < count; i++) {
         const float *from = q + query_place(set, first + i) * set.head_size;
         query *own = query_at(to, i, set.head_size);
-        if (CACHE == KC_KV_F16) memcpy(own->words, from, set.head_size * sizeof *q);
+        if (kc_holds_floats(CACHE)) memcpy(own->words, from, set.head_size * sizeof *q);
         else quantize_query(CACHE, own, from, set.head_size, set.scale, set.score_cap);
     }
 }
@@ -28,6 +28,10 @@ KC_INLINE size_t tokens_in(query_set set, size_t chunk) {
     return kc_min(KC_KV_CHUNK, set.segment->start + set.segment->rows - chunk * KC_KV_CHUNK);
 }
 
+KC_INLINE void *after_latent_values(void *scratch, size_t value_size) {
+    return (uint8_t *)scratch + KC_KV_CHUNK * value_size * kc_code_bytes(CACHE);
+}
+
 /* Call it before any query attends to the chunk. */
 static void find_latent_values(query_set set, size_t chunk) {
     const uint8_t *keys = head_of(set, chunk).keys;
@@ -35,11 +39,11 @@ static void find_latent_values(query_set set, size_t chunk) {
 }
 
 KC_INLINE size_t key_lines(size_t head_size) {
-    return CACHE == KC_KV_F16 ? head_size : kc_padded_head(head_size) / kc_codes_per_word(CACHE);
+    return kc_holds_floats(CACHE) ? head_size : kc_padded_head(head_size) / kc_codes_per_word(CACHE);
 }
 
 KC_INLINE size_t value_lines(size_t tokens) {
-    return CACHE == KC_KV_F16 ? tokens : kc_ceil_div(tokens, kc_codes_per_word(CACHE));
+    return kc_holds_floats(CACHE) ? tokens : kc_ceil_div(tokens, kc_codes_per_word(CACHE));
 }
 
 static void fetch_runs(const void *start, size_t runs, size_t stride, size_t bytes) {
@@ -50,7 +54,7 @@ static void fetch_runs(const void *start, size_t runs, size_t stride, size_t byt
 /* Fetches only the lines that hold a chunk's first `tokens`. */
 KC_INLINE void fetch_used(kc_kv_head head, size_t tokens, size_t head_size) {
     size_t padded = kc_padded_head(head_size), bytes = kc_code_bytes(CACHE);
-    if (CACHE == KC_KV_F16) {
+    if (kc_holds_floats(CACHE)) {
         fetch_runs(head.keys, head_size, KC_KV_CHUNK * bytes, tokens * bytes);
         fetch_runs(head.values, 1, 0, tokens * padded * bytes);
         return;
@@ -74,14 +78,14 @@ KC_INLINE kc_product times_keys(float *scores, const query *queries, kc_kv_head 
                                 size_t head_size) {
     kc_product product = scoring(scores, queries->words, head.keys, count, end, key_lines(head_size));
     product.a_stride = query_bytes(head_size) / sizeof(float);
-    if (CACHE != KC_KV_F16) product.b_stride = KC_PANEL, product.b_panel = KC_PANEL * product.depth;
+    if (!kc_holds_floats(CACHE)) product.b_stride = KC_PANEL, product.b_panel = KC_PANEL * product.depth;
     return product;
 }
 
 KC_INLINE kc_product times_values(partial *results, const float *weights, kc_kv_head head, size_t count, size_t end,
                                   size_t value_size) {
-    kc_product product = weighting(results, weights, (const uint16_t *)head.values, count, 0, value_lines(end), value_size);
-    if (CACHE != KC_KV_F16) product.b_stride = KC_PANEL, product.b_panel = KC_PANEL * value_lines(KC_KV_CHUNK);
+    kc_product product = weighting(results, weights, head.values, count, 0, value_lines(end), value_size);
+    if (!kc_holds_floats(CACHE)) product.b_stride = KC_PANEL, product.b_panel = KC_PANEL * value_lines(KC_KV_CHUNK);
     return product;
 }
 
@@ -105,41 +109,47 @@ KC_INLINE void weigh_floats(float *scores, size_t hidden, size_t count, query_se
 static void weigh_whole(float scores[][KC_KV_CHUNK], const query *queries, query_set set, kc_kv_head head, size_t count,
                         partial *results) {
     size_t head_size = set.head_size, value_size = set.value_size;
-    for (size_t i = 0; CACHE == KC_KV_F16 && i < count; i++)
+    for (size_t i = 0; kc_holds_floats(CACHE) && i < count; i++)
         weigh_floats(scores[i], 0, KC_KV_CHUNK, set, partial_at(results, i, value_size));
-    for (size_t i = 0; CACHE != KC_KV_F16 && i < count; i += QUERIES)
+    for (size_t i = 0; !kc_holds_floats(CACHE) && i < count; i += QUERIES)
         weigh_and_quantize(CACHE, true, scores + i, query_at(queries, i, head_size), head, NULL,
                            kc_min(QUERIES, count - i), KC_KV_CHUNK, partial_at(results, i, value_size), head_size,
                            value_size);
 }
 
-/* An FP16 value that a query may not see is never multiplied: each pass has the queries that see all of its values. */
-KC_INLINE void add_in_passes(partial *results, float weights[][KC_KV_CHUNK], const uint16_t *values, const view *views,
+/* In a cache of floats. */
+KC_INLINE const uint8_t *value_of(const uint8_t *values, size_t token, size_t value_size) {
+    return values + token * kc_padded_head(value_size) * kc_code_bytes(CACHE);
+}
+
+/* A float value that a query may not see is never multiplied: each pass has the queries that see all of its values. */
+KC_INLINE void add_in_passes(partial *results, float weights[][KC_KV_CHUNK], const uint8_t *values, const view *views,
                              size_t count, size_t value_size, kc_stream *stream) {
     for (size_t at = views[0].hidden, from = 0, to = 0; at < views[count - 1].visible;) {
         while (views[from].visible <= at) from++;
         while (to < count && views[to].hidden <= at) to++;
         size_t end = to < count ? kc_min(views[from].visible, views[to].hidden) : views[from].visible;
         partial *first = partial_at(results, from, value_size);
-        multiply_values(weighting(first, weights[from], values, to - from, at, end, value_size), stream);
+        const uint8_t *seen = value_of(values, at, value_size);
+        multiply_values(weighting(first, weights[from], seen, to - from, at, end, value_size), stream);
         at = end;
     }
 }
 
 /* The same for one query in a tree. */
-KC_INLINE void add_along_path(partial *result, const float *weights, const uint16_t *values, view view, size_t value_size,
+KC_INLINE void add_along_path(partial *result, const float *weights, const uint8_t *values, view view, size_t value_size,
                               kc_stream *stream) {
     size_t in_place = view.path ? view.first_drafted : view.visible;
+    const uint8_t *seen = value_of(values, view.hidden, value_size);
     if (view.hidden < in_place)
-        multiply_values(weighting(result, weights, values, 1, view.hidden, in_place, value_size), stream);
+        multiply_values(weighting(result, weights, seen, 1, view.hidden, in_place, value_size), stream);
     for (size_t at = in_place; view.path; at++) {
-        size_t further = view.first_drafted + kc_pop_row(&view.path) - at;
-        const uint16_t *moved = values + further * kc_padded_head(value_size);
+        const uint8_t *moved = value_of(values, view.first_drafted + kc_pop_row(&view.path), value_size);
         if (at >= view.hidden) multiply_values(weighting(result, weights, moved, 1, at, at + 1, value_size), stream);
     }
 }
 
-KC_INLINE void attend_floats(partial *results, float scores[][KC_KV_CHUNK], query_set set, const uint16_t *values,
+KC_INLINE void attend_floats(partial *results, float scores[][KC_KV_CHUNK], query_set set, const uint8_t *values,
                              const view *views, size_t count, kc_stream *stream) {
     size_t value_size = set.value_size;
     bool is_ragged = false;
@@ -164,8 +174,8 @@ static void attend_chunk(partial *results, const query *queries, query_set set, 
     kc_kv_head head = head_of(set, chunk);
     _Alignas(64) float scores[QUERIES][KC_KV_CHUNK];
     multiply_keys(times_keys(scores[0], queries, head, count, end, head_size), stream);
-    if (CACHE == KC_KV_F16) {
-        attend_floats(results, scores, set, (const uint16_t *)head.values, views, count, stream);
+    if (kc_holds_floats(CACHE)) {
+        attend_floats(results, scores, set, head.values, views, count, stream);
         return;
     }
     bool is_whole = views[0].end == KC_KV_CHUNK;

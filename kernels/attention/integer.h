@@ -8,7 +8,8 @@
 #include "kv_append/codes.h"
 
 KC_INLINE kc_element kc_key_element(kc_kv_type type) {
-    return type == KC_KV_F16 ? (kc_element)KC_F16 : type == KC_KV_I16 ? KC_I16_PAIRS : KC_BYTES_BY_SIGNED;
+    if (kc_holds_floats(type)) return type == KC_KV_F16 ? KC_F16 : KC_F32;
+    return type == KC_KV_I16 ? KC_I16_PAIRS : KC_BYTES_BY_SIGNED;
 }
 
 KC_INLINE kc_element kc_value_element(kc_kv_type type) {

@@ -31,6 +31,13 @@ KC_INLINE void halves_as_values(uint8_t *values, const uint8_t *keys, size_t tok
     kc_transpose(to, value_size / 2, pairs[0], LATENT_PANEL, count / 2, LATENT_PANEL);
 }
 
+/* The same in FP32. */
+KC_INLINE void floats_as_values(uint8_t *values, const uint8_t *keys, size_t token, size_t first, size_t count,
+                                size_t value_size) {
+    const float *from = (const float *)keys + first * KC_KV_CHUNK + token;
+    kc_transpose((float *)values + token * value_size + first, value_size, from, KC_KV_CHUNK, count, LATENT_PANEL);
+}
+
 /* The same for codes. */
 KC_INLINE void codes_as_values(kc_kv_type type, uint8_t *values, const uint8_t *keys, size_t token, size_t first,
                                size_t count, size_t head_size) {
@@ -53,6 +60,7 @@ KC_INLINE void keys_as_values(kc_kv_type type, uint8_t *values, const uint8_t *k
         for (size_t first = 0; first < value_size; first += strip) {
             size_t count = kc_min(strip, value_size - first);
             if (type == KC_KV_F16) halves_as_values(values, keys, token, first, count, value_size);
+            else if (type == KC_KV_F32) floats_as_values(values, keys, token, first, count, value_size);
             else codes_as_values(type, values, keys, token, first, count, head_size);
         }
 }

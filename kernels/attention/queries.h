@@ -30,10 +30,6 @@ typedef struct {
                 .score_cap = score_cap, .sinks = sinks, .is_latent = value_size, .latent_values = scratch,    \
                 .joined = joined}
 
-KC_INLINE void *after_latent_values(void *scratch, size_t value_size) {
-    return (uint8_t *)scratch + KC_KV_CHUNK * value_size * sizeof(uint16_t);
-}
-
 /* Where a query, and its result, lie among the heads of all rows. */
 KC_INLINE size_t query_place(query_set set, size_t query) {
     size_t row = set.segment->first_row + query / set.group;

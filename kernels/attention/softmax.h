@@ -74,7 +74,7 @@ KC_INLINE void weigh(float *scores, size_t hidden, size_t count, float scale, pa
     result->total = kc_row_sum_finish(total);
 }
 
-/* The product of queries and a chunk's first `visible` FP16 keys. A query's scores take a whole chunk's room. */
+/* The product of queries and a chunk's first `visible` float keys. A query's scores take a whole chunk's room. */
 KC_INLINE kc_product scoring(float *scores, const float *gathered, const void *keys, size_t queries, size_t visible,
                              size_t head_size) {
     return (kc_product){
@@ -83,13 +83,13 @@ KC_INLINE kc_product scoring(float *scores, const float *gathered, const void *k
         .from_zero = true};
 }
 
-/* The product of their weights and the chunk's values from `first` up to `end`. */
-KC_INLINE kc_product weighting(partial *results, const float *weights, const uint16_t *values, size_t queries,
+/* The product of their weights and the chunk's values from `first`, which is at `values`, up to `end`. */
+KC_INLINE kc_product weighting(partial *results, const float *weights, const void *values, size_t queries,
                                size_t first, size_t end, size_t head_size) {
     size_t padded = kc_padded_head(head_size);
     return (kc_product){
         .sums = results->weighted, .sums_stride = partial_bytes(head_size) / sizeof(float), .a = weights + first,
-        .a_stride = KC_KV_CHUNK, .b = values + first * padded, .b_stride = padded, .rows = queries, .columns = padded,
+        .a_stride = KC_KV_CHUNK, .b = values, .b_stride = padded, .rows = queries, .columns = padded,
         .depth = end - first, .from_zero = !first};
 }
 
@@ -99,7 +99,8 @@ KC_INLINE vf to_floats(kc_element element, const float *sums, unscaling unscalin
 
 /* A vector of what one chunk's `values` have given. */
 KC_INLINE vf weighted_at(kc_element values, const float *weighted, unscaling unscaling) {
-    return values == KC_F16 ? f_load(weighted) : f_mul(to_floats(values, weighted, unscaling), f_splat(unscaling.scale));
+    if (values == KC_F16 || values == KC_F32) return f_load(weighted);
+    return f_mul(to_floats(values, weighted, unscaling), f_splat(unscaling.scale));
 }
 
 /* Begins with the first chunk, which may lie in the same place. */

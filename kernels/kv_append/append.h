@@ -5,6 +5,18 @@
 #include "kv_append/codes.h"
 #include "kv_append/head.h"
 
+/* One head of a chunk's `token`. */
+KC_INLINE void kc_store_token(kc_kv_type type, kc_kv_head to, size_t token, const float *key, const float *value,
+                              size_t head_size) {
+    if (!kc_holds_floats(type)) {
+        kc_store_codes(type, to, token, key, value, head_size);
+        return;
+    }
+    void *held = value ? to.values + token * kc_padded_head(head_size) * kc_code_bytes(type) : NULL;
+    if (type == KC_KV_F32) kc_copy_head((float *)to.keys + token, KC_KV_CHUNK, held, key, value, head_size);
+    else kc_store_head((uint16_t *)to.keys + token, KC_KV_CHUNK, held, key, value, head_size);
+}
+
 KC_INLINE void kc_append_segment(kc_kv_type type, kc_state cache, const float *keys, const float *values,
                                  const kc_segment *segment, size_t kv_heads, size_t head_size, kc_work *work) {
     size_t end = segment->start + segment->rows, first_chunk = segment->start / KC_KV_CHUNK;
@@ -17,12 +29,7 @@ KC_INLINE void kc_append_segment(kc_kv_type type, kc_state cache, const float *k
             size_t from = ((segment->first_row + index - segment->start) * kv_heads + head) * head_size;
             size_t token = index % KC_KV_CHUNK;
             const float *value = values ? values + from : NULL;
-            if (type != KC_KV_F16) {
-                kc_store_codes(type, to, token, keys + from, value, head_size);
-                continue;
-            }
-            uint16_t *held = values ? (uint16_t *)to.values + token * kc_padded_head(head_size) : NULL;
-            kc_store_head((uint16_t *)to.keys + token, KC_KV_CHUNK, held, keys + from, value, head_size);
+            kc_store_token(type, to, token, keys + from, value, head_size);
         }
     }
 }

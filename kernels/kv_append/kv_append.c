@@ -9,5 +9,6 @@
     }
 
 APPEND(kc_kv_append, KC_KV_F16)
+APPEND(kc_kv_append_f32, KC_KV_F32)
 APPEND(kc_kv_append_i16, KC_KV_I16)
 APPEND(kc_kv_append_q8, KC_KV_Q8)

@@ -12,32 +12,33 @@
 
 #include "layout/kv_cache.h"
 
-typedef enum { KC_KV_F16, KC_KV_I16, KC_KV_Q8 } kc_kv_type;
+typedef enum { KC_KV_F16, KC_KV_I16, KC_KV_Q8, KC_KV_F32 } kc_kv_type;
 
-/* One head of one chunk, in either layout. An FP16 cache has no scales. */
+/* Such a cache has the layout kv_chunks.v1, in which FP32 numbers lie as FP16 ones do. */
+KC_INLINE bool kc_holds_floats(kc_kv_type type) { return type == KC_KV_F16 || type == KC_KV_F32; }
+
+/* One head of one chunk, in either layout. A cache of floats has no scales. */
 typedef struct {
     uint8_t *keys, *values;
     float *key_scales, *value_scales;
 } kc_kv_head;
 
-KC_INLINE size_t kc_code_bytes(kc_kv_type type) { return type == KC_KV_Q8 ? 1 : 2; }
+KC_INLINE size_t kc_code_bytes(kc_kv_type type) { return type == KC_KV_Q8 ? 1 : type == KC_KV_F32 ? 4 : 2; }
 KC_INLINE size_t kc_codes_per_word(kc_kv_type type) { return 4 / kc_code_bytes(type); }
 
 /* Of the keys of one head and chunk. */
 KC_INLINE size_t kc_keys_bytes(kc_kv_type type, size_t head_size) {
-    return KC_KV_CHUNK * (type == KC_KV_F16 ? head_size : kc_padded_head(head_size)) * kc_code_bytes(type);
+    return KC_KV_CHUNK * (kc_holds_floats(type) ? head_size : kc_padded_head(head_size)) * kc_code_bytes(type);
 }
 
 KC_INLINE kc_kv_head kc_kv_head_at(kc_kv_type type, const kc_segment *segment, kc_state cache, size_t chunk, size_t head,
                                    size_t heads, size_t head_size) {
     size_t keys_bytes = kc_keys_bytes(type, head_size);
-    if (type == KC_KV_F16) {
-        uint8_t *keys = (uint8_t *)kc_chunk_keys(segment, cache, chunk, head, heads, head_size);
-        return (kc_kv_head){.keys = keys, .values = keys + keys_bytes};
-    }
-    size_t head_bytes = 2 * (keys_bytes + KC_KV_CHUNK * sizeof(float));
+    size_t values_bytes = KC_KV_CHUNK * kc_padded_head(head_size) * kc_code_bytes(type);
+    size_t head_bytes = keys_bytes + values_bytes + (kc_holds_floats(type) ? 0 : 2 * KC_KV_CHUNK * sizeof(float));
     uint8_t *keys = kc_state_of(segment, cache);
     keys += (kc_chunk_slot(segment, cache, chunk) * heads + head) * head_bytes;
+    if (kc_holds_floats(type)) return (kc_kv_head){.keys = keys, .values = keys + keys_bytes};
     float *scales = (float *)(keys + keys_bytes);
     return (kc_kv_head){keys, (uint8_t *)(scales + 2 * KC_KV_CHUNK), scales, scales + KC_KV_CHUNK};
 }
@@ -46,10 +47,10 @@ KC_INLINE kc_kv_head kc_kv_head_at(kc_kv_type type, const kc_segment *segment, k
 KC_INLINE kc_kv_head kc_latent_head_at(kc_kv_type type, const kc_segment *segment, kc_state cache, size_t chunk,
                                        size_t head, size_t heads, size_t head_size) {
     size_t keys_bytes = kc_keys_bytes(type, head_size);
-    size_t head_bytes = keys_bytes + (type == KC_KV_F16 ? 0 : KC_KV_CHUNK * sizeof(float));
+    size_t head_bytes = keys_bytes + (kc_holds_floats(type) ? 0 : KC_KV_CHUNK * sizeof(float));
     uint8_t *keys = kc_state_of(segment, cache);
     keys += (kc_chunk_slot(segment, cache, chunk) * heads + head) * head_bytes;
-    float *scales = type == KC_KV_F16 ? NULL : (float *)(keys + keys_bytes);
+    float *scales = kc_holds_floats(type) ? NULL : (float *)(keys + keys_bytes);
     return (kc_kv_head){.keys = keys, .key_scales = scales, .value_scales = scales};
 }
 

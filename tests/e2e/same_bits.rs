@@ -85,7 +85,7 @@ fn targets_threads_and_batches_give_the_same_bits() {
 #[test]
 fn other_caches_and_numerics_give_the_same_bits() {
     let (tiny, tokens) = (Tiny::new("llama_odd"), tiny::tokens(300));
-    for variant in ["--kv f16", "--kv q8 --numerics bf16"] {
+    for variant in ["--kv f16", "--kv f32", "--kv q8 --numerics bf16"] {
         let logits = |options: &str| kerncast("logits").arg(tiny.path()).words(variant).words(options).logits(&tokens);
         let expected = logits("");
         for (target, batch) in runnable_targets().into_iter().zip([7, 1, 64, 9]) {

@@ -90,7 +90,8 @@ fn options(kv: &str) -> Options {
 #[test]
 fn random_trees_give_the_bits_of_plain_decoding_in_every_family() {
     let text = tiny::tokens(tiny::LENGTH);
-    let other_caches = [("llama_odd", "f16"), ("llama_odd", "q8"), ("gemma4", "f16"), ("gemma4", "q8")];
+    let other_caches =
+        [("llama_odd", "f16"), ("llama_odd", "q8"), ("gemma4", "f16"), ("gemma4", "q8"), ("gemma4", "f32")];
     for (name, kv) in tiny::NAMES.map(|name| (name, "i16")).into_iter().chain(other_caches) {
         let tiny = Tiny::new(name);
         let model = load(&tiny.path(), &options(kv));

@@ -1,7 +1,8 @@
-"""Record FP32 transformers on the trials of integer attention and of the bf16 profile.
+"""Record FP32 transformers on the trials of the other caches and of the bf16 profile.
 
 Needs what record_encoder_trials.py and record_training_trials.py do. A tolerance is twice the largest error that the
 same kind of rounding causes in transformers itself; for a cache of 16-bit integers, that which an FP16 cache causes.
+An FP32 cache rounds nothing, and gets a hundredth of that.
 """
 
 import json
@@ -46,6 +47,7 @@ def to_8_bits(values: torch.Tensor) -> torch.Tensor:
 
 # Eager attention is all that calls matmul.
 ROUNDINGS = {
+    "f32": nullcontext(),
     "i16": nullcontext(),
     "q8": Rounded(torch.matmul, to_8_bits),
     "bf16": Rounded(torch.nn.functional.linear, lambda values: values.bfloat16().float()),
@@ -66,7 +68,8 @@ def record(
     with rounding:
         errors = (run(True) - exact).abs().amax(1)
     # A row that rounding tips over to another expert must not widen the tolerance.
-    tolerance = float(f"{2 * errors[errors < 10 * errors.median()].max():.2g}")
+    factor = 0.02 if kv == "f32" else 2
+    tolerance = float(f"{factor * errors[errors < 10 * errors.median()].max():.2g}")
     steps = [
         {"start": start, "rows": rows, "last_logits": trials.shortest(exact[start + rows - 1].numpy())}
         for start, rows in trials.one_after_another(sizes)
@@ -104,6 +107,7 @@ if __name__ == "__main__":
     training.record("in_bf16_lora", mixed, network(mixed), training.SMALL_BATCHES, training.LORA, "bf16", steps=3)
 
     torch.set_grad_enabled(False)
+    record_text("kv_f32", Tiny("qwen3", lambda _: "f16", 2), "f32", "portable", "f32")
     for each in ["i16", "q8"]:
         record_text(f"kv_{each}", Tiny("qwen3", lambda _: "f16", 2), each, "portable", each)
         with tempfile.TemporaryDirectory() as scratch:

@@ -40,7 +40,7 @@ pub struct ModelArgs {
     #[arg(long, value_name = "PROFILE", help_heading = SHARED)]
     pub numerics: Option<String>,
     /// The type of the KV cache and of attention's products [default: i16; f16 with ggml]
-    #[arg(long, value_name = "TYPE", value_parser = ["i16", "q8", "f16"], help_heading = SHARED)]
+    #[arg(long, value_name = "TYPE", value_parser = ["i16", "q8", "f16", "f32"], help_heading = SHARED)]
     kv: Option<String>,
     /// A circuit to use instead of the built-in ones
     #[arg(long, value_name = "FILE", help_heading = SHARED)]

@@ -15,7 +15,7 @@ use crate::{native_target, sources};
 pub struct Options {
     pub target: Target,
     pub numerics: String,
-    /// The type of the KV cache, and with it attention's arithmetic: `i16`, `q8` or `f16`. By default the profile's own.
+    /// The type of the KV cache, and with it attention's arithmetic: `i16`, `q8`, `f16` or `f32`. By default the profile's own.
     pub kv: Option<String>,
     /// A recipe such as `q4_k_m`. Without one, weights keep their formats.
     pub quant: Option<String>,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::DType;
+use crate::{DType, Layout};
 
 const SCALE_BYTES: usize = 4;
 
@@ -25,8 +25,8 @@ impl KvLayout {
         self.head_size.next_multiple_of(16)
     }
 
-    fn has_codes(self) -> bool {
-        self.dtype != DType::F16
+    pub fn has_codes(self) -> bool {
+        self.dtype.cache_layout() == Some(Layout::KvCodes)
     }
 
     fn element_bytes(self) -> usize {

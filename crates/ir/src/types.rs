@@ -52,7 +52,7 @@ impl DType {
     /// The layout of a cache of this type, if there can be one.
     pub fn cache_layout(self) -> Option<Layout> {
         match self {
-            Self::F16 => Some(Layout::KvChunks),
+            Self::F16 | Self::F32 => Some(Layout::KvChunks),
             Self::I16 | Self::Q8 => Some(Layout::KvCodes),
             _ => None,
         }

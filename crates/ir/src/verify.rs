@@ -30,7 +30,7 @@ impl Model {
             let is_array = *layout == Layout::Rows && ty.dtype == DType::F32 && window.is_none();
             ensure!(
                 is_cache || is_array,
-                "state {name:?} must be [heads, head size] of f16 in {} or of i16 or q8 in {}, or f32 in {} with no window",
+                "state {name:?} must be [heads, head size] of f16 or f32 in {} or of i16 or q8 in {}, or f32 in {} with no window",
                 Layout::KvChunks,
                 Layout::KvCodes,
                 Layout::Rows
@@ -53,7 +53,7 @@ impl Model {
         for entry in &self.entries {
             ensure!(names.insert(&entry.name), "two entries are named {:?}", entry.name);
             entry.verify().with_context(|| format!("entry {:?}", entry.name))?;
-            entry.nodes.iter().try_for_each(|node| self.verify_value_size(entry, node))?;
+            entry.nodes.iter().try_for_each(|node| self.verify_use_of_state(entry, node))?;
         }
         ensure!(self.vision.is_none() || self.speech.is_none(), "a model takes images or speech, not both");
         self.embedding.iter().try_for_each(|embedding| embedding.verify(self)).context("embedding_model()")?;
@@ -61,10 +61,12 @@ impl Model {
         self.speech.iter().try_for_each(|speech| speech.verify(self)).context("speech()")
     }
 
-    fn verify_value_size(&self, graph: &Graph, node: &Node) -> Result<()> {
+    fn verify_use_of_state(&self, graph: &Graph, node: &Node) -> Result<()> {
         let stated = node.attributes.get(State::VALUE_SIZE).copied().unwrap_or(Attribute::Size(0));
         for input in &node.inputs {
             let Storage::State(state) = graph.values[input.0].storage else { continue };
+            let is_array = !self.states[state].is_cache();
+            ensure!(is_array == node.signature.recurs, "{}: mixes up a cache and a recurrent state", node.span);
             let held = Attribute::Size(self.states[state].value_size.unwrap_or(0));
             ensure!(stated == held, "{}: a value_size of {stated} is not its cache's {held}", node.span);
         }
@@ -126,10 +128,6 @@ impl Graph {
         if let Some(rows) = self.segmented_rows(node) {
             let shared = matches!(rows, Dim::Run(_)) && Some(rows) == segmented;
             ensure!(shared, "all operations on state must share one run-time dimension for their rows");
-        }
-        if let Some(state) = node.signature.state {
-            let is_array = self.values[node.inputs[state].0].ty.dtype == DType::F32;
-            ensure!(is_array == node.signature.recurs, "mixes up a cache and a recurrent state");
         }
         let types: Vec<&Type> = node.inputs.iter().map(|input| &self.values[input.0].ty).collect();
         let inferred = node.signature.infer(&types, &node.attributes)?;

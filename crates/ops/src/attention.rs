@@ -36,6 +36,7 @@ pub static KV_APPEND: Operation = Operation {
     },
     contracts: &[
         Contract::new("kv_append.f16_nearest.v1", append).only_for(|types| types[0].dtype == DType::F16),
+        Contract::new("kv_append.exact.v1", append).only_for(|types| types[0].dtype == DType::F32),
         Contract::new("kv_append.i16.v1", append).only_for(|types| types[0].dtype == DType::I16),
         Contract::new("kv_append.q8.v1", append).only_for(|types| types[0].dtype == DType::Q8),
     ],
@@ -79,7 +80,8 @@ pub static ATTENTION: Operation = Operation {
         ..Signature::PLAIN
     },
     contracts: &[
-        Contract::new("attention.chunks_of_128.v1", chunks_of_128).only_for(|types| types[1].dtype == DType::F16),
+        Contract::new("attention.chunks_of_128.v1", chunks_of_128)
+            .only_for(|types| matches!(types[1].dtype, DType::F16 | DType::F32)),
         Contract::new("attention.i16.v1", integer_attention::cached).only_for(|types| types[1].dtype == DType::I16),
         Contract::new("attention.q8.v1", integer_attention::cached).only_for(|types| types[1].dtype == DType::Q8),
         ggml::attention::ONLINE,

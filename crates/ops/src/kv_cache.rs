@@ -81,8 +81,12 @@ fn bytes_at<const N: usize>(state: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|byte| state[at + byte])
 }
 
-pub(crate) fn half_at(state: &[u8], at: usize) -> f32 {
-    f16::from_le_bytes(bytes_at(state, at)).to_f32()
+/// In a cache of floats.
+pub(crate) fn number_at(dtype: DType, state: &[u8], at: usize) -> f32 {
+    match dtype {
+        DType::F16 => f16::from_le_bytes(bytes_at(state, at)).to_f32(),
+        _ => float_at(state, at),
+    }
 }
 
 pub(crate) fn float_at(state: &[u8], at: usize) -> f32 {
@@ -96,8 +100,13 @@ pub fn write(layout: KvLayout, state: &mut [u8], token: usize, keys: &[f32], val
     for (side, (row, place)) in [keys].into_iter().chain(values).zip(PLACES).enumerate() {
         for (head, floats) in row.chunks(layout.head_size).enumerate() {
             let place = |dimension: usize| place(layout, token, head, dimension);
-            if layout.dtype == DType::F16 {
-                floats.iter().enumerate().for_each(|(at, float)| put(place(at), &f16::from_f32(*float).to_le_bytes()));
+            if !layout.has_codes() {
+                for (at, float) in floats.iter().enumerate() {
+                    match layout.dtype {
+                        DType::F16 => put(place(at), &f16::from_f32(*float).to_le_bytes()),
+                        _ => put(place(at), &float.to_le_bytes()),
+                    }
+                }
                 continue;
             }
             let Codes { codes, scale } = [of_key, Codes::of_value][side](layout.dtype, floats);
@@ -127,8 +136,9 @@ pub(crate) fn codes(layout: KvLayout, state: &[u8], token: usize, head: usize) -
 /// The keys and the values that a token's bytes stand for.
 pub fn read(layout: KvLayout, state: &[u8], token: usize) -> [Vec<f32>; 2] {
     let head_of = |side: usize, head: usize| -> Vec<f32> {
-        if layout.dtype == DType::F16 {
-            return (0..layout.head_size).map(|at| half_at(state, PLACES[side](layout, token, head, at))).collect();
+        if !layout.has_codes() {
+            let places = (0..layout.head_size).map(|at| PLACES[side](layout, token, head, at));
+            return places.map(|at| number_at(layout.dtype, state, at)).collect();
         }
         let Codes { codes, scale } = &codes(layout, state, token, head)[side];
         let scale = scale / rotation_size(layout.dtype, codes.len()) as f32;

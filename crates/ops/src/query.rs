@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kerncast_ir::KvLayout;
 
-use crate::{Call, Data, Draft, Segment, kv_cache::half_at, math};
+use crate::{Call, Data, Draft, Segment, kv_cache::number_at, math};
 
 /// One head of one row, with the cache as it sees it.
 pub(crate) struct Query<'a> {
@@ -32,11 +32,11 @@ impl Query<'_> {
     }
 
     pub fn key(&self, token: usize, at: usize) -> f32 {
-        half_at(self.state, self.layout.key(self.place_of(token), self.head, at))
+        number_at(self.layout.dtype, self.state, self.layout.key(self.place_of(token), self.head, at))
     }
 
     pub fn value(&self, token: usize, at: usize) -> f32 {
-        half_at(self.state, self.layout.value(self.place_of(token), self.head, at))
+        number_at(self.layout.dtype, self.state, self.layout.value(self.place_of(token), self.head, at))
     }
 
     /// One chain of fused multiply-adds along the head, then the scale and any cap.
