@@ -70,6 +70,8 @@ kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, k
 void kc_pool_close(kc_pool *pool);
 /* Runs a plan as one parallel region. */
 void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_hooks hooks);
+kc_status kc_pool_trace(kc_pool *pool, size_t threads, kc_tracer *tracer, void *context);
+void kc_pool_note(kc_pool *pool, kc_event event, size_t plan);
 /* A barrier that ends no epoch. */
 void kc_finish_tiles(kc_work *work);
 size_t kc_thread_index(const kc_work *work);

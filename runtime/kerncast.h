@@ -156,6 +156,15 @@ KC_API void kc_for_each(kc_session *session, size_t count, kc_task *task, void *
  * provider and a last one for waiting at barriers. NULL stops the measuring. */
 KC_API void kc_session_profile(kc_session *session, double *seconds);
 
+typedef enum { KC_STEP_STARTS, KC_CALL_STARTS, KC_TILE_STARTS, KC_LOOP_ENDS, KC_BARRIER_PASSED } kc_event;
+
+/* `seconds` have passed since it last returned. `plan` goes with KC_STEP_STARTS. */
+typedef void kc_tracer(void *context, kc_event event, size_t plan, double seconds);
+
+/* In a session of one thread: from now on, kernels cut their tiles for `threads`, and `tracer` is told of each. NULL
+ * stops that. */
+KC_API kc_status kc_session_trace(kc_session *session, size_t threads, kc_tracer *tracer, void *context);
+
 #define KC_FINISHED SIZE_MAX
 
 /* Sees the arena each time that the calls between two barriers are finished, while every other thread waits; and once

@@ -44,6 +44,12 @@ struct kc_pool {
     size_t threads, started, providers;
     size_t bytes;
     kc_reading reading;
+
+    size_t stated_threads; /* what kernels are told */
+    kc_tracer *tracer;
+    void *tracer_context;
+    double traced_at;
+
     kc_work workers[];
 };
 
@@ -79,14 +85,29 @@ static void wake(kc_pool *pool) {
     pthread_mutex_unlock(&pool->lock);
 }
 
+kc_status kc_pool_trace(kc_pool *pool, size_t threads, kc_tracer *tracer, void *context) {
+    if (pool->threads > 1 || !threads || threads > KC_MAX_THREADS) return KC_BAD_ARGUMENT;
+    pool->stated_threads = tracer ? threads : 1;
+    pool->tracer = tracer;
+    pool->tracer_context = context;
+    return KC_OK;
+}
+
+void kc_pool_note(kc_pool *pool, kc_event event, size_t plan) {
+    if (!pool->tracer) return;
+    pool->tracer(pool->tracer_context, event, plan, kc_seconds() - pool->traced_at);
+    pool->traced_at = kc_seconds();
+}
+
 bool kc_take(kc_work *work, size_t count, size_t *tile) {
     kc_outcome outcome;
     do outcome = kc_look_for_tile(&work->taker, count, tile);
     while (outcome == KC_LOOK_AGAIN);
+    kc_pool_note(work->pool, outcome == KC_TOOK_TILE ? KC_TILE_STARTS : KC_LOOP_ENDS, 0);
     return outcome == KC_TOOK_TILE;
 }
 
-size_t kc_threads(const kc_work *work) { return work->pool->threads; }
+size_t kc_threads(const kc_work *work) { return work->pool->stated_threads; }
 size_t kc_thread_index(const kc_work *work) { return work->taker.thread; }
 const kc_frame *kc_frame_of(const kc_work *work) { return work->pool->frame; }
 kc_reading kc_reading_of(const kc_work *work) { return work->pool->reading; }
@@ -98,6 +119,7 @@ double kc_seconds(void) {
 }
 
 kc_work *kc_call(kc_work *work, size_t provider) {
+    if (provider < work->pool->providers) kc_pool_note(work->pool, KC_CALL_STARTS, 0);
     if (work->pool->hooks.seconds) {
         double time = kc_seconds();
         work->seconds[work->activity] += time - work->since;
@@ -112,6 +134,7 @@ void kc_finish_tiles(kc_work *work) {
     kc_taker *taker = &work->taker;
     if (kc_report_tiles(taker)) wake(pool);
     else await(pool, &pool->schedule.finished, kc_watched_line(taker), reached, taker->tiles_due);
+    kc_pool_note(pool, KC_BARRIER_PASSED, 0);
 }
 
 void kc_barrier(kc_work *work) {
@@ -183,7 +206,7 @@ kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, k
     if (!pool) return KC_OUT_OF_MEMORY;
     memset(pool, 0, shared_bytes);
     pool->bytes = shared_bytes + threads * own_bytes;
-    pool->threads = threads;
+    pool->threads = pool->stated_threads = threads;
     pool->providers = providers;
     kc_schedule_init(&pool->schedule, threads);
     pool->reading = reading_of_this_cpu();

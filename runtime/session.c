@@ -60,6 +60,10 @@ float *kc_session_variables(kc_session *session, size_t *bytes) {
 
 void kc_session_profile(kc_session *session, double *seconds) { session->seconds = seconds; }
 
+kc_status kc_session_trace(kc_session *session, size_t threads, kc_tracer *tracer, void *context) {
+    return kc_pool_trace(session->pool, threads, tracer, context);
+}
+
 void kc_session_observe(kc_session *session, kc_observer *observer, void *context) {
     session->observer = observer;
     session->observer_context = context;
@@ -164,6 +168,7 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
         .segments = {session->segments, step->span_count},
         .paging = session->weights->pages_experts ? &paging : NULL,
     };
+    kc_pool_note(session->pool, KC_STEP_STARTS, plan_index);
     observed_run run = {session, plan_index, step};
     kc_pool_run(session->pool, plan, &frame, (kc_hooks){session->seconds, session->observer ? observe : NULL, &run});
     if (session->observer) observe(&run, KC_FINISHED);

@@ -20,6 +20,7 @@ mod hub;
 mod images;
 mod library;
 mod memory_plan;
+mod modelled;
 mod mpi;
 mod mutations;
 mod oracle;

@@ -19,7 +19,7 @@ pub struct ModelArgs {
     /// A GGUF file, a folder with safetensors or an adapter, or a hub name: org/repo, org/repo/file.gguf or org/repo:Q4_K_M
     pub model: PathBuf,
     /// Threads to use [default: the cores that this process may use]
-    #[arg(short, long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024), help_heading = SHARED)]
+    #[arg(short, long, value_name = "N", value_parser = thread_count(), help_heading = SHARED)]
     threads: Option<usize>,
     /// native, scalar, avx2, avx_vnni, avx512 or neon
     #[arg(long, default_value = "native", value_parser = target, help_heading = SHARED)]
@@ -63,6 +63,10 @@ const SHARED: &str = "Model options";
 
 pub fn positive() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+pub fn thread_count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=1024)
 }
 
 pub fn target(name: &str) -> Result<Target> {

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use kerncast_error::{Classify, ErrorKind, Result, require};
 
 use crate::{
-    Limits, Model, Observer, Sampler, Sequence, all_finite,
+    Limits, Model, Observer, Sampler, Sequence, TileLoop, all_finite,
     draft::RowCosts,
     history::ONLY_TRANSCRIBES,
     native::{self, Feed},
@@ -184,6 +184,19 @@ impl Session {
         result?;
         let providers = self.model.compilation.program.providers.iter().map(|provider| Some(provider.id().to_owned()));
         Ok(providers.chain([None]).zip(seconds).collect())
+    }
+
+    /// In a session of one thread, runs `work` with the tiles that `threads` would have, and gives their times.
+    pub fn record(
+        &mut self,
+        threads: usize,
+        work: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> Result<Vec<TileLoop>> {
+        self.native.start_recording(threads)?;
+        let result = work(self);
+        let recorder = self.native.stop_recording();
+        result?;
+        Ok(recorder.loops)
     }
 
     pub fn measure_limits(&mut self) -> Limits {

@@ -2,6 +2,8 @@
 
 mod batches;
 mod machine;
+mod modelled;
+mod modelled_report;
 mod report;
 mod workload;
 
@@ -11,7 +13,10 @@ use anyhow::Result;
 use kerncast_engine::{Model, Sequence, Session};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use self::report::{Measured, Provenance, Report};
+use self::{
+    modelled::Modelling,
+    report::{Measured, Provenance, Report},
+};
 use crate::{
     model_args::{ModelArgs, positive},
     output::say,
@@ -51,6 +56,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    modelling: Modelling,
+    #[command(flatten)]
     model: ModelArgs,
 }
 
@@ -62,11 +69,26 @@ struct Feeder {
     depth: usize,
 }
 
+/// What a measurement starts from.
+struct Bench<'a> {
+    model: &'a Model,
+    session: Session,
+    feeder: Feeder,
+}
+
 impl Feeder {
+    fn rewind(&mut self) -> Result<()> {
+        Ok(self.sequence.truncate(self.depth.min(self.sequence.tokens().len()))?)
+    }
+
+    fn draw(&mut self, count: usize) -> Vec<u32> {
+        (0..count).map(|_| self.random.random_range(0..self.vocabulary)).collect()
+    }
+
     /// Gives the seconds that `steps` feeds of `rows` tokens took.
     fn time(&mut self, session: &mut Session, steps: usize, rows: usize) -> Result<f64> {
-        self.sequence.truncate(self.depth.min(self.sequence.tokens().len()))?;
-        let tokens: Vec<u32> = (0..steps * rows).map(|_| self.random.random_range(0..self.vocabulary)).collect();
+        self.rewind()?;
+        let tokens = self.draw(steps * rows);
         let started = Instant::now();
         tokens.chunks(rows).try_for_each(|tokens| session.feed(&mut self.sequence, tokens).map(drop))?;
         Ok(started.elapsed().as_secs_f64())
@@ -74,14 +96,8 @@ impl Feeder {
 }
 
 impl Workout {
-    fn measure(
-        &self,
-        model: &Model,
-        session: &mut Session,
-        feeder: &mut Feeder,
-        (steps, rows): (usize, usize),
-        profile: bool,
-    ) -> Result<Option<Measured>> {
+    fn measure(&self, bench: &mut Bench, (steps, rows): (usize, usize), profile: bool) -> Result<Option<Measured>> {
+        let Bench { model, session, feeder } = bench;
         if steps * rows == 0 {
             return Ok(None);
         }
@@ -92,11 +108,8 @@ impl Workout {
         Ok(Some(Measured::new(steps * rows, &seconds, work, profile)))
     }
 
-    pub fn run(&self, args: &ModelArgs, profile: bool) -> Result<(Model, Report)> {
-        let (path, started) = (args.locate()?, Instant::now());
-        let model = args.load(&path)?;
-        let load_seconds = started.elapsed().as_secs_f64();
-        let (threads, context) = (args.threads(), args.context(&model));
+    fn warm_up<'a>(&self, args: &ModelArgs, model: &'a Model, threads: usize) -> Result<Bench<'a>> {
+        let context = args.context(model);
         let (depth, prefill, decode) = (self.depth as usize, self.prefill as usize, self.decode as usize);
         let needed = depth + prefill.max(decode).max(1);
         anyhow::ensure!(needed <= context, "the benchmark needs {needed} tokens, and the context holds {context}");
@@ -114,8 +127,18 @@ impl Workout {
             feeder.sequence.mark();
         }
         feeder.time(&mut session, 1, WARM_UP_TOKENS.min(context - depth))?;
-        let prefill = self.measure(&model, &mut session, &mut feeder, (1, prefill), profile)?;
-        let decode = self.measure(&model, &mut session, &mut feeder, (decode, 1), profile)?;
+        Ok(Bench { model, session, feeder })
+    }
+
+    pub fn run(&self, args: &ModelArgs, profile: bool) -> Result<(Model, Report)> {
+        let (path, started) = (args.locate()?, Instant::now());
+        let model = args.load(&path)?;
+        let load_seconds = started.elapsed().as_secs_f64();
+        let threads = args.threads();
+        let mut bench = self.warm_up(args, &model, threads)?;
+        let prefill = self.measure(&mut bench, (1, self.prefill as usize), profile)?;
+        let decode = self.measure(&mut bench, (self.decode as usize, 1), profile)?;
+        let Bench { mut session, feeder: Feeder { depth, .. }, .. } = bench;
         let report = Report {
             prefill,
             decode,
@@ -132,6 +155,10 @@ impl Workout {
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        if !self.modelling.model_threads.is_empty() {
+            let report = self.modelling.run(&self.workout, &self.model)?;
+            return if self.json { say(report.json()) } else { say(report) };
+        }
         let (_, report) = self.workout.run(&self.model, self.profile)?;
         if self.json { say(report.json()) } else { say(report) }
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use kerncast_engine::Model;
-use kerncast_ir::{DType, Dim, Storage};
+use kerncast_ir::{DType, Dim, Graph, Node, Storage};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -17,11 +17,23 @@ pub struct Workload {
 /// for each input and element of the result. A read of a cache costs two for each visible token and element of the
 /// result, and a recurrent state three for each of its elements.
 pub fn of(model: &Model, depth: usize, feeds: usize, rows: usize) -> Result<Workload> {
+    let graph = model.compilation.lowered.model.entry("forward").context("the model has no forward entry")?;
+    Ok(of_nodes(model, graph, graph.nodes.iter(), depth, feeds, rows))
+}
+
+/// The share of some nodes in that.
+pub fn of_nodes<'a>(
+    model: &Model,
+    graph: &Graph,
+    nodes: impl Iterator<Item = &'a Node>,
+    depth: usize,
+    feeds: usize,
+    rows: usize,
+) -> Workload {
     let circuit = &model.compilation.lowered.model;
-    let graph = circuit.entry("forward").context("the model has no forward entry")?;
     let (tokens, steps) = ((feeds * rows) as f64, (feeds * rows.div_ceil(model.max_step())) as f64);
     let mut work = Workload::default();
-    for node in graph.nodes.iter().filter(|node| !node.signature.writes_state) {
+    for node in nodes.filter(|node| !node.signature.writes_state) {
         let result = &graph.values[node.output.0].ty;
         let (rows, steps) = if result.shape[0] == Dim::Run(0) { (tokens, steps) } else { (feeds as f64, feeds as f64) };
         let width = result.width() as f64;
@@ -57,5 +69,5 @@ pub fn of(model: &Model, depth: usize, feeds: usize, rows: usize) -> Result<Work
             }
         }
     }
-    Ok(work)
+    work
 }

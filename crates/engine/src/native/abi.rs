@@ -1,11 +1,12 @@
 //! The types of `runtime/kerncast.h`.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 
 pub type Handle = *mut c_void;
 pub type RawObserver = unsafe extern "C" fn(Handle, usize, &RawStep, usize, *const u8);
 pub type RawPager = unsafe extern "C" fn(Handle, usize) -> bool;
 pub type RawTask = unsafe extern "C" fn(Handle, usize, usize);
+pub type RawTracer = unsafe extern "C" fn(Handle, c_int, usize, f64);
 
 #[repr(C)]
 #[derive(Clone, Copy)]

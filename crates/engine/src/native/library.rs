@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use kerncast_error::ErrorKind;
 
 use super::{
-    abi::{Handle, Limits, RawFeed, RawInput, RawObserver, RawPager, RawSampling, RawStep, RawTask},
+    abi::{Handle, Limits, RawFeed, RawInput, RawObserver, RawPager, RawSampling, RawStep, RawTask, RawTracer},
     api,
     paging::{Paging, page_in},
 };
@@ -32,6 +32,7 @@ api! {
     fn kc_session_variables(Handle, *mut usize) -> *mut f32;
     fn kc_session_profile(Handle, *mut f64);
     fn kc_session_observe(Handle, Option<RawObserver>, Handle);
+    fn kc_session_trace(Handle, usize, Option<RawTracer>, Handle) -> c_int;
     fn kc_measure_limits(Handle, *mut Limits);
     fn kc_run(Handle, usize, *const RawStep) -> c_int;
     fn kc_step_tokens(Handle, *const RawFeed, usize, *mut f32) -> c_int;

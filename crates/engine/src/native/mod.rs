@@ -7,9 +7,11 @@ mod mapping;
 pub mod media;
 mod paging;
 mod pool;
+mod replay;
 mod sampler;
 mod session;
 mod state;
+mod tracing;
 
 /// Declares `Api`, with the functions of a shared library.
 macro_rules! api {
@@ -33,6 +35,7 @@ pub use self::{
     library::Library,
     media::Places,
     pool::{PAGE, Page, Pool},
+    replay::ModelledMachine,
     sampler::Sampler,
     session::{Feed, Observer, Session, View},
     state::{Checkpoint, State},

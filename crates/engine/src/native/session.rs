@@ -16,7 +16,7 @@ use super::{
     library::{Api, Library, Owned},
     state::State,
 };
-use crate::EmbeddingInput;
+use crate::{EmbeddingInput, recording::Recorder};
 
 /// Is given the index of a plan, one of its entry's values, and that value's bytes in its layout.
 pub type Observer<'a> = dyn FnMut(usize, ValueId, &[u8]) + Send + 'a;
@@ -128,7 +128,8 @@ unsafe extern "C" fn run_task(context: Handle, index: usize, thread: usize) {
 pub struct Session {
     pub(super) raw: Owned,
     profile: Vec<f64>,
-    library: Arc<Library>,
+    pub(super) recorder: Option<Box<Recorder>>,
+    pub(super) library: Arc<Library>,
 }
 
 impl Library {
@@ -137,7 +138,7 @@ impl Library {
         let open = |out| unsafe { (self.api.kc_session_open)(self.weights.handle, threads, out) };
         let raw = self.api.open(open, self.api.kc_session_close);
         let raw = raw.with_context(|| format!("cannot start {threads} threads"))?;
-        Ok(Session { raw, profile: Vec::new(), library: self.clone() })
+        Ok(Session { raw, profile: Vec::new(), recorder: None, library: self.clone() })
     }
 }
 

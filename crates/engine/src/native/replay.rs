@@ -1,0 +1,61 @@
+//! The pool's schedule on modelled threads: `runtime/replay/replay.c`.
+
+use anyhow::{Result, ensure};
+
+use crate::recording::TileLoop;
+
+/// What `runtime/schedule.h` takes.
+const MAX_THREADS: usize = 1024;
+
+/// One socket, with dies of 8 cores.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct ModelledMachine {
+    pub threads: usize,
+    pub bytes_a_second: f64,
+    /// To move a cache line within a die.
+    pub near_seconds: f64,
+    /// To move one between dies, or from memory.
+    pub far_seconds: f64,
+}
+
+#[repr(C)]
+struct RawLoop {
+    tile_seconds: *const f64,
+    tiles: usize,
+    entry_seconds: f64,
+    setup_seconds: f64,
+    bytes_a_second: f64,
+    ends_at_barrier: bool,
+}
+
+unsafe extern "C" {
+    fn kc_replay(machine: &ModelledMachine, loops: *const RawLoop, loop_count: usize, ends: *mut f64) -> bool;
+}
+
+impl ModelledMachine {
+    /// The seconds of each stage, which is the loops up to a barrier.
+    pub fn replay(&self, loops: &[TileLoop]) -> Result<Vec<f64>> {
+        ensure!((1..=MAX_THREADS).contains(&self.threads), "a modelled machine has 1 to {MAX_THREADS} threads");
+        let raw = loops.iter().map(|each| RawLoop {
+            tile_seconds: each.tile_seconds.as_ptr(),
+            tiles: each.tile_seconds.len(),
+            entry_seconds: each.entry_seconds,
+            setup_seconds: each.setup_seconds,
+            bytes_a_second: if each.bytes > 0.0 { each.bytes / each.tile_seconds.iter().sum::<f64>() } else { 0.0 },
+            ends_at_barrier: each.ends_at_barrier,
+        });
+        let raw: Vec<RawLoop> = raw.collect();
+        let mut ends = vec![0.0; loops.len()];
+        // SAFETY: the types are those of the C, each list has the length that goes with it, and the threads fit.
+        let has_memory = unsafe { kc_replay(self, raw.as_ptr(), raw.len(), ends.as_mut_ptr()) };
+        ensure!(has_memory, "out of memory for the replay");
+        let ends = loops.iter().zip(ends).filter(|(each, _)| each.ends_at_barrier);
+        let stages = ends.scan(0.0, |latest: &mut f64, (_, end)| {
+            let start = *latest;
+            *latest = start.max(end);
+            Some(*latest - start)
+        });
+        Ok(stages.collect())
+    }
+}
