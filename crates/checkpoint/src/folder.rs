@@ -1,6 +1,6 @@
-//! Lists the files of a folder.
+//! Lists and deletes the files of a folder.
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result};
 
@@ -12,4 +12,10 @@ pub(crate) fn file_names(folder: &Path) -> Result<Vec<String>> {
     names.retain(|name| !name.starts_with('.'));
     names.sort();
     Ok(names)
+}
+
+/// A file, a link or a folder, if it is there.
+pub fn delete(path: &Path) -> io::Result<()> {
+    let deleted = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    deleted.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -24,6 +24,7 @@ mod weight_file;
 
 pub use checkpoint::Checkpoint;
 pub use container::{Container, container_of, resolve};
+pub use folder::delete;
 pub use modules::Modules;
 pub use parts::PartName;
 pub use safetensors::shard_names;

@@ -21,6 +21,8 @@ const SHORTEST_COMMIT: usize = 7;
 const PREFIX: &str = "models--";
 /// The note on a snapshot that was fetched as another revision than the main branch.
 const NOT_MAIN: &str = "not_main";
+/// Version 0.1.0 downloaded in place, and kept a marker in this folder of notes until it had checked the file.
+const UNVERIFIED: &str = "unverified";
 
 pub(crate) struct RepositoryCache {
     /// `org/repo`
@@ -140,9 +142,17 @@ impl Snapshot {
         Listing(files_in(&self.folder))
     }
 
-    /// The path of `file`, if it is here. A file appears only once all of it is.
+    /// The path of `file`, if all of it is here.
     pub fn complete(&self, file: &str) -> Option<PathBuf> {
-        Some(self.folder.join(file)).filter(|path| path.is_file())
+        Some(self.folder.join(file)).filter(|path| path.is_file() && !self.is_unverified(file))
+    }
+
+    pub fn is_unverified(&self, file: &str) -> bool {
+        self.marker(file).exists()
+    }
+
+    fn marker(&self, file: &str) -> PathBuf {
+        self.notes.join(UNVERIFIED).join(file)
     }
 
     pub fn may_be_of_main(&self) -> bool {
@@ -156,6 +166,7 @@ impl Snapshot {
         create_parent(&link)?;
         delete(&link)?;
         symlink(format!("{to_root}blobs/{etag}"), &link).with_context(|| cannot_write(&link))?;
+        delete(&self.marker(file))?;
         Ok(link)
     }
 
@@ -182,14 +193,8 @@ pub(crate) fn files_in(root: &Path) -> Vec<String> {
     files
 }
 
-/// A file, a link or a folder, if it is there.
 pub(crate) fn delete(path: &Path) -> Result<()> {
-    let deleted = match path.symlink_metadata() {
-        Ok(status) if status.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
-        Err(_) => Ok(()),
-    };
-    deleted.with_context(|| format!("cannot remove {}", path.display()))
+    kerncast_checkpoint::delete(path).with_context(|| format!("cannot remove {}", path.display()))
 }
 
 fn create(path: &Path) -> Result<File> {

@@ -30,7 +30,7 @@ pub fn download(remote: &Remote, cache: &RepositoryCache, snapshot: &Snapshot, n
     let fetch = || {
         let file = retrying(|| remote.describe(&snapshot.commit, name))?;
         let blob = cache.blob(&file.etag);
-        if !blob.metadata().is_ok_and(|status| status.len() == file.size) {
+        if snapshot.is_unverified(name) || !blob.metadata().is_ok_and(|status| status.len() == file.size) {
             let unfinished = cache.unfinished_downloads().join(&file.etag);
             fill(remote, &file, name, &unfinished)?;
             create_parent(&blob)?;

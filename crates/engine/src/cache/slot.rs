@@ -5,11 +5,13 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, ErrorKind},
+    io,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     time::SystemTime,
 };
+
+use kerncast_checkpoint::delete;
 
 pub(super) struct Slot {
     pub folder: PathBuf,
@@ -107,9 +109,4 @@ impl Slot {
             self.lock.write_all_at(text.as_bytes(), 0).and_then(|()| self.lock.set_len(text.len() as u64)).ok();
         }
     }
-}
-
-fn delete(path: &Path) -> io::Result<()> {
-    let deleted = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    deleted.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

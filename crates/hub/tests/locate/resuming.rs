@@ -57,3 +57,20 @@ fn a_half_of_an_earlier_file_is_not_continued() {
 fn a_file_name_may_have_spaces() {
     assert!(Mock::new(&["my model.gguf"]).locate("org/repo", Weights).ends_with("my model.gguf"));
 }
+
+#[test]
+fn a_file_that_the_first_version_never_checked_is_fetched_again() {
+    let mut mock = Mock::new(&["m.gguf"]);
+    let path = mock.locate("org/repo/m.gguf", Weights);
+    fs::write(&path, "?".repeat(contents("m.gguf").len())).unwrap();
+    let markers = mock.repository_folder().join(".kerncast").join("a".repeat(40)).join("unverified");
+    fs::create_dir(&markers).unwrap();
+    fs::write(markers.join("m.gguf"), "").unwrap();
+    mock.hub.offline = true;
+    mock.assert_refused("org/repo/m.gguf", "no complete copy in the cache");
+
+    mock.hub.offline = false;
+    assert_eq!(fs::read_to_string(mock.locate("org/repo/m.gguf", Weights)).unwrap(), contents("m.gguf"));
+    mock.hub.offline = true;
+    assert_eq!(mock.locate("org/repo/m.gguf", Weights), path);
+}
