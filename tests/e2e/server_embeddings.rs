@@ -33,7 +33,8 @@ fn requests_that_share_steps_get_the_bits_of_the_command() {
         let answer: Value = serde_json::from_str(&response(connection).2).unwrap();
         assert!(same_bits(&numbers(&answer), &expected.concat().repeat(times)));
     }
-    let [text, ids] = [json!("a"), json!([2, 15, 3])].map(|input| server.post("/embeddings", &json!({"input": input})));
+    let text = server.post("/embeddings", &json!({"input": "a"}));
+    let ids = server.post("/embeddings", &json!({"input": [2, 15, 3], "own_tokens": true}));
     assert_eq!((&text, &text["usage"]["prompt_tokens"]), (&ids, &json!(3)));
 }
 
@@ -61,7 +62,9 @@ fn bad_requests_name_their_cause() {
         (EMBED, json!({"input": []}), "1 to 2048"),
         (EMBED, json!({"input": vec!["a"; 2049]}), "1 to 2048"),
         (EMBED, json!({"input": ["a", "a ".repeat(200)]}), "input[1]: it has 202 tokens, and the limit is 128"),
-        (EMBED, json!({"input": [[9999]]}), "9999"),
+        (EMBED, json!({"input": [[2, 15, 3]]}), "check_embedding_ctx_length=False"),
+        (EMBED, json!({"input": [2, 15, 3]}), "own_tokens"),
+        (EMBED, json!({"input": [[9999]], "own_tokens": true}), "9999"),
         (EMBED, json!({"input": ["a", null]}), "input[1]"),
         (EMBED, json!({"input": "a", "dimensions": 0}), "dimensions"),
         (EMBED, json!({"input": "a", "encoding_format": "int8"}), "encoding_format"),

@@ -70,7 +70,13 @@ fn embeddings(model: &EmbeddingModel, mut fields: Fields, options: EmbedOptions)
         Value::Array(items) if !items.first().is_some_and(Value::is_number) => items,
         one => vec![one],
     };
+    let has_own_tokens = fields.get("own_tokens")?.unwrap_or(false);
     fields.finish("embeddings")?;
+    ensure!(
+        has_own_tokens || !items.iter().any(Value::is_array),
+        "input has token ids, which may be another tokenizer's. Send text: in LangChain, give OpenAIEmbeddings \
+         check_embedding_ctx_length=False. If they are this model's ids, add \"own_tokens\": true"
+    );
     let has_prompt = options.prompt.is_some() || options.prompt_name.is_some();
     ensure!(!has_prompt || items.iter().all(Value::is_string), "a prompt cannot go before token ids");
     let framing = model.framing(&options)?;
