@@ -235,6 +235,7 @@ fn no_folder_is_overwritten_and_no_run_is_continued_as_another() {
     }
     assert!(lab.read("model/model.safetensors") == before && fs::read_dir(lab.path("model")).unwrap().count() == 4);
 
+    lab.train("run", "--kv q8").fails(&["training has no KV cache"]);
     lab.train("run", "--steps 2 --context 40").stdout();
     lab.train("run", "--steps 2").fails(&["--resume continues it"]);
     lab.train("run", "--resume --lora 4").fails(&["--lora cannot change; the run began without it"]);

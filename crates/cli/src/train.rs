@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use kerncast_checkpoint::adapter::Settings;
 use kerncast_hub::{Need, split_off_revision};
@@ -44,6 +44,7 @@ fn watch_for_interruption() -> Result<&'static AtomicBool> {
 #[command(mut_arg("context", |context| context.help(
     "The most tokens in one pass [default: 512, or up to 4096 if a chat needs that]"
 )))]
+#[command(mut_arg("kv", |kv| kv.hide(true)))]
 pub struct Args {
     /// Plain text, or JSON Lines with text, messages, conversations, or prompt and completion
     #[arg(short, long, value_name = "FILE")]
@@ -83,6 +84,10 @@ impl Args {
     }
 
     pub fn run(self) -> Result<()> {
+        ensure!(
+            self.model.options().kv.is_none(),
+            "training has no KV cache, and its attention is FP32: leave out --kv"
+        );
         let path = self.model.locate_for(if self.choices.from_scratch { Need::Tokenizer } else { Need::Weights })?;
         let options = self.model.options();
         let (base, revision) = self.base(&path, options.adapter.as_deref())?;
