@@ -4,8 +4,6 @@ use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use kerncast_text::{ChatOptions, Message, Text};
 
-const THINKING: &str = "enable_thinking";
-
 #[derive(clap::Args)]
 pub struct ChatArgs {
     /// The system prompt
@@ -28,15 +26,11 @@ impl ChatArgs {
         self.think == Some(true)
     }
 
-    pub fn think_only_if_asked(options: &mut ChatOptions) {
-        options.variables.entry(THINKING).or_insert(false.into());
-    }
-
     pub fn options(&self, text: &Text) -> Result<ChatOptions> {
         let date = Some(self.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime()));
         let with = |think: Option<bool>| ChatOptions {
             date,
-            variables: think.iter().map(|&think| (THINKING.to_owned(), think.into())).collect(),
+            variables: think.iter().map(|&think| (ChatOptions::THINKING.to_owned(), think.into())).collect(),
         };
         let render = |think: bool| text.render_chat(&[Message::new("user", "Hello")], &with(Some(think)));
         let has_effect = self.think.is_none() || render(true)? != render(false)?;

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use kerncast::{EmbedOptions, Embedder, EmbeddingInput, EmbeddingModel, ErrorKind};
 use kerncast_checkpoint::read_text_from;
+use kerncast_training::JSON_ENDINGS;
 use serde_json::Value;
 
 use crate::model_args::ModelArgs;
@@ -63,9 +64,9 @@ fn json_texts(content: &str) -> Result<Vec<String>> {
 fn read_file(path: &Path) -> Result<Texts> {
     let content = read_text_from(File::open(path)?)?;
     let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let (texts, noun) = match &*ending {
-        "json" | "jsonl" | "ndjson" => (json_texts(&content)?, "item"),
-        _ => (lines(&content), "line"),
+    let (texts, noun) = match JSON_ENDINGS.contains(&&*ending) {
+        true => (json_texts(&content)?, "item"),
+        false => (lines(&content), "line"),
     };
     Ok(Texts { texts, noun: format!("{}: {noun}", path.display()) })
 }

@@ -165,7 +165,7 @@ impl Args {
         };
         let mut options = self.chat.options(&text)?;
         if self.schema.is_some() {
-            ChatArgs::think_only_if_asked(&mut options);
+            options.think_only_if_asked();
         }
         let mut messages = self.chat.opening();
         let Some(prompt) = prompt else { return chat::chat(&mut speaker, messages, &self.images, &options) };

@@ -14,7 +14,6 @@ use crate::{
     server::Server,
 };
 
-const THINKING: &str = "enable_thinking";
 /// Claude Code starts its system prompt with this, and with settings that change from one request to the next.
 const STAMP: &str = "x-anthropic-billing-header:";
 
@@ -42,7 +41,7 @@ impl Thinking {
         for name in ["messages", ChatOptions::CONTINUE] {
             ensure!(!variables.contains_key(name), "chat_template_kwargs cannot replace {name}");
         }
-        variables.extend(self.is_wanted.map(|is_wanted| (THINKING.to_owned(), is_wanted.into())));
+        variables.extend(self.is_wanted.map(|is_wanted| (ChatOptions::THINKING.to_owned(), is_wanted.into())));
         variables.extend(self.effort.map(|effort| ("reasoning_effort".to_owned(), effort.into())));
         Ok(variables)
     }
@@ -162,15 +161,15 @@ impl Chat {
         let now = jiff::ZonedDateTime::now().datetime();
         let mut variables = server.syntax.variables(&[], now);
         variables.extend(given);
-        let is_asked_to_think = variables.get(THINKING) == Some(&Value::Bool(true));
-        if is_constrained && !is_asked_to_think {
-            variables.insert(THINKING.into(), false.into());
-        }
         if continues {
             variables.insert(ChatOptions::CONTINUE.into(), true.into());
             variables.insert("add_generation_prompt".into(), false.into());
         }
-        let mut prompter = Prompter { server, messages, options: ChatOptions { date: Some(now), variables } };
+        let mut options = ChatOptions { date: Some(now), variables };
+        if is_constrained {
+            options.think_only_if_asked();
+        }
+        let mut prompter = Prompter { server, messages, options };
         if !tools.shown.is_empty() {
             if !prompter.offer(&tools.shown, now)? {
                 ensure!(
@@ -190,7 +189,7 @@ impl Chat {
         let tokens = server.text.encode_chat(&server.syntax.fit(prompter.messages), &prompter.options)?;
 
         let syntax = match is_constrained {
-            true => Arc::new(server.syntax.constrained(is_asked_to_think)),
+            true => Arc::new(server.syntax.constrained(prompter.options.is_asked_to_think())),
             false => server.syntax.clone(),
         };
         let begun = unfinished.unwrap_or_else(|| syntax.left_open(&prompt).into());

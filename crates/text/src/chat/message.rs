@@ -67,4 +67,15 @@ pub struct ChatOptions {
 impl ChatOptions {
     /// If this variable is true, the prompt ends with the text of the last message, which the model then continues.
     pub const CONTINUE: &str = "continue_final_message";
+    /// The variable that turns thinking on or off.
+    pub const THINKING: &str = "enable_thinking";
+
+    pub fn is_asked_to_think(&self) -> bool {
+        self.variables.get(Self::THINKING) == Some(&Value::Bool(true))
+    }
+
+    /// For an answer under a constraint, which leaves room for a thought only if one is asked for.
+    pub fn think_only_if_asked(&mut self) {
+        self.variables.insert(Self::THINKING.into(), self.is_asked_to_think().into());
+    }
 }

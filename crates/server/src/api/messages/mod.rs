@@ -46,7 +46,8 @@ fn tools(fields: &mut Fields) -> Result<(Tools, bool)> {
 /// Whether the model is to think, and for how many tokens. In this API it does not, unless it is asked to.
 fn thinking(fields: &mut Fields) -> Result<(Option<bool>, Option<usize>)> {
     let Some(mut thinking) = fields.object("thinking")? else {
-        let is_left_to_the_template = fields.peek("chat_template_kwargs").get("enable_thinking").is_some();
+        let is_left_to_the_template =
+            fields.peek("chat_template_kwargs").get(kerncast_text::ChatOptions::THINKING).is_some();
         return Ok(((!is_left_to_the_template).then_some(false), None));
     };
     let is_wanted = match thinking.required::<String>("type")?.as_str() {
