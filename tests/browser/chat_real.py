@@ -57,6 +57,15 @@ def the_key_is_asked_for(page: Page) -> None:
 
 
 def a_text_model_says_that_it_takes_no_images(page: Page) -> None:
+    expect(button(page, "Add image")).to_be_disabled()
+    message_box(page).evaluate(GIVE_FILE, ["paste", PICTURE_URL])
+    expect(page.locator(".notice:visible")).to_contain_text("this model takes no images")
+    expect(page.locator(".attachments img")).to_have_count(0)
+
+    # As if the server had had another model when the image was attached.
+    earlier = {"data": [{"id": "model", "kind": "generation", "input_modalities": ["text", "image"]}]}
+    page.route("**/v1/models", lambda route: route.fulfill(json=earlier), times=1)
+    page.evaluate("dispatchEvent(new Event('focus'))")
     pick(page, "shapes.png", PICTURE.read_bytes())
     send(page, "And this?")
     expect(problem(page)).to_contain_text("takes no images")

@@ -50,6 +50,7 @@ TO_END = "box => box.scrollHeight - box.scrollTop - box.clientHeight"
 
 def an_answer_is_shown_and_copied(page: Page, server: ScriptedServer) -> None:
     wait_for_models(page)
+    expect(page.get_by_role("combobox", name="Model").locator("option")).to_have_text(MODELS)
     check_layout(page, "empty")
     message_box(page).fill(MARKUP)
     button(page, "Send").dblclick(delay=50)

@@ -7,6 +7,7 @@ from queue import Queue
 from threading import Thread
 
 MODELS = ["first-model", "an-organization/a-second-model-with-a-very-long-name-Instruct-GGUF:Q4_K_M"]
+LISTED = [{"id": "an-embedder", "kind": "embedding"}, *({"id": name, "kind": "generation"} for name in MODELS)]
 WAIT_SECONDS = 60
 
 
@@ -48,7 +49,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         if self.path == "/v1/models":
-            status, headers, body = 200, [], json.dumps({"data": [{"id": name} for name in MODELS]}).encode()
+            status, headers, body = 200, [], json.dumps({"data": LISTED}).encode()
         else:
             connection = HTTPConnection(self.server.real_address)
             connection.request("GET", self.path)

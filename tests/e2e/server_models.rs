@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     embeddings::Embedding,
+    encoded::Encoded,
     peft::Peft,
     serving::{CHAT, COMPLETE, MESSAGES, Server, chat, completion, response},
     support::kerncast,
@@ -39,6 +40,7 @@ fn each_request_gets_the_model_that_it_names() {
     let listed: Value = serde_json::from_str(&response(server.send("GET /v1/models", "", "")).2).unwrap();
     let names = Vec::from_iter(listed["data"].as_array().unwrap().iter().map(|model| model["id"].clone()));
     assert_eq!(names, ["model", "second", "vectors", "broken"]);
+    assert_eq!(listed["data"][3]["kind"], Value::Null);
 
     let by_path = second.path().display().to_string();
     for (name, tiny) in [("second", &second), ("model", &first), ("", &first), (&by_path, &second)] {
@@ -65,6 +67,27 @@ fn each_request_gets_the_model_that_it_names() {
     assert!(lines[3].contains("cannot load broken") && lines.concat().contains("model.norm.weight"), "{lines:?}");
     kerncast("serve --port 0").arg(first.path()).arg(second.path()).fails(&["two models are called model"]);
     kerncast("serve --port 0 a b --adapter c").exits_with_usage();
+}
+
+#[test]
+fn the_list_gives_the_kind_and_inputs_of_models_that_are_not_loaded() {
+    let text = Tiny::new("llama_odd");
+    let [vision, speech] = ["idefics3", "whisper"].map(Encoded::new);
+    let [embedder, reranker] = ["bert_mean", "bert_reranker"].map(Embedding::new);
+    let more = [("b", vision.path()), ("c", speech.path()), ("d", embedder.path()), ("e", reranker.path())];
+    let more = more.map(|(name, path)| format!("{name}={}", path.display())).join(" ");
+    let mut server = Server::new(&text.path(), (), &more);
+    let listed: Value = serde_json::from_str(&response(server.send("GET /v1/models", "", "")).2).unwrap();
+    let models = listed["data"].as_array().unwrap().iter();
+    let expected = json!([
+        ["generation", ["text"]],
+        ["generation", ["text", "image"]],
+        ["transcription", ["audio"]],
+        ["embedding", ["text"]],
+        ["reranking", ["text"]],
+    ]);
+    assert_eq!(Value::from_iter(models.map(|model| json!([model["kind"], model["input_modalities"]]))), expected);
+    assert!(printed(&mut server).is_empty());
 }
 
 #[test]

@@ -11,9 +11,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use kerncast::{AnyModel, Loaded, Model};
+use kerncast_engine::Compilation;
 use kerncast_server::{
-    Offer, Servable, Settings, context_within, default_memory_bytes, default_total_bytes, serve, serve_several,
-    share_of_total_bytes,
+    Abilities, Offer, Servable, Settings, context_within, default_memory_bytes, default_total_bytes, serve,
+    serve_several, share_of_total_bytes,
 };
 
 use crate::draft_args::DraftArgs;
@@ -174,10 +175,13 @@ impl Args {
     /// Downloads what is missing now, so that no request causes a download.
     fn offer(self: &Arc<Self>, model: Named) -> Result<Offer> {
         let path = model.args.locate_with_projector()?;
+        // A model that does not compile is reported when a request names it.
+        let compilation = Compilation::new(&path, &model.args.options()).ok();
         let args = self.clone();
         Ok(Offer {
             name: model.name.clone(),
             alias: model.args.model.to_string_lossy().into_owned(),
+            abilities: compilation.as_ref().map(Abilities::of),
             load: Box::new(move || args.load(&model, &path)),
         })
     }

@@ -45,11 +45,15 @@ async function call(path, options = {}) {
   throw new ApiError(`The server answered with status ${response.status}.`, "");
 }
 
-/** @returns {Promise<string[]>} */
+/**
+ * Its kind and inputs are null if the server cannot read it.
+ * @typedef {{id: string, kind: string | null, input_modalities: string[] | null}} Model
+ */
+
+/** @returns {Promise<Model[]>} */
 export async function listModels() {
-  /** @type {{data: {id: string}[]}} */
   const { data } = await (await call("v1/models")).json();
-  return data.map((model) => model.id);
+  return data;
 }
 
 /**

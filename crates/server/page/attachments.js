@@ -2,6 +2,8 @@
 
 import { button, element } from "./dom.js";
 import { readImage } from "./images.js";
+import { takesImages } from "./models.js";
+import { notify } from "./notices.js";
 
 /** @import { Image } from "./chat.js" */
 
@@ -34,6 +36,7 @@ export class Attachments {
 
   /** @param {File[]} files */
   attach(files) {
+    if (files.length > 0 && !takesImages()) return notify("Nothing was attached: this model takes no images.");
     for (const file of files) {
       this.ready = this.ready.then(async () => {
         const image = await readImage(file);

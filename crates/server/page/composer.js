@@ -2,6 +2,7 @@
 
 import { Attachments } from "./attachments.js";
 import { find, hasTouchKeyboard, submitOnEnter } from "./dom.js";
+import { takesImages } from "./models.js";
 import { recall, remember } from "./remembered.js";
 
 /** @import { Image } from "./chat.js" */
@@ -9,6 +10,7 @@ import { recall, remember } from "./remembered.js";
 const form = find("#composer", HTMLFormElement);
 const box = find("#composer textarea", HTMLTextAreaElement);
 const picker = find("#composer [type=file]", HTMLInputElement);
+const attach = find("#attach", HTMLButtonElement);
 const send = find("#send", HTMLButtonElement);
 // A button of its own, in another place than Send, so that a double click cannot reach it.
 const stop = find("#stop", HTMLButtonElement);
@@ -53,6 +55,8 @@ export class Composer {
   show(isAnswering) {
     send.disabled = isAnswering;
     stop.hidden = !isAnswering;
+    attach.disabled = !takesImages();
+    attach.title = attach.disabled ? "This model takes no images" : "";
   }
 
   focus() {
@@ -64,7 +68,7 @@ export class Composer {
   }
 
   #takeFiles() {
-    find("#attach", HTMLButtonElement).addEventListener("click", () => picker.click());
+    attach.addEventListener("click", () => picker.click());
     picker.addEventListener("change", () => {
       this.#attachments.attach([...(picker.files ?? [])]);
       picker.value = "";

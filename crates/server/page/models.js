@@ -1,12 +1,14 @@
-// The picker of the server's models.
+// The picker of the server's models that can chat.
 
 import { ApiError, listModels } from "./api.js";
 import { find } from "./dom.js";
 import { recall, remember } from "./remembered.js";
 
+/** @import { Model } from "./api.js" */
+
 const picker = find("#model", HTMLSelectElement);
 
-/** @type {string[]} */
+/** @type {Model[]} */
 let models = [];
 
 /** What a new chat starts with. */
@@ -19,21 +21,26 @@ export function pickedModel() {
   return picker.value;
 }
 
+/** True as long as the server has not said otherwise. */
+export function takesImages() {
+  return models.find(({ id }) => id === picker.value)?.input_modalities?.includes("image") ?? true;
+}
+
 /**
  * Picks a chat's model, or the first if the server no longer has that.
  * @param {string} wanted
  */
 export function showModel(wanted) {
-  picker.value = models.includes(wanted) ? wanted : (models[0] ?? "");
+  picker.value = models.some(({ id }) => id === wanted) ? wanted : (models[0]?.id ?? "");
 }
 
 /** Gives whether the server wants another key. Any other failure keeps the list, and shows when a message is sent. */
 export async function refreshModels() {
   try {
-    const listed = await listModels();
+    const listed = (await listModels()).filter(({ kind }) => !kind || kind === "generation");
     if (JSON.stringify(listed) !== JSON.stringify(models)) {
       models = listed;
-      picker.replaceChildren(...models.map((model) => new Option(model, model)));
+      picker.replaceChildren(...models.map(({ id }) => new Option(id, id)));
     }
     return { needsKey: false };
   } catch (error) {

@@ -10,7 +10,10 @@ use std::{
 use anyhow::Result;
 use axum::Router;
 
-use crate::{Servable, Settings, error::ApiError, gate::Gate, hosting::Hosted, lanes::blocking, metrics::Metrics};
+use crate::{
+    Servable, Settings, error::ApiError, gate::Gate, hosting::Hosted, lanes::blocking, listing::Abilities,
+    memory::model_bytes, metrics::Metrics,
+};
 
 /// Gives a model, with its own settings.
 pub type Loader = Box<dyn Fn() -> Result<(Servable, Settings)> + Send + Sync>;
@@ -20,6 +23,8 @@ pub struct Offer {
     pub name: String,
     /// Another name that finds it, such as that on the hub.
     pub alias: String,
+    /// `None` if they could not be found out.
+    pub abilities: Option<Abilities>,
     pub load: Loader,
 }
 
@@ -38,7 +43,7 @@ impl Footprint {
         Self {
             base: (compilation.checkpoint.path.clone(), weights.base.layout_id),
             base_bytes: weights.base.bytes,
-            own_bytes: weights.bytes - weights.base.bytes + compilation.lowered.arena_bytes() + settings.memory_bytes,
+            own_bytes: model_bytes(compilation) - weights.base.bytes + settings.memory_bytes,
         }
     }
 }

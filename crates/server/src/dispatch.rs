@@ -1,13 +1,13 @@
 //! Hands each request to the model that it names.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use axum::{
     Router,
     body::{Body, Bytes},
     extract::{Request, State},
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -15,7 +15,14 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use serde::Deserialize;
 
-use crate::{api::Api, catalog::Catalog, error::ApiError, prepare::LARGE_BODY_BYTES, routes};
+use crate::{
+    api::Api,
+    body::{form_fields, parse_json},
+    catalog::Catalog,
+    error::ApiError,
+    prepare::LARGE_BODY_BYTES,
+    routes,
+};
 
 #[derive(Deserialize)]
 struct Naming {
@@ -33,14 +40,12 @@ pub fn router(catalog: Arc<Catalog>) -> Router {
 }
 
 fn named_in_json(body: &[u8]) -> Result<Option<String>> {
-    let naming = serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
     let Naming { model } =
-        naming.map_err(|error| anyhow!("the body is not a JSON object that names a model: {error}"))?;
+        parse_json(body).map_err(|error| anyhow!("the body is not a JSON object that names a model: {error}"))?;
     Ok(model)
 }
 
-async fn named_in_form(body: Bytes, boundary: String) -> Result<Option<String>, multer::Error> {
-    let mut fields = multer::Multipart::new(futures_util::stream::iter([Ok::<_, Infallible>(body)]), boundary);
+async fn named_in_form(mut fields: multer::Multipart<'_>) -> Result<Option<String>, multer::Error> {
     while let Some(field) = fields.next_field().await? {
         if field.name() == Some("model") {
             return Ok(Some(field.text().await?.trim().to_owned()));
@@ -50,10 +55,9 @@ async fn named_in_form(body: Bytes, boundary: String) -> Result<Option<String>, 
 }
 
 async fn named_in(catalog: &Catalog, headers: &HeaderMap, body: Bytes) -> Result<Option<String>, ApiError> {
-    let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-    match multer::parse_boundary(kind) {
-        Ok(boundary) => Ok(named_in_form(body, boundary).await.context("the form cannot be read")?),
-        Err(_) => catalog.gate.reading.run(body.len() > LARGE_BODY_BYTES, move || named_in_json(&body)).await,
+    match form_fields(headers, body.clone()) {
+        Some(fields) => Ok(named_in_form(fields).await.context("the form cannot be read")?),
+        None => catalog.gate.reading.run(body.len() > LARGE_BODY_BYTES, move || named_in_json(&body)).await,
     }
 }
 

@@ -17,10 +17,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     Settings,
-    api::now,
     error::{ApiError, json_response},
     guard::guard,
     lanes::Lanes,
+    listing::Listed,
     metrics::{self, Metrics},
 };
 
@@ -70,10 +70,9 @@ impl Gate {
         })
     }
 
-    /// The `api` of the named `models`, with and without `/v1`, and the `pages`.
-    pub fn router(self: &Arc<Self>, models: Vec<(String, Arc<Metrics>)>, api: Router, pages: Router) -> Router {
-        let describe = |name: &String| json!({"id": name, "object": "model", "created": now(), "owned_by": "kerncast"});
-        let listed: Vec<Value> = models.iter().map(|(name, _)| describe(name)).collect();
+    /// The `api` of the `models`, with and without `/v1`, and the `pages`.
+    pub fn router(self: &Arc<Self>, models: Vec<Listed>, api: Router, pages: Router) -> Router {
+        let listed: Vec<Value> = models.iter().map(Listed::describe).collect();
         let fixed = |body: Value| get(async move || json_response(&body));
         let refuse =
             |status: StatusCode, message: &'static str| async move || ApiError::new(status, "unknown_url", message);
@@ -86,6 +85,7 @@ impl Gate {
         };
         let api = api.route("/models", list).route("/models/{*name}", get(one));
         let gate = self.clone();
+        let models = Vec::from_iter(models.into_iter().map(|model| (model.name, model.metrics)));
         let metrics = async move || {
             let open = gate.settings.parallel + gate.settings.queue - gate.places.available_permits();
             ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::render(&models, open))

@@ -3,6 +3,7 @@
 
 mod answer_stream;
 mod api;
+mod body;
 mod catalog;
 mod connections;
 mod dispatch;
@@ -14,6 +15,7 @@ mod guard;
 mod hosting;
 mod job;
 mod lanes;
+mod listing;
 mod memory;
 mod metrics;
 mod page;
@@ -37,11 +39,12 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::{catalog::Catalog, gate::Gate, hosting::Hosted};
+use crate::{catalog::Catalog, gate::Gate, hosting::Hosted, listing::Listed};
 pub use crate::{
     catalog::Offer,
     grammar::{Schema, run_grammar_worker},
     hosting::Servable,
+    listing::Abilities,
     memory::{context_within, default_memory_bytes, default_total_bytes, share_of_total_bytes},
     settings::Settings,
 };
@@ -56,8 +59,10 @@ const SPARE_CONNECTIONS: usize = 512;
 pub fn serve(model: Servable, listener: TcpListener, settings: Settings, ready: impl FnOnce()) -> Result<()> {
     let gate = Gate::new(settings.clone(), &listener)?;
     let pages = if matches!(model, Servable::Generating(..)) { page::router() } else { Router::new() };
+    let abilities = Some(Abilities::of(model.compilation()));
+    let listed = Listed { name: settings.name.clone(), abilities, metrics: gate.metrics.clone() };
     let Hosted { api, thread } = model.host(gate.clone())?;
-    let router = gate.router(vec![(settings.name.clone(), gate.metrics.clone())], api, pages);
+    let router = gate.router(vec![listed], api, pages);
     let relay = relay(router, listener, &settings, ready)?;
     thread.join().map_err(|_| anyhow!("the model's thread failed"))?;
     relay()
@@ -74,7 +79,9 @@ pub fn serve_several(
 ) -> Result<()> {
     let gate = Gate::new(settings.clone(), &listener)?;
     let catalog = Arc::new(Catalog::new(gate.clone(), offers, budget_bytes));
-    let models = catalog.offers.iter().map(|offer| offer.name.clone()).zip(catalog.metrics.clone()).collect();
+    let listed =
+        |(offer, metrics): (&Offer, _)| Listed { name: offer.name.clone(), abilities: offer.abilities, metrics };
+    let models = catalog.offers.iter().zip(catalog.metrics.clone()).map(listed).collect();
     relay(gate.router(models, dispatch::router(catalog), page::router()), listener, &settings, ready)?()
 }
 

@@ -1,12 +1,16 @@
 //! How much memory the state of requests may take.
 
-use kerncast_engine::{Model, memory_bytes};
+use kerncast_engine::{Compilation, Model, memory_bytes};
+
+/// What a model takes before any request: its weights and its working memory.
+pub(crate) fn model_bytes(Compilation { lowered, .. }: &Compilation) -> usize {
+    lowered.weights.bytes + lowered.arena_bytes()
+}
 
 /// Three quarters of what the model leaves. The rest is for requests being read, grammars, and other programs.
 pub fn default_memory_bytes(model: &Model) -> usize {
     let total = memory_bytes();
-    let lowered = &model.compilation.lowered;
-    let left = total.saturating_sub(lowered.weights.bytes + lowered.arena_bytes());
+    let left = total.saturating_sub(model_bytes(&model.compilation));
     // Weights are read from their file again when they do not fit, so some memory is always to be had.
     (left / 4 * 3).max(total / 10)
 }
@@ -19,8 +23,7 @@ pub fn default_total_bytes() -> usize {
 /// For one of several models: a quarter of what its weights leave of the `total`, or less if its requests cannot fill that.
 /// It does not depend on which others are loaded, so nor does the model's context.
 pub fn share_of_total_bytes(model: &Model, total: usize, most_needed: usize) -> usize {
-    let lowered = &model.compilation.lowered;
-    let left = total.saturating_sub(lowered.weights.bytes + lowered.arena_bytes());
+    let left = total.saturating_sub(model_bytes(&model.compilation));
     (left / 4).max(total / 10).min(most_needed)
 }
 

@@ -1,6 +1,6 @@
 //! The audio endpoints. The model's thread takes one recording at a time, so only that one is held as samples.
 
-use std::{convert::Infallible, ops::ControlFlow, sync::mpsc::Receiver};
+use std::{ops::ControlFlow, sync::mpsc::Receiver};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::{
@@ -15,7 +15,10 @@ use kerncast_text::Text;
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use crate::error::{ApiError, json_response};
+use crate::{
+    body::form_fields,
+    error::{ApiError, json_response},
+};
 
 const MAX_SECONDS: usize = 4 * 3600;
 
@@ -35,9 +38,7 @@ pub struct Job {
 impl Form {
     /// Each field is read, known to have no effect, or refused by name.
     pub async fn read(headers: &HeaderMap, body: Bytes, translates: bool, speech: &Speech) -> Result<Self> {
-        let kind = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-        let boundary = multer::parse_boundary(kind).ok().context("the body must be multipart/form-data")?;
-        let mut fields = multer::Multipart::new(futures_util::stream::iter([Ok::<_, Infallible>(body)]), boundary);
+        let mut fields = form_fields(headers, body).context("the body must be multipart/form-data")?;
         let (mut file, mut wanted, mut format) = (None, Transcription { translates, ..Default::default() }, None);
         let unreadable = |error| anyhow!("the form cannot be read: {error}");
         while let Some(field) = fields.next_field().await.map_err(unreadable)? {

@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use crate::body::parse_json;
+
 /// A value may take two bytes to write, and takes a hundred once parsed.
 const MAX_VALUES: usize = 1 << 17;
 
@@ -49,6 +51,6 @@ impl JsonReader {
             at += if byte == b'\\' { repair_escape(&mut text[at..]) } else { 1 };
         }
         ensure!(self.values <= self.limit, "the request has over {} JSON values, which is the limit", self.limit);
-        Ok(serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)))
+        Ok(parse_json(&text))
     }
 }
