@@ -56,6 +56,7 @@ mod tiny;
 mod training;
 mod training_data;
 mod training_graphs;
+mod training_ranks;
 mod training_stops;
 mod user_kernels;
 mod walk_throughs;

@@ -13,7 +13,12 @@ fn explain_shows_the_entries_and_providers_of_training() {
     let winners = |options: &str| {
         let plans = explain(options).words("--json --context 64").json()["plans"].take();
         let plans = plans.as_array().unwrap();
-        assert!(plans.iter().map(|plan| &plan["entry"]).eq(&["loss", "gradients", "norms", "update"].map(Value::from)));
+        assert!(
+            plans
+                .iter()
+                .map(|plan| &plan["entry"])
+                .eq(&["loss", "gradients", "sum", "norms", "update"].map(Value::from))
+        );
         assert_eq!(plans[1]["bounds"]["rows"], 64);
         Vec::from_iter(plans[1]["operations"].as_array().unwrap().iter().map(|each| each["winner"].clone()))
     };

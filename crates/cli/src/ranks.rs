@@ -1,6 +1,11 @@
 //! A command as one of the ranks that `mpirun` has started.
 
-use std::{panic, process, thread, time::Duration};
+use std::{
+    panic, process,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow};
 use kerncast_engine::World;
@@ -12,6 +17,13 @@ use signal_hook::{
 
 /// How long another rank gives rank 0 to end the job after a SIGTERM.
 const GRACE: Duration = Duration::from_secs(25);
+
+static HAS_OWN_ENDING: AtomicBool = AtomicBool::new(false);
+
+/// For a command that ends by itself after a SIGTERM to any rank, and may need longer than [`GRACE`] for that.
+pub fn wait_however_long() {
+    HAS_OWN_ENDING.store(true, Ordering::SeqCst);
+}
 
 /// Runs the command. If there are other ranks, it joins them first, and an error or a panic ends them all.
 pub fn together(command: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -60,7 +72,7 @@ fn leave_signals_to_rank_0(world: &'static World) -> Result<()> {
     }
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     thread::spawn(move || {
-        signals.forever().find(|&signal| signal == SIGTERM);
+        signals.forever().find(|&signal| signal == SIGTERM && !HAS_OWN_ENDING.load(Ordering::SeqCst));
         thread::sleep(GRACE);
         world.fail(&anyhow!("it was terminated"))
     });

@@ -25,6 +25,7 @@ static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
 fn watch_for_interruption() -> Result<&'static AtomicBool> {
     static INTERRUPTED: AtomicBool = AtomicBool::new(false);
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    ranks::wait_however_long();
     thread::spawn(move || {
         for signal in signals.forever() {
             let code = 128 + signal;
@@ -113,7 +114,7 @@ impl Args {
             note(&format!("Saved after step {step}. The same command with --resume goes on from there."));
             ranks::exit(EXIT_CODE.load(Ordering::SeqCst));
         }
-        eprintln!("Wrote {}, which `run`, `serve` and `convert` take as a model.", self.output.display());
+        note(&format!("Wrote {}, which `run`, `serve` and `convert` take as a model.", self.output.display()));
         Ok(())
     }
 }

@@ -3,12 +3,12 @@
 //! `loss` and `gradients` take the tokens and positions of packed examples, and the `wanted` rows that have a target.
 //! Logits exist for one piece of those rows at a time. Each piece has its rows among the wanted, their targets, and
 //! their shares of the loss, and gives their losses. `gradients` also adds to every gradient. `norms` gives sums of
-//! their squares, and `update` is one step of AdamW.
+//! their squares, and `update` is one step of AdamW. `sum` adds pieces of two gradients that were found apart.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use kerncast_ir::{DType, Dim, Graph, Model, Phase, Role, Storage, Type, ValueId, Weight};
+use kerncast_ir::{DType, Dim, Graph, Model, Phase, Role, Storage, Type, ValueId, Variable, Weight};
 use kerncast_ops::{Gradient, Tape, derived, operation};
 
 const MOST_PIECE_ROWS: usize = 256;
@@ -64,8 +64,11 @@ fn entry(name: &str, phase: &str, dims: Vec<(String, usize)>) -> Graph {
 impl Differentiation<'_> {
     pub const LOSS: &'static str = "loss";
     pub const GRADIENTS: &'static str = "gradients";
+    pub const SUM: &'static str = "sum";
     pub const NORMS: &'static str = "norms";
     pub const UPDATE: &'static str = "update";
+    /// The most elements that `sum` takes, in rows of [`Variable::ALIGNMENT`].
+    pub const MOST_SUMMED: usize = 1 << 18;
     pub const BETAS: [f64; 2] = [0.9, 0.999];
     const EPSILON: f64 = 1e-8;
 
@@ -82,7 +85,7 @@ impl Differentiation<'_> {
         let loss = self.pass(Self::LOSS, &mut model, [&embed, &forward], &trained)?;
         let gradients = self.pass(Self::GRADIENTS, &mut model, [&embed, &forward], &trained)?;
         let [norms, update] = self.optimizer(&model)?;
-        Ok(Model { entries: vec![loss, gradients, norms, update], states: Vec::new(), ..model })
+        Ok(Model { entries: vec![loss, gradients, Self::sum(&model)?, norms, update], states: Vec::new(), ..model })
     }
 
     fn pass(
@@ -130,6 +133,15 @@ impl Differentiation<'_> {
         tape.backward(0..trunk_end, self.recomputes)?;
         tape.graph.prune();
         Ok(tape.graph)
+    }
+
+    fn sum(model: &Model) -> Result<Graph> {
+        let mut graph = entry(Self::SUM, "backward", vec![("rows".into(), Self::MOST_SUMMED / Variable::ALIGNMENT)]);
+        let piece = Type::floats(Dim::Run(0), Variable::ALIGNMENT);
+        let terms = [graph.input("earlier", piece.clone())?, graph.input("later", piece)?];
+        let sum = graph.append(derived(model, "add", &terms, &[])?)?;
+        graph.outputs.push(("sum".into(), sum));
+        Ok(graph)
     }
 
     fn optimizer(&self, model: &Model) -> Result<[Graph; 2]> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use kerncast_compiler::Lowered;
 use kerncast_engine::{
     Compilation, Lora,
-    training::{Batch, Machine, Native, Trainer, Update},
+    training::{Batch, Division, Machine, Native, Trainer, Update},
 };
 use kerncast_ir::Role;
 use kerncast_ops::Interpreter;
@@ -97,9 +97,10 @@ impl Lesson {
     /// Follows the oracle for so many steps. Gives the largest relative errors, of a gradient and of a loss.
     pub fn follow(&self, trainer: &mut Trainer<Native>, vocabulary: u8, steps: usize) -> Result<[f64; 2]> {
         self.start(trainer)?;
+        let mut division = Division::new(None, Division::USUAL_GROUPS);
         let mut errors = [0f64; 2];
         for (step, &theirs) in self.losses.iter().enumerate().take(steps) {
-            let (loss, norm) = trainer.differentiate(&self.passes(step, vocabulary))?;
+            let (loss, norm) = division.differentiate(trainer, &self.passes(step, vocabulary))?;
             let error = (loss / theirs - 1.0).abs();
             ensure!(error <= LOSS_TOLERANCE, "the loss of step {} is {loss}; the oracle has {theirs}", step + 1);
             errors = [if step == 0 { self.compare_gradients(trainer)? } else { errors[0] }, errors[1].max(error)];

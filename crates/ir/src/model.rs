@@ -9,12 +9,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::{
-    Decoder, Embedding, Fresh, Gguf, Graph, KvLayout, Module, Requirement, Rewinding, Speech, State, Variable, Vision,
-    Weight,
+    Decoder, Embedding, Fresh, Gguf, Graph, KvLayout, Module, Requirement, Rewinding, Role, Speech, State, Variable,
+    Vision, Weight,
 };
-
-/// In elements.
-const VARIABLE_ALIGNMENT: usize = 32;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Model {
@@ -122,18 +119,28 @@ impl Model {
         offsets.collect()
     }
 
-    /// The elements of each variable in the block that holds them all.
+    /// The elements of each variable in the block that holds them all. Those of one role lie together.
     pub fn variable_spans(&self) -> Vec<Range<usize>> {
+        let mut spans = vec![0..0; self.variables.len()];
         let mut end = 0usize;
-        let spans = self.variables.iter().map(|variable| {
-            let start = end.next_multiple_of(VARIABLE_ALIGNMENT);
-            end = start + variable.elements();
-            start..end
-        });
-        spans.collect()
+        for role in Role::ALL {
+            for (variable, span) in self.variables.iter().zip(&mut spans).filter(|(own, _)| own.role == role) {
+                let start = end.next_multiple_of(Variable::ALIGNMENT);
+                end = start + variable.elements();
+                *span = start..end;
+            }
+        }
+        spans
+    }
+
+    /// The elements of all variables of a role, with the padding between them.
+    pub fn span_of_role(&self, role: Role) -> Range<usize> {
+        let spans = self.variable_spans().into_iter().zip(&self.variables);
+        let own = spans.filter(|(_, variable)| variable.role == role).map(|(span, _)| span);
+        own.reduce(|first, last| first.start..last.end).unwrap_or_default()
     }
 
     pub fn variable_bytes(&self) -> usize {
-        4 * self.variable_spans().last().map_or(0, |span| span.end)
+        4 * self.variable_spans().iter().map(|span| span.end).max().unwrap_or(0)
     }
 }

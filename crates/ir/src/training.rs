@@ -31,6 +31,9 @@ impl Role {
 }
 
 impl Variable {
+    /// In elements.
+    pub const ALIGNMENT: usize = 32;
+
     pub fn name(&self) -> String {
         format!("{}.{}", self.weight.name, self.role.name())
     }

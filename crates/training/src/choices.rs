@@ -3,9 +3,12 @@
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use kerncast_checkpoint::adapter::MAX_RANK;
-use kerncast_engine::{Lora, training::Update};
+use kerncast_engine::{
+    Lora,
+    training::{Division, Update},
+};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 const SCHEDULE: &str = "Schedule";
 
@@ -51,6 +54,10 @@ pub struct Choices {
     /// Passes of up to --context tokens in each step [default: 1]
     #[arg(long, value_name = "N", value_parser = up_to(4096), help_heading = SCHEDULE)]
     pub accumulate: Option<usize>,
+    /// The most groups that those passes are summed in, and so the most ranks that have work [default: 8]
+    #[arg(long, value_name = "N", value_parser = up_to(4096), help_heading = SCHEDULE)]
+    #[serde(default)]
+    pub pass_groups: Option<usize>,
     /// The peak rate [default: 2e-4 with --lora, 6e-4 from scratch, else 2e-5]
     #[arg(long, visible_alias = "lr", value_name = "RATE", value_parser = positive, help_heading = SCHEDULE)]
     pub learning_rate: Option<f64>,
@@ -108,19 +115,42 @@ fn share(text: &str) -> Result<f64> {
 pub(crate) struct Schedule {
     pub steps: usize,
     pub accumulate: usize,
+    pub pass_groups: usize,
     pub save_every: usize,
     warmup: usize,
     peak: Update,
 }
 
+fn option_name(key: &str) -> String {
+    format!("--{}", key.replace('_', "-"))
+}
+
 impl Choices {
+    /// Those that are set, by their keys in the record.
+    fn given(&self) -> Vec<(String, Value)> {
+        let unset = json!(Self::default());
+        let all = json!(self).as_object().cloned().unwrap_or_default();
+        all.into_iter().filter(|(key, value)| *value != unset[key]).collect()
+    }
+
+    /// Those that are set, as a user spells them.
+    pub(crate) fn as_options(&self) -> Vec<(String, String)> {
+        let epochs = self.epochs.map(|epochs| ("epochs".to_owned(), json!(epochs)));
+        self.given().into_iter().chain(epochs).map(|(key, value)| (option_name(&key), value.to_string())).collect()
+    }
+
     pub(crate) fn after(&self, recorded: &Self) -> Result<Self> {
         let (mut merged, unset) = (json!(recorded), json!(Self::default()));
-        for (key, given) in json!(self).as_object().into_iter().flatten().filter(|(key, given)| **given != unset[key]) {
-            let (option, before) = (key.replace('_', "-"), &merged[key]);
-            let began = if *before == unset[key] { "without it".into() } else { format!("with {before}") };
-            ensure!(before == given || !FIXED.contains(&&**key), "--{option} cannot change; the run began {began}");
-            merged[key] = given.clone();
+        // A run from before there were groups keeps its bits.
+        if recorded.pass_groups.is_none() && recorded.accumulate > Some(1) {
+            merged["pass_groups"] = json!(1);
+        }
+        for (key, given) in self.given() {
+            let before = &merged[&key];
+            let began = if *before == unset[&key] { "without it".into() } else { format!("with {before}") };
+            let option = option_name(&key);
+            ensure!(*before == given || !FIXED.contains(&&*key), "{option} cannot change; the run began {began}");
+            merged[&key] = given;
         }
         let merged: Self = serde_json::from_value(merged)?;
         Ok(Self { epochs: self.epochs, steps: merged.steps.filter(|_| self.epochs.is_none()), ..merged })
@@ -169,7 +199,8 @@ impl Choices {
             most_norm: *self.clip.get_or_insert(1.0),
         };
         let (warmup, save_every) = (*self.warmup.get_or_insert(steps / 20), *self.save_every.get_or_insert(50));
-        Schedule { steps, accumulate, save_every, warmup, peak }
+        let pass_groups = *self.pass_groups.get_or_insert(Division::USUAL_GROUPS);
+        Schedule { steps, accumulate, pass_groups, save_every, warmup, peak }
     }
 }
 

@@ -55,8 +55,9 @@ impl Record {
             json["version"]
         );
         let record: Self = serde_json::from_value(json).with_context(|| path.display().to_string())?;
-        let Choices { lora, steps, accumulate, save_every, context, .. } = record.choices;
-        ensure!(![lora, steps, accumulate, save_every, context].contains(&Some(0)), "{}: a count is 0", path.display());
+        let Choices { lora, steps, accumulate, pass_groups, save_every, context, .. } = record.choices;
+        let counts = [lora, steps, accumulate, pass_groups, save_every, context];
+        ensure!(!counts.contains(&Some(0)), "{}: a count is 0", path.display());
         Ok(Some(record))
     }
 }

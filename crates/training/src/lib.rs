@@ -11,6 +11,7 @@ mod metrics;
 mod order;
 mod plot;
 mod prepare;
+mod ranks;
 mod result;
 mod rows;
 mod run;

@@ -6,24 +6,26 @@ use anyhow::{Context, Result, bail, ensure};
 use kerncast_checkpoint::Checkpoint;
 use kerncast_conformance::Bench;
 use kerncast_engine::{
-    Compilation, Options, Sources, model_hash,
-    training::{StartingAdapter, Trainable, Trainee},
+    Compilation, Options, Sources, World, model_hash,
+    training::{Division, Native, StartingAdapter, Trainable, Trainee, Trainer},
 };
 use kerncast_text::Text;
 
 use crate::{
     Choices, Ending,
     chat::{AnswerEnd, ChatEncoder, Remedy},
+    choices::Schedule,
     data_file::{self, Place},
     encoder::Encoder,
     examples::{Example, Fitted},
     folder::{Folder, Record},
     metrics::Metrics,
     order::{Cursor, Data},
+    ranks,
     result::Output,
     rows::{Row, RowReader},
-    run::Run,
-    state::State,
+    run::{Files, Run},
+    state::{self, Progress, State},
 };
 
 /// A longer chat needs `--context`.
@@ -103,14 +105,25 @@ fn read_examples(
     let needed = encoded.iter().map(|(_, row)| row.rows_needed()).fold(Trainee::USUAL_ROWS, usize::max);
     let context = *choices.context.get_or_insert(needed.min(most_rows));
     let fitted = Fitted::new(encoded, context, &text.encode_prompt("")?);
-    fitted.report_cuts(context);
+    if ranks::is_first() {
+        fitted.report_cuts(context);
+    }
     ensure!(!fitted.groups.is_empty(), "{}: no example has a token to learn", job.data.display());
     Ok((fitted, remedy))
 }
 
-fn announce(Compilation { lowered, .. }: &Compilation, data: &Data, steps: usize, threads: usize) {
-    let (variables, arena, frozen) = (lowered.model.variable_bytes(), lowered.arena_bytes(), lowered.weights.bytes);
-    let arena = arena + threads * lowered.thread_scratch_bytes();
+fn announce(
+    Compilation { lowered, .. }: &Compilation,
+    data: &Data,
+    schedule: &Schedule,
+    division: &Division,
+    threads: usize,
+) {
+    let Schedule { steps, accumulate, pass_groups, .. } = *schedule;
+    let variables = lowered.model.variable_bytes() + division.bytes(&lowered.model, accumulate);
+    let arena = lowered.arena_bytes() + threads * lowered.thread_scratch_bytes();
+    let frozen = lowered.weights.bytes;
+    let ranks = World::joined().map(World::size);
     let weights = lowered.model.variables.iter().step_by(kerncast_ir::Role::ALL.len()).map(|own| own.elements());
     eprintln!(
         "Training {} weights for {steps} steps on {} examples of {} tokens in all, with {} more held out.",
@@ -120,22 +133,64 @@ fn announce(Compilation { lowered, .. }: &Compilation, data: &Data, steps: usize
         data.held_out.len(),
     );
     eprintln!(
-        "This needs {} of memory: {} for those weights and their optimizer, {} for other weights, {} for activations.",
+        "{} needs {} of memory: {} for those weights and their optimizer, {} for other weights, {} for activations.",
+        ranks.map_or("This".into(), |ranks| format!("Each of the {ranks} ranks")),
         size(variables + frozen + arena),
         size(variables),
         size(frozen),
         size(arena)
     );
+    let idle = division.idle_share(accumulate);
+    if let Some(ranks) = ranks.filter(|_| idle > 0.0) {
+        eprintln!(
+            "With --accumulate {accumulate} --pass-groups {pass_groups}, the ranks are idle for {:.0}% of a step. \
+             --accumulate {} --pass-groups {ranks} would keep them busy, with another result.",
+            100.0 * idle,
+            accumulate.next_multiple_of(ranks)
+        );
+    }
 }
 
-pub fn train(job: &Job) -> Result<Ending> {
-    let (found, name) = (Record::find(job.output)?, job.output.display());
+/// The record of any run in the folder, and the steps that its checkpoint has made.
+fn find_run(job: &Job) -> Result<(Option<Record>, usize)> {
+    let name = job.output.display();
+    let found = Record::find(job.output)?;
+    let state = State::find(job.output)?;
     ensure!(
-        !Output::is_in(job.output) || State::find(job.output)?.is_some(),
+        !Output::is_in(job.output) || state.is_some(),
         "{name} holds a result but no checkpoint to go on from, and starting afresh would replace it; \
          choose another folder"
     );
     ensure!(job.resume || found.is_none(), "{name} holds a training run; --resume continues it");
+    Ok((found, state.map_or(0, |state| state.progress.step)))
+}
+
+/// Takes the checkpoint's state if there is one, and says where in the data that goes on.
+fn restore(job: &Job, trainer: &mut Trainer<Native>, data: &Data, done: usize) -> Result<Option<Progress>> {
+    let state = State::find(job.output)?;
+    let mut progress = state.as_ref().map(|state| state.progress).unwrap_or_default();
+    if job.new_data && progress.cursor.example >= data.training.len() {
+        progress.cursor = Cursor { epoch: progress.cursor.epoch + 1, example: 0 };
+    }
+    ensure!(
+        progress.step == done && progress.cursor.example < data.training.len(),
+        "the checkpoint in {} is not this run's",
+        job.output.display()
+    );
+    let Some(state) = state else { return Ok(None) };
+    state.restore(trainer)?;
+    eprintln!("Resuming after step {done}.");
+    Ok(Some(progress))
+}
+
+/// Under `mpirun`, every rank calls it.
+pub fn train(job: &Job) -> Result<Ending> {
+    ranks::agree(|| {
+        let flags = [("--resume", job.resume), ("--new-data", job.new_data)];
+        Ok([&flags.map(|(name, is_set)| (name.into(), is_set.to_string()))[..], &job.choices.as_options()].concat())
+    })?;
+    let name = job.output.display();
+    let (found, done) = ranks::from_first(|| find_run(job))?;
     let mut choices = found.as_ref().map_or(Ok(job.choices.clone()), |found| job.choices.after(&found.choices))?;
     let (path, base) = job.model;
     let adapter = job.options.adapter.as_deref();
@@ -160,8 +215,20 @@ pub fn train(job: &Job) -> Result<Ending> {
     let (data_hash, context, seed) = (fitted.hash(), choices.context.unwrap_or(0), *choices.seed.get_or_insert(0));
     let mut data = Data::new(fitted.groups, choices.validation, context, seed, remedy)?;
     let schedule = choices.schedule(|epochs| data.passes_in(epochs));
+    let circuit = World::joined().map(|_| blake3::hash(trainee.model.to_string().as_bytes()).to_string());
     let compilation = trainee.compile(Sources::load(&options.kernels)?, context, job.recompute)?;
-    let model_hash = model_hash(&compilation.checkpoint.settings, &compilation.checkpoint.content_hash()?)?;
+    let weights_hash = compilation.checkpoint.content_hash()?;
+    let model_hash = model_hash(&compilation.checkpoint.settings, &weights_hash)?;
+    ranks::agree(|| {
+        Ok(vec![
+            ("weights", weights_hash),
+            ("model's settings", model_hash.clone()),
+            ("adapter", starting.as_ref().map_or(Ok("none".into()), StartingAdapter::hash)?),
+            ("circuit", circuit.unwrap_or_default()),
+            ("data's tokens", data_hash.clone()),
+            ("end of an answer", format!("{remedy:?}")),
+        ])
+    })?;
     let record = Record::new(model_hash, data_hash, choices);
     if let Some(found) = &found {
         ensure!(found.model_hash == record.model_hash, "the run in {name} began with another model than {base}");
@@ -171,32 +238,27 @@ pub fn train(job: &Job) -> Result<Ending> {
             job.data.display()
         );
     }
-    let done = State::find(job.output)?.map_or(0, |state| state.progress.step);
     ensure!(done <= schedule.steps, "the run in {name} has made {done} steps, which is more than {}", schedule.steps);
 
-    announce(&compilation, &data, schedule.steps, job.threads);
+    let division = Division::new(World::joined(), schedule.pass_groups);
+    if ranks::is_first() {
+        announce(&compilation, &data, &schedule, &division, job.threads);
+    }
     let bench = Bench::on_this_cpu(options.target)?;
     bench.vet(&compilation)?;
     let trainable = Trainable::build(&compilation, &bench.cache, &bench.toolchain, |own| own.weights(&bench.cache))?;
     let mut trainer = trainable.trainer(job.threads)?;
-    let folder = Folder::claim(job.output, found.as_ref(), &record)?;
-    let state = State::find(job.output)?;
-    let mut progress = state.as_ref().map(|state| state.progress).unwrap_or_default();
-    if job.new_data && progress.cursor.example >= data.training.len() {
-        progress.cursor = Cursor { epoch: progress.cursor.epoch + 1, example: 0 };
+    let folder = ranks::is_first().then(|| Folder::claim(job.output, found.as_ref(), &record)).transpose()?;
+    let restored = ranks::from_first(|| restore(job, &mut trainer, &data, done))?;
+    if restored.is_some() {
+        state::share(&mut trainer)?;
+    } else {
+        trainer.start(seed)?;
+        starting.iter().try_for_each(|starting| starting.start(&mut trainer))?;
     }
-    ensure!(
-        progress.step == done && progress.cursor.example < data.training.len(),
-        "the checkpoint in {name} is not this run's"
-    );
-    match &state {
-        Some(state) => state.restore(&mut trainer).inspect(|()| eprintln!("Resuming after step {done}."))?,
-        None => {
-            trainer.start(seed)?;
-            starting.iter().try_for_each(|starting| starting.start(&mut trainer))?;
-        }
-    }
-    let saved = state.map(|_| done);
-    let metrics = Metrics::open(&folder, saved)?;
-    Run { trainer, data, schedule, folder, metrics, output, progress, saved }.finish((job.watch_for_interruption)()?)
+    let saved = restored.map(|_| done);
+    let files = folder.map(|folder| Metrics::open(&folder, saved).map(|metrics| Files { folder, metrics, output }));
+    let progress = restored.unwrap_or_default();
+    let mut run = Run { trainer, division, data, schedule, files: files.transpose()?, progress, saved };
+    run.finish((job.watch_for_interruption)()?)
 }

@@ -8,14 +8,15 @@ use std::{
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use kerncast_engine::training::{Batch, Native, Trainer};
-use serde_json::json;
+use kerncast_engine::training::{Batch, Division, Native, Trainer};
+use serde_json::{Value, json};
 
 use crate::{
     choices::Schedule,
     folder::Folder,
     metrics::Metrics,
     order::Data,
+    ranks,
     result::Output,
     state::{self, Progress},
 };
@@ -30,18 +31,26 @@ pub enum Ending {
     Interrupted(usize),
 }
 
-/// Writes a line to stderr, if that is still open: the signal that ends a run also ends the `tee` behind it.
+/// On rank 0, writes a line to stderr if that is still open: the signal that ends a run also ends the `tee` behind it.
 pub fn note(line: &str) {
-    writeln!(io::stderr(), "{line}").ok();
+    if ranks::is_first() {
+        writeln!(io::stderr(), "{line}").ok();
+    }
+}
+
+pub(crate) struct Files {
+    pub folder: Folder,
+    pub metrics: Metrics,
+    pub output: Output,
 }
 
 pub(crate) struct Run<'a> {
     pub trainer: Trainer<'a, Native>,
+    pub division: Division,
     pub data: Data,
     pub schedule: Schedule,
-    pub folder: Folder,
-    pub metrics: Metrics,
-    pub output: Output,
+    /// On rank 0.
+    pub files: Option<Files>,
     pub progress: Progress,
     /// The step of the checkpoint in the folder.
     pub saved: Option<usize>,
@@ -52,16 +61,17 @@ impl Run<'_> {
     pub fn finish(&mut self, interrupted: &AtomicBool) -> Result<Ending> {
         let Schedule { steps, accumulate, save_every, .. } = self.schedule;
         let style = ProgressStyle::with_template("[{bar:24}] {msg}")?.progress_chars("=> ");
-        let bar = ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+        let bar = if ranks::is_first() { ProgressBar::new(steps as u64) } else { ProgressBar::hidden() };
+        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         let (first, began, mut last_line) = (self.progress.step, Instant::now(), Instant::now());
         loop {
             let (Progress { step, mut cursor }, clock) = (self.progress, Instant::now());
             let batches: Vec<Batch> = (0..accumulate).map(|_| self.data.next(&mut cursor)).collect();
-            let is_last = step == steps || interrupted.load(Ordering::Relaxed);
+            let is_last = step == steps || ranks::any(interrupted.load(Ordering::Relaxed))?;
             let (loss, norm) = if is_last {
-                (self.trainer.loss(&batches[..1])?, 0.0)
+                (self.division.loss(&mut self.trainer, &batches[..1])?, 0.0)
             } else {
-                self.trainer.differentiate(&batches)?
+                self.division.differentiate(&mut self.trainer, &batches)?
             };
             let mut seconds = clock.elapsed().as_secs_f64();
             self.ensure_finite(loss + norm)?;
@@ -69,7 +79,9 @@ impl Run<'_> {
                 self.validate_and_save(&bar, is_last)?;
             }
             if is_last {
-                self.output.write(&self.folder, &mut self.trainer)?;
+                if let Some(Files { folder, output, .. }) = &self.files {
+                    output.write(folder, &mut self.trainer)?;
+                }
                 return Ok(if step == steps { Ending::Finished } else { Ending::Interrupted(step) });
             }
 
@@ -79,7 +91,7 @@ impl Run<'_> {
             self.progress = Progress { step: step + 1, cursor };
             let [tokens, trained] =
                 [Batch::rows, Batch::trained_tokens].map(|count| batches.iter().map(count).sum::<usize>());
-            self.metrics.add(json!({
+            self.record(json!({
                 "step": step + 1, "loss": loss, "gradient_norm": norm, "learning_rate": update.learning_rate,
                 "tokens": tokens, "trained_tokens": trained, "seconds": seconds,
             }))?;
@@ -102,11 +114,17 @@ impl Run<'_> {
         }
     }
 
+    fn record(&mut self, line: Value) -> Result<()> {
+        self.files.as_mut().map_or(Ok(()), |files| files.metrics.add(line))
+    }
+
     fn ensure_finite(&self, value: f64) -> Result<()> {
         if value.is_finite() {
             return Ok(());
         }
-        self.metrics.save(&self.folder)?;
+        if let Some(Files { folder, metrics, .. }) = &self.files {
+            metrics.save(folder)?;
+        }
         let advice = match (self.progress.step, self.saved) {
             (0, _) => "the model's own weights give that".into(),
             (_, Some(step)) => {
@@ -120,14 +138,16 @@ impl Run<'_> {
     fn validate_and_save(&mut self, bar: &ProgressBar, is_last: bool) -> Result<()> {
         let step = self.progress.step;
         if !self.data.held_out.is_empty() {
-            let loss = self.trainer.loss(&self.data.validation())?;
+            let loss = self.division.loss(&mut self.trainer, &self.data.validation())?;
             self.ensure_finite(loss)?;
-            self.metrics.add(json!({"step": step, "validation_loss": loss}))?;
+            self.record(json!({"step": step, "validation_loss": loss}))?;
             bar.suspend(|| note(&format!("step {step}: validation loss {loss:.4}")));
         }
         if step > 0 || is_last {
-            self.metrics.save(&self.folder)?;
-            state::save(&self.folder, &mut self.trainer, self.progress)?;
+            if let Some(Files { folder, metrics, .. }) = &self.files {
+                metrics.save(folder)?;
+                state::save(folder, &mut self.trainer, self.progress)?;
+            }
             self.saved = Some(step);
         }
         Ok(())

@@ -6,7 +6,10 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use kerncast_checkpoint::{Checkpoint, TensorEntry, write_safetensors};
-use kerncast_engine::training::{Machine, TrainedTensor, Trainer};
+use kerncast_engine::{
+    Tag, World,
+    training::{Machine, TrainedTensor, Trainer},
+};
 use kerncast_ir::Role;
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +48,15 @@ pub fn save(folder: &Folder, trainer: &mut Trainer<impl Machine>, progress: Prog
             Some((role, _, tensor)) => write_tensor(tensor, variables, *role, out),
             None => Ok(out.write_all(&progress)?),
         })
+    })
+}
+
+/// Gives every rank what rank 0 has restored.
+pub fn share(trainer: &mut Trainer<impl Machine>) -> Result<()> {
+    let Some(world) = World::joined() else { return Ok(()) };
+    KEPT.into_iter().try_for_each(|role| {
+        let span = trainer.compilation.lowered.model.span_of_role(role);
+        world.broadcast(Tag::Training, bytemuck::cast_slice_mut(&mut trainer.machine.variables()[span]))
     })
 }
 

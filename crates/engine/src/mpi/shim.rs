@@ -175,11 +175,15 @@ impl Shim {
         Ok(is_done != 0)
     }
 
+    fn wait(&self, request: &mut u64) -> Result<()> {
+        poll(false, || Ok(self.is_done(request)?.then_some(())))
+    }
+
     /// Starts a request and waits for it.
     fn complete(&self, start: impl FnOnce(*mut u64) -> c_int) -> Result<()> {
         let mut request = 0;
         self.check(start(&raw mut request))?;
-        poll(false, || Ok(self.is_done(&mut request)?.then_some(())))
+        self.wait(&mut request)
     }
 
     pub fn start_send(&'static self, to: usize, tag: Tag, bytes: Vec<u8>) -> Result<Sending> {
@@ -218,6 +222,24 @@ impl Shim {
         let start = bytes.as_mut_ptr();
         // SAFETY: the bytes outlive the wait.
         self.complete(|request| unsafe { (self.0.kc_mpi_receive)(start, count, from as c_int, tag.number(), request) })
+    }
+
+    pub fn send_and_receive(&self, tag: Tag, sent: &[(usize, &[u8])], due: &mut [(usize, &mut [u8])]) -> Result<()> {
+        let mut requests = vec![0; due.len() + sent.len()];
+        let (receives, sends) = requests.split_at_mut(due.len());
+        for ((from, bytes), request) in due.iter_mut().zip(receives) {
+            let count = count_of(bytes.len())?;
+            // SAFETY: the bytes outlive the wait.
+            self.check(unsafe {
+                (self.0.kc_mpi_receive)(bytes.as_mut_ptr(), count, *from as c_int, tag.number(), request)
+            })?;
+        }
+        for ((to, bytes), request) in sent.iter().zip(sends) {
+            let count = count_of(bytes.len())?;
+            // SAFETY: likewise.
+            self.check(unsafe { (self.0.kc_mpi_send)(bytes.as_ptr(), count, *to as c_int, tag.number(), request) })?;
+        }
+        requests.iter_mut().try_for_each(|request| self.wait(request))
     }
 
     /// `bounds` must have one more element than there are ranks.

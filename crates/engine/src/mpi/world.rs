@@ -114,6 +114,19 @@ impl World {
         })
     }
 
+    /// Gives every rank the bytes of rank 0.
+    pub fn broadcast(&self, tag: Tag, bytes: &mut [u8]) -> Result<()> {
+        match self.rank {
+            0 => (1..self.size).try_for_each(|rank| self.send(rank, tag, bytes)),
+            _ => self.receive(0, tag, bytes),
+        }
+    }
+
+    /// All at once, each to or from its rank. A message is 2 GiB at most.
+    pub fn send_and_receive(&self, tag: Tag, sent: &[(usize, &[u8])], due: &mut [(usize, &mut [u8])]) -> Result<()> {
+        self.shim.send_and_receive(tag, sent, due)
+    }
+
     /// One message, for [`World::receive_message`].
     pub fn start_send(&self, to: usize, tag: Tag, bytes: Vec<u8>) -> Result<Sending> {
         self.shim.start_send(to, tag, bytes)

@@ -11,6 +11,7 @@ mod replay;
 mod sampler;
 mod session;
 mod state;
+mod threads;
 mod tracing;
 
 /// Declares `Api`, with the functions of a shared library.

@@ -1,12 +1,15 @@
 //! A model compiled for training, and the steps that train it.
 
+mod division;
 mod start;
+mod sum;
 mod tensors;
 mod trainer;
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+pub use division::Division;
 use kerncast_checkpoint::{Checkpoint, Container};
 use kerncast_compiler::{Differentiation, Lowered, bind, lower, ties_embeddings};
 use kerncast_ir::{Decoder, Model, Weight};

@@ -41,6 +41,15 @@ impl StartingAdapter {
         Ok(Self { lora, checkpoint, names })
     }
 
+    /// Of its factors' contents.
+    pub fn hash(&self) -> Result<String> {
+        let mut hasher = blake3::Hasher::new();
+        for (_, stored) in &self.names {
+            hasher.update(&self.checkpoint.read(stored, 0..self.checkpoint.tensors[stored].bytes as usize)?);
+        }
+        Ok(hasher.finalize().to_string())
+    }
+
     /// Gives the factors its values.
     pub fn start(&self, trainer: &mut Trainer<impl Machine>) -> Result<()> {
         for (name, stored) in &self.names {

@@ -53,6 +53,15 @@ impl Batch {
     }
 }
 
+pub(super) fn trained_tokens(batches: &[Batch]) -> usize {
+    batches.iter().map(Batch::trained_tokens).sum()
+}
+
+/// From the summed loss of each pass, in order.
+pub(super) fn mean(losses: &[f64], count: usize) -> f64 {
+    losses.iter().sum::<f64>() / count as f64
+}
+
 /// One step of AdamW.
 #[derive(Clone, Copy, Debug)]
 pub struct Update {
@@ -99,10 +108,11 @@ impl<'a, M: Machine> Trainer<'a, M> {
         Ok(outputs.into_iter().map(f64::from).sum())
     }
 
-    fn mean_loss(&mut self, entry: &str, batches: &[Batch]) -> Result<f64> {
-        let count: usize = batches.iter().map(Batch::trained_tokens).sum();
+    /// The summed loss of each pass. A gradient is that of the mean over `count` tokens.
+    pub(super) fn losses(&mut self, entry: &str, batches: &[Batch], count: usize) -> Result<Vec<f64>> {
         let bounds = self.compilation.lowered.plans_of(entry).flat_map(|(_, bounds)| bounds.to_vec()).skip(2);
-        let (pieces, mut total): (Vec<usize>, f64) = (bounds.collect(), 0.0);
+        let pieces: Vec<usize> = bounds.collect();
+        let mut losses = Vec::new();
         for Batch { tokens, positions, wanted, targets } in batches {
             let (rows, shares) = (Vec::from_iter(0..wanted.len() as u32), vec![1.0 / count as f32; wanted.len()]);
             let mut dims = vec![tokens.len(), wanted.len()];
@@ -117,9 +127,14 @@ impl<'a, M: Machine> Trainer<'a, M> {
                     cast_slice(&shares[own]),
                 ]);
             }
-            total += self.total(entry, &dims, &inputs)?;
+            losses.push(self.total(entry, &dims, &inputs)?);
         }
-        Ok(total / count as f64)
+        Ok(losses)
+    }
+
+    fn mean_loss(&mut self, entry: &str, batches: &[Batch]) -> Result<f64> {
+        let count = trained_tokens(batches);
+        Ok(mean(&self.losses(entry, batches, count)?, count))
     }
 
     /// The mean over the trained tokens.
@@ -127,10 +142,14 @@ impl<'a, M: Machine> Trainer<'a, M> {
         self.mean_loss(Differentiation::LOSS, batches)
     }
 
-    /// Gives that loss, and the norm of its gradient, which the variables then hold.
+    /// Gives that loss, and the norm of its gradient, which the variables then hold. The passes are one group.
     pub fn differentiate(&mut self, batches: &[Batch]) -> Result<(f64, f64)> {
         let loss = self.mean_loss(Differentiation::GRADIENTS, batches)?;
-        Ok((loss, self.total(Differentiation::NORMS, &[], &[])?.sqrt()))
+        Ok((loss, self.gradient_norm()?))
+    }
+
+    pub(super) fn gradient_norm(&mut self) -> Result<f64> {
+        Ok(self.total(Differentiation::NORMS, &[], &[])?.sqrt())
     }
 
     /// Spends the gradient, whose `norm` that is.

@@ -19,7 +19,7 @@ pub enum AnswerEnd {
 }
 
 /// How the model's end of text gets into what is learned.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Remedy {
     /// It is predicted in place of the template's token. That one's row of the head was never trained, so it is next
     /// to the same as those of other unused tokens, and an adapter could not learn to single it out.
