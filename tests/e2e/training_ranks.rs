@@ -126,7 +126,7 @@ fn weights_are_the_same_on_any_ranks_targets_and_threads() {
 #[test]
 #[ignore = "needs MPI"]
 fn a_gradient_of_many_messages_is_summed_alike() {
-    let lab = Lab(Lab::new("qwen2").0.with(|tiny| tiny.config["intermediate_size"] = json!(3001)));
+    let lab = Lab(Lab::new("qwen2").0.with(|tiny| tiny.config["intermediate_size"] = json!(9001)));
     let config = lab.path("model/config.json");
     let options = "--steps 2 --context 8 --accumulate 4 --threads 1";
     lab.train_from(&config, "alone", options).stdout();
@@ -153,7 +153,7 @@ fn a_run_that_is_killed_or_interrupted_goes_on_with_other_ranks_to_the_same_byte
         assert!(signal(rank.map_or(job.launcher.id(), |rank| job.process_of(rank)), name));
         let (status, said) = job.end();
         let saved = format!("Saved after step {}.", lab.losses("broken").len());
-        let message = if name == "KILL" { "signal 9" } else { &saved };
+        let message = if name == "KILL" { "BAD TERMINATION" } else { &saved };
         assert!(!status.success() && said.contains(message), "{name} {rank:?}: {status}\n{said}");
         assert_eq!(said.contains("Resuming after step"), options == "--resume", "{said}");
         options = "--resume".into();

@@ -68,7 +68,7 @@ impl Differentiation<'_> {
     pub const NORMS: &'static str = "norms";
     pub const UPDATE: &'static str = "update";
     /// The most elements that `sum` takes, in rows of [`Variable::ALIGNMENT`].
-    pub const MOST_SUMMED: usize = 1 << 18;
+    pub const MOST_SUMMED: usize = 1 << 20;
     pub const BETAS: [f64; 2] = [0.9, 0.999];
     const EPSILON: f64 = 1e-8;
 

@@ -56,7 +56,6 @@ pub struct Choices {
     pub accumulate: Option<usize>,
     /// The most groups that those passes are summed in, and so the most ranks that have work [default: 8]
     #[arg(long, value_name = "N", value_parser = up_to(4096), help_heading = SCHEDULE)]
-    #[serde(default)]
     pub pass_groups: Option<usize>,
     /// The peak rate [default: 2e-4 with --lora, 6e-4 from scratch, else 2e-5]
     #[arg(long, visible_alias = "lr", value_name = "RATE", value_parser = positive, help_heading = SCHEDULE)]
