@@ -1,7 +1,10 @@
 //! The trials of training, at their full length. `tests/oracle/record_training_trials.py` records them.
 
 use kerncast_conformance::{Bench, Trial};
-use kerncast_engine::{Compilation, Sources, Toolchain, native_target, training::Trainable};
+use kerncast_engine::{
+    Compilation, Sources, Toolchain, native_target,
+    training::{Division, Trainable},
+};
 use kerncast_registry::Target;
 use tempfile::TempDir;
 
@@ -46,9 +49,12 @@ fn every_gradient_and_200_steps_of_adamw_follow_pytorch() {
         let trainable = Trainable::build(&compilation, &cache, &toolchain, |own| own.weights(&cache)).unwrap();
         let lesson = trial.training.unwrap();
         assert_eq!(lesson.losses.len(), 200);
-        let errors = lesson.follow(&mut trainable.trainer(2).unwrap(), trial.vocabulary, 200);
-        let [gradient, loss] = errors.unwrap_or_else(|error| panic!("{name}: {error:#}"));
-        println!("{name}: gradients within {gradient:.1e}, losses within {loss:.1e}");
+        // Late in qwen3_5's steps, the order of two passes alone moves a loss by as much as the tolerance.
+        for (steps, groups) in [(200, 1), (20, Division::USUAL_GROUPS)] {
+            let errors = lesson.follow(&mut trainable.trainer(2).unwrap(), trial.vocabulary, steps, groups);
+            let [gradient, loss] = errors.unwrap_or_else(|error| panic!("{name} in {groups} groups: {error:#}"));
+            println!("{name}, {steps} steps: gradients within {gradient:.1e}, losses within {loss:.1e}");
+        }
     }
 }
 

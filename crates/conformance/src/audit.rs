@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kerncast_engine::{Compilation, Model, Sources, TokenEmbedder, training::Trainable};
+use kerncast_engine::{
+    Compilation, Model, Sources, TokenEmbedder,
+    training::{Division, Trainable},
+};
 use kerncast_registry::{Provider, Target, schema::Lifecycle};
 use serde::Serialize;
 use tempfile::TempDir;
@@ -129,7 +132,7 @@ impl<'a> Audit<'a> {
             let trainable = Trainable::build(&compilation, cache, toolchain, |_| Ok(weights.into()))?;
             let mut trainer = trainable.trainer(THREADS)?;
             trainer.machine.profile(true);
-            lesson.follow(&mut trainer, vocabulary, TRAINING_STEPS).context("end to end")?;
+            lesson.follow(&mut trainer, vocabulary, TRAINING_STEPS, Division::USUAL_GROUPS).context("end to end")?;
             let ran = ran_in_any_phase(&compilation, trainer.machine.profile(false));
             return Ok(Run { ran, stitched_steps: recording.steps(), oracle: trial.oracle });
         }

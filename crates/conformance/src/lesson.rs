@@ -95,9 +95,15 @@ impl Lesson {
     }
 
     /// Follows the oracle for so many steps. Gives the largest relative errors, of a gradient and of a loss.
-    pub fn follow(&self, trainer: &mut Trainer<Native>, vocabulary: u8, steps: usize) -> Result<[f64; 2]> {
+    pub fn follow(
+        &self,
+        trainer: &mut Trainer<Native>,
+        vocabulary: u8,
+        steps: usize,
+        pass_groups: usize,
+    ) -> Result<[f64; 2]> {
         self.start(trainer)?;
-        let mut division = Division::new(None, Division::USUAL_GROUPS);
+        let mut division = Division::new(None, pass_groups);
         let mut errors = [0f64; 2];
         for (step, &theirs) in self.losses.iter().enumerate().take(steps) {
             let (loss, norm) = division.differentiate(trainer, &self.passes(step, vocabulary))?;
