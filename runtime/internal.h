@@ -22,6 +22,8 @@ struct kc_session {
     double *seconds;
     kc_observer *observer;
     void *observer_context;
+    kc_link *link;
+    void *link_context;
     kc_segment segments[];
 };
 
@@ -42,6 +44,12 @@ struct kc_weights {
 
 struct kc_paging {
     const kc_weights *weights;
+    _Atomic bool has_failed;
+};
+
+struct kc_linking {
+    kc_link *link;
+    void *context;
     _Atomic bool has_failed;
 };
 

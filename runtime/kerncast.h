@@ -21,7 +21,8 @@ typedef enum {
     KC_INDEX_OUT_OF_RANGE,
     KC_SEQUENCE_FULL,
     KC_NOT_FINITE,
-    KC_PAGER_FAILED
+    KC_PAGER_FAILED,
+    KC_LINK_FAILED
 } kc_status;
 
 typedef struct kc_model kc_model;
@@ -53,6 +54,13 @@ KC_API kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_s
 KC_API void kc_session_close(kc_session *session);
 /* What a model that was compiled for training changes from step to step, and its size. It starts as zeros. */
 KC_API float *kc_session_variables(kc_session *session, size_t *bytes);
+
+/* Sends the units of a channel's value that this rank holds, and fills in any others that it is to have. Any of the
+ * session's threads may call it, and two may at once for different channels. */
+typedef bool kc_link(void *context, size_t channel, void *units, size_t bytes);
+
+/* For a model that is one rank's share. If `link` fails, so does the step, and the state of its streams is lost. */
+KC_API void kc_session_link(kc_session *session, kc_link *link, void *context);
 
 enum { KC_PAGE_TOKENS = 128 };
 
@@ -118,6 +126,10 @@ KC_API kc_status kc_step_tokens(kc_session *session, const kc_feed *feeds, size_
 /* The same step for a model's draft head, which is also given a hidden row for each token. */
 KC_API kc_status kc_step_draft_head(kc_session *session, const kc_feed *feeds, size_t count, const float *hidden,
                                     float *logits);
+/* Does all of either step but its last plan, and gives that plan's dimensions, inputs and spans. They last until the
+ * session's next step. `hidden` is NULL unless it is the draft head's. */
+KC_API kc_status kc_step_prepare(kc_session *session, const kc_feed *feeds, size_t count, const float *hidden,
+                                 kc_step *step);
 /* In a model with a draft head, the hidden rows that the last step's logits came from. */
 KC_API const float *kc_step_hidden(kc_session *session);
 

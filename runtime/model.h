@@ -8,6 +8,7 @@
 enum { KC_NO_DIM = -1, KC_LAYOUT_ID_BYTES = 32 };
 
 typedef struct kc_paging kc_paging;
+typedef struct kc_linking kc_linking;
 
 /* Everything that a step's calls read their arguments from. */
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
     void *const *outputs;
     kc_segments segments;
     kc_paging *paging; /* NULL unless experts are paged */
+    kc_linking *linking;
 } kc_frame;
 
 /* A size: `factor`, times a run-time dimension unless `dim` is KC_NO_DIM. */

@@ -15,6 +15,7 @@ const char *kc_status_text(kc_status status) {
     case KC_SEQUENCE_FULL: return "the sequence is full";
     case KC_NOT_FINITE: return "the model's logits are not finite";
     case KC_PAGER_FAILED: return "an expert could not be paged in";
+    case KC_LINK_FAILED: return "a value could not be passed among the ranks";
     }
     return "unknown status";
 }
@@ -157,6 +158,7 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
     if (status) return status;
 
     kc_paging paging = {.weights = session->weights};
+    kc_linking linking = {.link = session->link, .context = session->link_context};
     kc_frame frame = {
         .weights = session->weights->file.bytes,
         .adapter = session->weights->adapter,
@@ -167,11 +169,13 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
         .outputs = step->outputs,
         .segments = {session->segments, step->span_count},
         .paging = session->weights->pages_experts ? &paging : NULL,
+        .linking = &linking,
     };
     kc_pool_note(session->pool, KC_STEP_STARTS, plan_index);
     observed_run run = {session, plan_index, step};
     kc_pool_run(session->pool, plan, &frame, (kc_hooks){session->seconds, session->observer ? observe : NULL, &run});
     if (session->observer) observe(&run, KC_FINISHED);
+    if (linking.has_failed) return KC_LINK_FAILED;
     return paging.has_failed ? KC_PAGER_FAILED : KC_OK;
 }
 

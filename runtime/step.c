@@ -9,6 +9,7 @@ enum { INDEX_ROLES = KC_EMBEDDINGS };
 
 /* A session's buffers for the inputs of one step. */
 typedef struct {
+    size_t *dims;
     kc_span *spans;
     const void **inputs;
     float *rows; /* the embeddings, then each further output of an image's encoder */
@@ -27,6 +28,7 @@ static void *take(uint8_t *memory, size_t *offset, size_t bytes) {
 
 static buffers lay_out(const kc_decoder *decoder, uint8_t *memory) {
     buffers own = {0};
+    own.dims = take(memory, &own.bytes, 2 * sizeof *own.dims);
     own.spans = take(memory, &own.bytes, decoder->max_rows * sizeof *own.spans);
     size_t inputs = kc_max(decoder->forward.input_count, decoder->draft_head.input_count);
     own.inputs = take(memory, &own.bytes, inputs * sizeof *own.inputs);
@@ -108,8 +110,11 @@ static kc_status gather_inputs(const kc_decoder *decoder, kc_pass pass, const kc
     return KC_OK;
 }
 
-/* With `hidden` rows, it is a step of the draft head. */
-static kc_status step(kc_session *session, const kc_feed *feeds, size_t count, const float *hidden, float *logits) {
+static kc_pass pass_of(const kc_decoder *decoder, const float *hidden) {
+    return hidden ? decoder->draft_head : decoder->forward;
+}
+
+kc_status kc_step_prepare(kc_session *session, const kc_feed *feeds, size_t count, const float *hidden, kc_step *step) {
     const kc_model *model = session->weights->model;
     const kc_decoder *decoder = model->decoder;
     if (!decoder) return KC_BAD_ARGUMENT;
@@ -126,18 +131,27 @@ static kc_status step(kc_session *session, const kc_feed *feeds, size_t count, c
         for (size_t row = rows - feed->wanted; row < rows; row++) own.indices[KC_WANTED][wanted++] = (uint32_t)row;
     }
 
-    size_t dims[] = {rows, wanted};
-    kc_pass pass = hidden ? decoder->draft_head : decoder->forward;
-    kc_step embed = {dims, (const void *[]){own.indices[KC_TOKENS]}, (void *[]){own.rows}, NULL, 0};
-    kc_status status = gather_inputs(decoder, pass, feeds, count, hidden, &own);
+    own.dims[0] = rows;
+    own.dims[1] = wanted;
+    kc_step embed = {own.dims, (const void *[]){own.indices[KC_TOKENS]}, (void *[]){own.rows}, NULL, 0};
+    kc_status status = gather_inputs(decoder, pass_of(decoder, hidden), feeds, count, hidden, &own);
     if (!status) status = run_tightest(session, decoder->embed, &embed);
     for (size_t set = 1; set < row_sets(decoder); set++)
         memset(own.rows + set * decoder->max_rows * decoder->hidden, 0, rows * decoder->hidden * sizeof *own.rows);
     for (size_t i = 0, row = 0; !status && i < count; row += feeds[i++].span.rows)
         status = copy_view_rows(decoder, &feeds[i], own.rows, row);
 
-    kc_step forward = {dims, own.inputs, (void *[]){logits, own.hidden}, own.spans, count};
-    return status ? status : run_tightest(session, pass.plans, &forward);
+    *step = (kc_step){own.dims, own.inputs, NULL, own.spans, count};
+    return status;
+}
+
+static kc_status step(kc_session *session, const kc_feed *feeds, size_t count, const float *hidden, float *logits) {
+    kc_step forward;
+    kc_status status = kc_step_prepare(session, feeds, count, hidden, &forward);
+    if (status) return status;
+    const kc_decoder *decoder = session->weights->model->decoder;
+    forward.outputs = (void *[]){logits, lay_out(decoder, session->step_memory).hidden};
+    return run_tightest(session, pass_of(decoder, hidden).plans, &forward);
 }
 
 kc_status kc_step_tokens(kc_session *session, const kc_feed *feeds, size_t count, float *logits) {

@@ -53,7 +53,7 @@ fn the_comparison_notices_each_setting() {
     }
 }
 
-fn with_pictures(tiny: &Encoded, words: &str) -> Run {
+pub fn with_pictures(tiny: &Encoded, words: &str) -> Run {
     kerncast(words).arg(tiny.path()).arg("--image").arg(tiny.picture(70, 41)).arg("--image").arg(tiny.picture(13, 30))
 }
 

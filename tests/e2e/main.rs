@@ -49,6 +49,8 @@ mod settings;
 mod short_maps;
 mod speculation;
 mod speech;
+mod split;
+mod split_ranks;
 mod stored_forms;
 mod support;
 mod threads;

@@ -12,7 +12,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{support::kerncast, tiny::Tiny};
+use crate::{
+    support::{Run, kerncast},
+    tiny::Tiny,
+};
 
 pub const TEMPLATE: &str = "{% for tool in tools or [] %}{{ tool.function.name }} {{ tool.function.description }}{% endfor %}\
     {% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
@@ -48,7 +51,10 @@ pub fn response(mut connection: TcpStream) -> (u16, String, String) {
 
 impl<M> Server<M> {
     pub fn new(path: &Path, model: M, options: &str) -> Self {
-        let mut run = kerncast("serve --port 0").arg(path).words(options);
+        Self::started_by(kerncast("serve --port 0").arg(path).words(options), model)
+    }
+
+    pub fn started_by(mut run: Run, model: M) -> Self {
         let mut process = run.0.stderr(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
         let mut said = String::new();

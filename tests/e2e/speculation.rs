@@ -202,7 +202,7 @@ fn the_server_drafts_what_a_schema_forces() {
     assert!(steps + 10 < plain_steps, "{steps} steps, and {plain_steps} without drafts");
 }
 
-fn with_mtp_head() -> Tiny {
+pub fn with_mtp_head() -> Tiny {
     Tiny::new("qwen3_5").with(|tiny| {
         let attention = tiny.tensors.keys().find(|name| name.contains("self_attn")).unwrap();
         let layer = attention[..attention.find("self_attn").unwrap()].to_owned();
@@ -224,7 +224,7 @@ fn json_of(file: &str) -> Value {
     serde_json::from_slice(&fs::read(data(file)).unwrap()).unwrap()
 }
 
-fn assistant() -> Tiny {
+pub fn assistant() -> Tiny {
     Tiny::of("assistant", json_of("assistant.json"), json_of("assistant.recorded.json")["tensors"].take())
 }
 

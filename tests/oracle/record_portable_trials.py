@@ -111,7 +111,9 @@ class RoundedActivations(torch.overrides.TorchFunctionMode):
         return function(*arguments, **more or {})
 
 
-def record(name: str, checkpoint: Checkpoint, model: torch.nn.Module, form: str, sizes: list[int]) -> None:
+def record(
+    name: str, checkpoint: Checkpoint, model: torch.nn.Module, form: str, sizes: list[int], **more: object
+) -> None:
     tokens = torch.tensor([trials.tokens(0, sum(sizes))])
     exact = model(tokens).logits[0].numpy()
     with RoundedActivations(form):
@@ -123,7 +125,7 @@ def record(name: str, checkpoint: Checkpoint, model: torch.nn.Module, form: str,
         for start, rows in trials.one_after_another(sizes)
     ]
     path, oracle = trials.ROOT / f"kernels/trials/{name}.trial.json", f"transformers {transformers.__version__} in FP32"
-    checkpoint.write_trial(path, oracle, "portable", float(f"{2 * error:.2g}"), steps)
+    checkpoint.write_trial(path, oracle, "portable", float(f"{2 * error:.2g}"), steps, **more)
     print(f"{name}: a tolerance of {2 * error:.2g} on logits that spread by {exact.std():.2g}")
 
 
@@ -150,6 +152,14 @@ def record_gguf(name: str, architecture: str, form: str) -> None:
     record(name, tiny, model, form, sizes)
 
 
+def record_splits() -> None:
+    """Each KV head's queries fill a record of quantized activations, and two ranks cannot share three evenly."""
+    wide = Tiny("qwen3", lambda _: "q8_0", heads=12, kv_heads=3)
+    record("split_tensor", wide, network(wide), "q8_0", SHORT_STEPS, split="tensor", ranks=2)
+    deep = Tiny("llama", lambda _: "q8_0", layers=3)
+    record("split_layers", deep, network(deep), "q8_0", SHORT_STEPS, split="layers", ranks=3)
+
+
 def family(name: str, changes: dict, small: tuple[str, ...] = ()) -> tuple[Folder, torch.nn.Module]:
     def weight(tensor: str, shape: torch.Size) -> torch.Tensor:
         pattern = trials.pattern_of(trials.bf16_pattern(tensor, list(shape), small))
@@ -167,5 +177,6 @@ if __name__ == "__main__":
         record_gguf(each, LONG.get(each, "llama"), each)
         record_gguf(f"experts_{each}", "qwen3moe", each)
     record_gguf("gemma3_q8_0", "gemma3", "q8_0")
+    record_splits()
     for each in FAMILIES:
         record(each, *family(each, {}), "bf16", LONG_STEPS)

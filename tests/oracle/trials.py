@@ -115,7 +115,7 @@ class Checkpoint(ABC):
         patterns, tensors = self.patterns(), self.tensors().items()
         return {name: (form, blocks(name, form, patterns[pattern], shape)) for name, (form, pattern, shape) in tensors}
 
-    def trial_head(self, oracle: str, numerics: str, **more: float | str) -> str:
+    def trial_head(self, oracle: str, numerics: str, **more: object) -> str:
         """All of a trial's file but its last field."""
         fields = {"schema": 1, "oracle": oracle, "numerics": numerics, **more, "vocabulary": VOCABULARY}
         fields |= {"settings": self.settings(), "patterns": self.patterns(), "tensors": self.tensors()}
@@ -123,7 +123,7 @@ class Checkpoint(ABC):
         return "{\n" + "".join(f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in fields.items())
 
     def write_trial(
-        self, path: Path, oracle: str, numerics: str, tolerance: float, steps: list[dict], **more: str
+        self, path: Path, oracle: str, numerics: str, tolerance: float, steps: list[dict], **more: object
     ) -> None:
         lines = ",\n".join(json.dumps(step) for step in steps)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ use crate::{
     media_args::MediaArgs,
     model_args::ModelArgs,
     output::{npy_header, write_file},
+    split_args::SplitArgs,
 };
 
 #[derive(clap::Args)]
@@ -26,10 +27,16 @@ pub struct Args {
     feeding: Feeding,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    split: SplitArgs,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        self.split.run(&self.model, || Ok(self.model.generating(self.media.locate(&self.model)?)), || self.write())
+    }
+
+    fn write(&self) -> Result<()> {
         let tokens = read_tokens(&self.tokens)?;
         let model = self.model.load(&self.media.locate(&self.model)?)?;
         let prompt = self.media.prompt(&model, &tokens)?;

@@ -20,6 +20,7 @@ mod registry;
 mod report;
 mod run;
 mod serve;
+mod split_args;
 mod tokenize;
 mod train;
 mod training_args;

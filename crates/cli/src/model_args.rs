@@ -8,6 +8,7 @@ use std::{
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use kerncast_checkpoint::Checkpoint;
+use kerncast_compiler::Share;
 use kerncast_engine::{Model, Options, native_target};
 use kerncast_hub::Need;
 use kerncast_registry::Target;
@@ -57,6 +58,9 @@ pub struct ModelArgs {
     /// Reads an expert only once a token chooses it [default: on if the weights do not fit in memory]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true, help_heading = SHARED)]
     page_experts: Option<bool>,
+    /// This rank's, under mpirun.
+    #[arg(skip)]
+    pub share: OnceLock<Share>,
 }
 
 const SHARED: &str = "Model options";
@@ -96,6 +100,7 @@ impl ModelArgs {
             assistant: None,
             embeds: true,
             pages_experts: self.page_experts,
+            share: self.share.get().cloned(),
         }
     }
 
@@ -135,6 +140,11 @@ impl ModelArgs {
 
     pub fn load(&self, path: &Path) -> Result<Model> {
         Ok(kerncast::load_model(path, &self.options())?)
+    }
+
+    /// How a command that only generates takes the model at `path`.
+    pub fn generating(&self, path: PathBuf) -> (PathBuf, Options) {
+        (path, Options { embeds: false, ..self.options() })
     }
 
     pub fn context(&self, model: &Model) -> usize {

@@ -10,7 +10,7 @@ use kerncast_text::Text;
 use kerncast_training::{Example, JSON_ENDINGS, examples_to_score};
 use serde_json::json;
 
-use crate::{model_args::ModelArgs, output::say};
+use crate::{model_args::ModelArgs, output::say, split_args::SplitArgs};
 
 const DEFAULT_WINDOW: usize = 2048;
 /// Rows of logits held at once.
@@ -28,6 +28,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    split: SplitArgs,
 }
 
 /// Minus the natural logarithm of a token's probability.
@@ -93,6 +95,10 @@ impl Args {
     }
 
     pub fn run(self) -> Result<()> {
+        self.split.run(&self.model, || Ok(self.model.generating(self.model.locate()?)), || self.score())
+    }
+
+    fn score(&self) -> Result<()> {
         // A mistyped file should cost no download.
         self.file.metadata().with_context(|| self.file.display().to_string())?;
         let path = self.model.locate()?;

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use kerncast::{AnyModel, Loaded, Model};
-use kerncast_engine::Compilation;
+use kerncast_engine::{Compilation, World};
 use kerncast_server::{
     Abilities, Offer, Servable, Settings, context_within, default_memory_bytes, default_total_bytes, serve,
     serve_several, share_of_total_bytes,
@@ -19,6 +19,7 @@ use kerncast_server::{
 
 use crate::draft_args::DraftArgs;
 use crate::model_args::{ModelArgs, positive};
+use crate::split_args::SplitArgs;
 
 const MEGABYTE: usize = 1_000_000;
 
@@ -64,6 +65,8 @@ pub struct Args {
     drafts: DraftArgs,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    split: SplitArgs,
     /// More models, which requests choose by name. NAME=MODEL gives one another name
     #[arg(value_name = "MORE", conflicts_with_all = ["adapter", "mmproj", "circuit", "draft", "chat_syntax"])]
     more: Vec<PathBuf>,
@@ -187,6 +190,17 @@ impl Args {
     }
 
     pub fn run(self) -> Result<()> {
+        let is_one_model = self.more.is_empty() || World::launched_size().is_none();
+        ensure!(is_one_model, "under mpirun, a server has one model; serve the others from a process of their own");
+        let args = Arc::new(self);
+        let locate = || {
+            let only = args.models()?.swap_remove(0).args;
+            Ok((only.locate_with_projector()?, args.drafts.settle(only.options())?.0))
+        };
+        args.split.run(&args.model, locate, || args.listen())
+    }
+
+    fn listen(self: &Arc<Self>) -> Result<()> {
         let listener = TcpListener::bind((self.host.as_str(), self.port));
         let listener = listener.with_context(|| format!("cannot listen on {} port {}", self.host, self.port))?;
         let address = listener.local_addr()?;
@@ -200,8 +214,7 @@ impl Args {
             let (model, settings) = self.load(only, &only.args.locate_with_projector()?)?;
             return serve(model, listener, settings, ready);
         }
-        let args = Arc::new(self);
-        let offers = models.into_iter().map(|model| args.offer(model)).collect::<Result<_>>()?;
-        serve_several(offers, args.total_bytes(), listener, args.settings("")?, ready)
+        let offers = models.into_iter().map(|model| self.offer(model)).collect::<Result<_>>()?;
+        serve_several(offers, self.total_bytes(), listener, self.settings("")?, ready)
     }
 }

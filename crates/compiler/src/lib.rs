@@ -10,6 +10,7 @@ mod lower;
 mod memory;
 mod pack;
 mod plan;
+mod split;
 mod weight_file;
 
 pub use adapt::Adapter;
@@ -19,6 +20,7 @@ pub use emit::{emit, includes};
 pub use lower::{Lowered, lower};
 pub use memory::Buffer;
 pub use plan::{Plan, Step};
+pub use split::{Channel, Share, Split};
 pub use weight_file::{PackedWeight, Piece, Section, WeightFile};
 
 /// The source of all that decides a weight file's bytes, for cache keys.

@@ -1,17 +1,26 @@
 //! Runs the evidence that maps cite.
 
-use std::{collections::BTreeMap, path::PathBuf, rc::Rc};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::BufWriter,
+    path::{Path, PathBuf},
+    rc::Rc,
+    slice,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use kerncast_compiler::{Lowered, bind};
 use kerncast_engine::{
-    Compilation, Model, Sources, TokenEmbedder,
+    Compilation, Model, Prompt, Sources, TokenEmbedder,
     training::{Division, Trainable},
 };
+use kerncast_ir::Decoder;
 use kerncast_registry::{Provider, Target, schema::Lifecycle};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::{Bench, Trial, record_prompt, texts::record_texts};
+use crate::{Bench, Shares, Trial, record_prompt, texts::record_texts};
 
 const THREADS: usize = 2;
 /// Enough for a wrong update to show in a loss.
@@ -88,7 +97,7 @@ impl<'a> Audit<'a> {
     fn try_in(&mut self, provider: &Provider, phase: &str, trial: &str) -> Result<Passed> {
         let (plain, wanted) = (self.compile(trial, self.sources.clone()), (phase.to_owned(), provider.id().to_owned()));
         let (public_route, run) = match plain {
-            Ok(plain) if is_called(&plain.1, provider, phase) => {
+            Ok(plain) if is_called(&plain, provider, phase)? => {
                 if !self.plain_runs.contains_key(trial) {
                     let run = self.run(plain).map(Rc::new).map_err(|error| format!("{error:#}"));
                     self.plain_runs.insert(trial.to_owned(), run);
@@ -101,7 +110,7 @@ impl<'a> Audit<'a> {
                 let mut sources = self.sources.clone();
                 sources.registry = sources.registry.favouring(provider);
                 let favoured = self.compile(trial, sources)?;
-                ensure!(is_called(&favoured.1, provider, phase), "no operation there fits it in {phase}");
+                ensure!(is_called(&favoured, provider, phase)?, "no operation there fits it in {phase}");
                 (Route::Favoured, Rc::new(self.run(favoured)?))
             }
         };
@@ -123,7 +132,10 @@ impl<'a> Audit<'a> {
     /// The replay comes first: it has a process of its own, so a kernel that crashes is reported.
     fn run(&self, (trial, compilation): (Trial, Compilation)) -> Result<Run> {
         let weights = self.folder.path().join("weights.bin");
-        compilation.write_weights(&mut std::io::BufWriter::new(std::fs::File::create(&weights)?))?;
+        if let Some(shares) = trial.shares(&compilation)? {
+            return self.run_ranks(trial, &compilation, &shares, &weights);
+        }
+        compilation.write_weights(&mut BufWriter::new(File::create(&weights)?))?;
         let Bench { cache, toolchain, .. } = self.bench;
         if let Some(lesson) = &trial.training {
             let (Compilation { sources, lowered, program, .. }, vocabulary) = (&compilation, trial.vocabulary);
@@ -153,6 +165,28 @@ impl<'a> Audit<'a> {
         let ran = trial.run(&model, THREADS).context("end to end")?;
         Ok(Run { ran, stitched_steps: steps.len(), oracle: trial.oracle })
     }
+
+    /// It needs no MPI. Each compiled share must send the bits that the interpreter's did, and is given what that got.
+    /// So the logits that the oracle judges are the compiled model's, and no exchange can have been left out.
+    fn run_ranks(&self, trial: Trial, whole: &Compilation, shares: &Shares, weights: &Path) -> Result<Run> {
+        let steps = trial.unbroken_steps();
+        let (recordings, logits) = shares.record_prompt(whole, &Prompt::from(&trial.tokens()[..]), &steps)?;
+        let mut phases = Vec::new();
+        for (lowered, recording) in shares.lowered.iter().zip(recordings) {
+            let read = |weight: &_, rows| whole.read_rows(weight, rows);
+            let mut file = BufWriter::new(File::create(weights)?);
+            lowered.weights.write(&lowered.weights.base, &lowered.model, &read, &mut file)?;
+            file.into_inner()?;
+            self.bench.replay(&recording, &whole.sources, (lowered, &bind(lowered)?), weights).context("stitched")?;
+            for &rows in &steps {
+                let plan = &lowered.plans[lowered.tightest_plan(Decoder::FORWARD, &[rows, rows])?];
+                phases.push(&lowered.graph(plan).phases[plan.phase].name);
+            }
+        }
+        trial.compare_unbroken(&logits).context("end to end")?;
+        let ran = shares.lowered.iter().flat_map(calls).filter(|(phase, _)| phases.contains(&phase)).collect();
+        Ok(Run { ran, stitched_steps: steps.len(), oracle: trial.oracle })
+    }
 }
 
 /// Each phase, with each provider that has taken some of these `seconds`.
@@ -162,7 +196,16 @@ fn ran_in_any_phase(Compilation { lowered, program, .. }: &Compilation, seconds:
     used.flat_map(|(provider, _)| phases().map(|phase| (phase.name.clone(), provider.id().to_owned()))).collect()
 }
 
-fn is_called(Compilation { lowered, .. }: &Compilation, provider: &Provider, phase: &str) -> bool {
-    let plans = lowered.plans.iter().filter(|plan| lowered.graph(plan).phases[plan.phase].name == phase);
-    plans.flat_map(|plan| &plan.steps).any(|step| step.choice.provider().id() == provider.id())
+/// Each phase, with each provider that it calls.
+fn calls(lowered: &Lowered) -> impl Iterator<Item = (String, String)> {
+    lowered.plans.iter().flat_map(|plan| {
+        let phase = &lowered.graph(plan).phases[plan.phase].name;
+        plan.steps.iter().map(|step| (phase.clone(), step.choice.provider().id().to_owned()))
+    })
+}
+
+fn is_called((trial, compilation): &(Trial, Compilation), provider: &Provider, phase: &str) -> Result<bool> {
+    let shares = trial.shares(compilation)?;
+    let models = shares.as_ref().map_or(slice::from_ref(&compilation.lowered), |shares| &shares.lowered);
+    Ok(models.iter().flat_map(calls).any(|call| call.0 == phase && call.1 == provider.id()))
 }

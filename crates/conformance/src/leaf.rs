@@ -16,7 +16,7 @@ use kerncast_registry::{
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::{Bench, Recording, encode::POISON, random};
+use crate::{Bench, Recording, encode::POISON, peers::RandomPeers, random};
 
 /// One way to use a provider: a dtype for each read port, and a contract for each operation.
 #[derive(Clone, Default)]
@@ -264,9 +264,10 @@ impl Bench {
             .iter()
             .map(|weight| (&weight.name, random::weight(&mut random, weight.format, weight.rows(), weight.width())));
         let weights: BTreeMap<&String, Vec<u8>> = weights.collect();
-        let interpreter = Interpreter::new(model, |weight| Ok(weights[&weight.name].clone()))?;
+        let mut interpreter = Interpreter::new(model, |weight| Ok(weights[&weight.name].clone()))?;
 
         let mut recording = Recording::with_variables(model);
+        recording.link(&mut interpreter, RandomPeers);
         for (index, plan) in lowered.plans.iter().enumerate() {
             let (graph, (case, dims)) = (lowered.graph(plan), &cases.entries[plan.entry]);
             let bound = |floats: &mut [f32]| {

@@ -4,6 +4,7 @@ use std::{
     io::{Seek, Write},
     path::Path,
     process::Command,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,9 +12,13 @@ use bytemuck::cast_slice;
 use kerncast_compiler::{Lowered, Program};
 use kerncast_engine::Sources;
 use kerncast_ir::{KvLayout, Model};
-use kerncast_ops::{Data, Interpreter, Sequence};
+use kerncast_ops::{Data, Interpreter, Peers, Sequence};
 
-use crate::{Bench, encode::encode};
+use crate::{
+    Bench,
+    encode::encode,
+    peers::{Exchange, Noted},
+};
 
 /// One thread meets the guard page behind its scratch; three share the work unevenly.
 const THREADS: [usize; 2] = [1, 3];
@@ -33,6 +38,7 @@ pub struct Recording {
     expected: Vec<Expected>,
     /// As the next step finds them.
     pub(crate) variables: Vec<f32>,
+    peers: Option<Arc<Noted>>,
 }
 
 /// A sequence's fixed memory, and a pool that has its pages in reverse, as `replay.c` takes them.
@@ -52,6 +58,11 @@ fn memory_of(sequence: &Sequence, model: &Model) -> [Vec<u8>; 2] {
 impl Recording {
     pub(crate) fn with_variables(model: &kerncast_ir::Model) -> Self {
         Self { variables: vec![0.0; model.variable_bytes() / 4], ..Self::default() }
+    }
+
+    /// Gives the interpreter its peers, for which a replay then stands in.
+    pub(crate) fn link(&mut self, interpreter: &mut Interpreter, peers: impl Peers + Send + Sync + 'static) {
+        interpreter.peers = Some(self.peers.insert(Arc::new(Noted::new(peers))).clone());
     }
 
     fn put(&mut self, sizes: &[usize]) {
@@ -91,6 +102,12 @@ impl Recording {
         self.script.extend(cast_slice(&self.variables));
 
         let values = interpreter.run(graph, lowered.plans[plan].phase, dims, inputs, spans, &mut self.variables)?;
+        let exchanges = self.peers.as_deref().map(Noted::take).unwrap_or_default();
+        self.put(&[exchanges.len()]);
+        for Exchange { channel, own, bytes } in exchanges {
+            self.put(&[channel, own[0], own[1]]);
+            self.put_buffer(&bytes);
+        }
         let bytes = cast_slice(&self.variables).to_vec();
         self.expected.push(Expected { what: format!("the variables after {name}"), element_bytes: 4, bytes });
         let outputs: Vec<Data> = graph.outputs.iter().map(|(_, output)| values[output.0].data.clone()).collect();

@@ -75,6 +75,48 @@ static kc_span read_span(void) {
     return span;
 }
 
+/* A channel's value, of which this rank brings the bytes from `first` up to `end`. */
+typedef struct {
+    size_t channel, first, end, bytes;
+    uint8_t *units;
+    bool is_done;
+} exchange;
+
+typedef struct {
+    size_t count;
+    exchange items[MOST];
+} peers;
+
+static void read_peers(peers *others) {
+    others->count = read_count();
+    for (exchange *each = others->items; each < others->items + others->count; each++) {
+        *each = (exchange){.channel = read_size()};
+        each->first = read_size();
+        each->end = read_size();
+        each->units = read_buffer(&each->bytes);
+    }
+}
+
+/* Fails unless the rank brings its recorded part, and only once. */
+static bool stand_in(void *context, size_t channel, void *units, size_t bytes) {
+    peers *others = context;
+    for (exchange *each = others->items; each < others->items + others->count; each++) {
+        if (each->channel != channel) continue;
+        if (each->is_done || each->bytes != bytes) return false;
+        if (memcmp((uint8_t *)units + each->first, each->units + each->first, each->end - each->first)) return false;
+        memcpy(units, each->units, bytes);
+        return each->is_done = true;
+    }
+    return false;
+}
+
+static void dismiss(peers *others) {
+    for (exchange *each = others->items; each < others->items + others->count; each++) {
+        check(each->is_done ? KC_OK : KC_LINK_FAILED);
+        unguard(each->units, each->bytes);
+    }
+}
+
 static void write_and_free(void *buffer, size_t bytes) {
     fwrite(buffer, 1, bytes, stdout);
     unguard(buffer, bytes);
@@ -98,7 +140,11 @@ static void replay_step(const kc_weights *weights, size_t threads) {
     size_t variable_bytes;
     float *variables = kc_session_variables(session, &variable_bytes);
     if (variable_bytes && fread(variables, 1, variable_bytes, stdin) != variable_bytes) exit(2);
+    peers others;
+    read_peers(&others);
+    kc_session_link(session, stand_in, &others);
     check(kc_run(session, plan, &(kc_step){dims, (const void *const *)inputs, outputs, spans, span_count}));
+    dismiss(&others);
     if (variable_bytes) fwrite(variables, 1, variable_bytes, stdout);
     kc_session_close(session);
 

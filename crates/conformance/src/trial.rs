@@ -22,7 +22,7 @@ use kerncast_registry::Target;
 use safetensors::{Dtype, tensor::TensorView};
 use serde::Deserialize;
 
-use crate::{Lesson, hashed::hashed_bytes, texts::TrialText};
+use crate::{Lesson, Shares, hashed::hashed_bytes, texts::TrialText};
 
 const VERSION: u32 = 1;
 const MAX_ELEMENTS: usize = 1 << 28;
@@ -64,6 +64,10 @@ pub struct Trial {
     #[serde(default)]
     texts: Vec<TrialText>,
     pub training: Option<Lesson>,
+    /// If given, so many `ranks` share the model: `tensor` or `layers`.
+    split: Option<String>,
+    #[serde(default)]
+    ranks: u8,
 }
 
 fn f16() -> String {
@@ -96,6 +100,8 @@ impl Trial {
         ensure!(kinds.iter().filter(|&&has| has).count() == 1, "a trial has either steps, texts or training");
         ensure!(trial.steps.iter().all(within), "steps must cover 1 to {MAX_TOKENS} tokens");
         trial.training.iter().try_for_each(Lesson::check)?;
+        let can_split = trial.ranks > 1 && !trial.steps.is_empty() && trial.images.is_empty();
+        ensure!(trial.split.is_none() || can_split, "a split takes two or more ranks, and steps of text");
         ensure!(trial.vocabulary > 0, "the vocabulary is empty");
         let sizes =
             trial.tensors.values().map(|(.., shape)| shape.iter().fold(1, |all, size| size.saturating_mul(all)));
@@ -111,11 +117,29 @@ impl Trial {
         Trainee::new(Checkpoint::open(path)?, &options, lesson.lora.as_ref())?.compile(sources, lesson.rows(), None)
     }
 
+    /// None unless it is a trial of ranks.
+    pub(crate) fn shares(&self, whole: &Compilation) -> Result<Option<Shares>> {
+        self.split.as_ref().map(|split| Shares::of(whole, split.parse()?, &vec![1; self.ranks.into()])).transpose()
+    }
+
+    pub(crate) fn tokens(&self) -> Vec<u32> {
+        let length = self.steps.iter().map(|step| step.start + step.rows + step.head_logits.len()).max().unwrap_or(0);
+        hashed_bytes("tokens", length).into_iter().map(|byte| u32::from(byte % self.vocabulary)).collect()
+    }
+
+    /// Compares the logits of every token of the [unbroken steps](Trial::unbroken_steps) with the oracle's.
+    pub(crate) fn compare_unbroken(&self, mut logits: &[f32]) -> Result<()> {
+        self.steps.iter().take(self.unbroken_steps().len()).try_for_each(|step| {
+            self.compare(
+                step,
+                logits.split_off(..step.rows * step.last_logits.len()).context("there are too few logits")?,
+            )
+        })
+    }
+
     /// All that the steps read.
     pub fn prompt(&self, model: &Model) -> Result<Prompt> {
-        let length = self.steps.iter().map(|step| step.start + step.rows + step.head_logits.len()).max().unwrap_or(0);
-        let tokens =
-            Vec::from_iter(hashed_bytes("tokens", length).into_iter().map(|byte| u32::from(byte % self.vocabulary)));
+        let tokens = self.tokens();
         let mut prompt = Prompt::default();
         for (index, [start, width, height]) in self.images.iter().map(|image| image.map(usize::from)).enumerate() {
             prompt.tokens.extend(tokens.get(prompt.tokens.len()..start).context("its images overlap")?);

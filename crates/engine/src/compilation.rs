@@ -1,6 +1,6 @@
 //! A checkpoint taken through the compiler.
 
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,7 +9,7 @@ use kerncast_circuit::reading::read_rows;
 use kerncast_compiler::{Lowered, Program, bind, lower};
 use kerncast_ir::{Model, Weight};
 
-use crate::{Options, Sources, adapter, memory_bytes, options::run_circuit, sources};
+use crate::{Options, Sources, SplitModel, adapter, memory_bytes, options::run_circuit, sources};
 
 /// Refuses an architecture that no built-in circuit lists, unless the options bring a circuit of their own.
 pub fn ensure_supported(architecture: &str, options: &Options) -> Result<()> {
@@ -66,6 +66,8 @@ pub struct Compilation {
     pub sources: Sources,
     pub lowered: Lowered,
     pub program: Program,
+    /// If `lowered` is only one rank's share.
+    pub split: Option<SplitModel>,
     /// As in [`Options`].
     pub(crate) pages_experts: Option<bool>,
 }
@@ -82,8 +84,18 @@ impl Compilation {
         if let Some(folder) = &options.adapter {
             adapter::fit(folder, &mut checkpoint, &mut model, options)?.adapter.apply(&mut model)?;
         }
+        let mut split = None;
+        if let Some(share) = options.share.clone() {
+            let (own, channels) = share.of(&model)?;
+            split = Some(SplitModel { share, whole: std::mem::replace(&mut model, own), channels });
+        }
         let lowered = lower(model, &sources.registry, options.target)?;
-        Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered, pages_experts: options.pages_experts })
+        Ok(Self { program: bind(&lowered)?, checkpoint, sources, lowered, split, pages_experts: options.pages_experts })
+    }
+
+    /// The model with every rank's share.
+    pub fn whole(&self) -> &Model {
+        self.split.as_ref().map_or(&self.lowered.model, |split| &split.whole)
     }
 
     /// Whether a model that is built from it reads an expert only once a step chooses that.
@@ -100,6 +112,10 @@ impl Compilation {
         if weight.tensors().any(|name| self.lowered.model.fresh.contains_key(name)) {
             return Ok(Vec::new());
         }
-        read_rows(&self.checkpoint, weight, 0..weight.rows())
+        self.read_rows(weight, 0..weight.rows())
+    }
+
+    pub fn read_rows(&self, weight: &Weight, rows: Range<usize>) -> Result<Vec<u8>> {
+        read_rows(&self.checkpoint, weight, rows)
     }
 }

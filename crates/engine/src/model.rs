@@ -9,8 +9,11 @@ use kerncast_error::{Classify, ErrorKind, Result};
 use kerncast_ir::{Decoder, Speech, State, Vision};
 
 use crate::{
-    Builder, Cache, Compilation, Drafter, Lookup, Ngrams, Options, PackedWeights, Sampler, Toolchain,
-    compilation::progress_bar, draft::HeadDrafter, native::Library,
+    Builder, Cache, Compilation, Drafter, Lookup, Ngrams, Options, PackedWeights, Sampler, Toolchain, World,
+    compilation::progress_bar,
+    draft::HeadDrafter,
+    native::Library,
+    ranks::{self, Leader},
 };
 
 /// Cheap to clone. What is made from it keeps it loaded.
@@ -20,6 +23,8 @@ pub struct Model {
     pub toolchain: Arc<Toolchain>,
     pub(crate) library: Arc<Library>,
     pub(crate) decoder: Arc<Decoder>,
+    /// If other ranks hold shares of it.
+    pub(crate) leader: Option<&'static Leader>,
     suppressed: Arc<[u32]>,
     is_step_invariant: bool,
     /// The most rows of a draft that its kernels take as a tree.
@@ -60,9 +65,7 @@ impl Model {
 
     /// The toolchain must be for the compilation's target, and this CPU must run that.
     pub fn build(compilation: Compilation, cache: &Cache, toolchain: Toolchain) -> Result<Self> {
-        Self::with_weights(compilation, cache, toolchain, |own| {
-            if own.pages_experts() { own.paged_weights(cache) } else { own.weights(cache) }
-        })
+        Self::with_weights(compilation, cache, toolchain, |own| own.weights_for_steps(cache))
     }
 
     /// Like [`Model::build`], with packed weights from elsewhere than the cache.
@@ -75,8 +78,11 @@ impl Model {
         let compilation = Arc::new(compilation);
         let decoder = Decoder::of(&compilation.lowered.model).kind(ErrorKind::Model)?;
         let suppressed = compilation.checkpoint.suppressed_tokens(decoder.vocabulary).kind(ErrorKind::Model)?;
-        Ok(Self {
+        let world = compilation.split.as_ref().map(|_| ranks::agree(&compilation, cache));
+        let world = world.transpose().kind(ErrorKind::Model)?;
+        let model = Self {
             library: load(&compilation, cache, &toolchain, |_| weights(&compilation)).kind(ErrorKind::Build)?,
+            leader: None,
             is_step_invariant: compilation.lowered.is_step_invariant(),
             max_tree: compilation.lowered.max_draft(),
             ngrams: None,
@@ -84,7 +90,27 @@ impl Model {
             toolchain: Arc::new(toolchain),
             decoder: Arc::new(decoder),
             suppressed: suppressed.into(),
+        };
+        match world {
+            Some(world) => model.leading(world).kind(ErrorKind::Build),
+            None => Ok(model),
+        }
+    }
+
+    /// It can do only what every rank's share can.
+    fn leading(self, world: &'static World) -> anyhow::Result<Self> {
+        let abilities = ranks::meet(world, &self.compilation.lowered)?;
+        Ok(Self {
+            is_step_invariant: abilities.iter().all(|rank| rank.is_step_invariant),
+            max_tree: abilities.iter().filter_map(|rank| rank.max_draft).min().unwrap_or(0),
+            leader: Some(Leader::appoint(world, self.compilation.clone(), self.library.clone(), abilities)?),
+            ..self
         })
+    }
+
+    /// How many steps must be under way to keep every rank busy.
+    pub(crate) fn stages(&self) -> usize {
+        self.leader.map_or(1, |leader| leader.stages)
     }
 
     /// Whether both are clones of one.
@@ -149,7 +175,7 @@ impl Model {
 
     /// The most tokens of a draft.
     pub(crate) fn max_draft(&self) -> usize {
-        let can_go_back = self.compilation.lowered.model.rewinding().reach >= State::MAX_DRAFT;
+        let can_go_back = self.compilation.whole().rewinding().reach >= State::MAX_DRAFT;
         let as_chain = if can_go_back && self.decoder.draft_head.is_none() { State::MAX_DRAFT } else { 0 };
         let most = if self.takes_trees() { self.max_tree } else { as_chain };
         most.min(self.max_step() - 1)
@@ -157,12 +183,12 @@ impl Model {
 
     /// The most tokens of a draft that branches, after this many.
     pub(crate) fn branching_room(&self, length: usize) -> usize {
-        if self.takes_trees() { self.compilation.lowered.model.branching_room(length) } else { 0 }
+        if self.takes_trees() { self.compilation.whole().branching_room(length) } else { 0 }
     }
 
     /// The memory of a sequence that holds this many tokens.
     pub fn state_bytes(&self, tokens: usize) -> usize {
-        self.compilation.lowered.model.states.iter().map(|state| state.bytes(tokens)).sum()
+        self.compilation.whole().states.iter().map(|state| state.bytes(tokens)).sum()
     }
 
     /// The most tokens in one step.

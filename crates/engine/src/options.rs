@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kerncast_checkpoint::Checkpoint;
 use kerncast_circuit::Request;
+use kerncast_compiler::Share;
 use kerncast_ir::Model;
 use kerncast_registry::Target;
 
@@ -38,6 +39,9 @@ pub struct Options {
     pub embeds: bool,
     /// Whether experts are read only once a step chooses them. By default they are if the weights do not fit in memory.
     pub pages_experts: Option<bool>,
+    /// The part of the model that this process compiles, as one of the command's ranks.
+    #[doc(hidden)]
+    pub share: Option<Share>,
 }
 
 impl Default for Options {
@@ -57,6 +61,7 @@ impl Default for Options {
             assistant: None,
             embeds: true,
             pages_experts: None,
+            share: None,
         }
     }
 }

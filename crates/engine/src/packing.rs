@@ -56,8 +56,13 @@ impl Compilation {
         Ok(PackedWeights { file, adapter: self.cached_adapter(cache)?, pager: None })
     }
 
+    /// The same, or if experts are paged, all but those.
+    pub(crate) fn weights_for_steps(self: &Arc<Self>, cache: &Cache) -> Result<PackedWeights> {
+        if self.pages_experts() { self.paged_weights(cache) } else { self.weights(cache) }
+    }
+
     /// Reads and packs all but the experts, which wait until a step chooses them.
-    pub(crate) fn paged_weights(self: &Arc<Self>, cache: &Cache) -> Result<PackedWeights> {
+    fn paged_weights(self: &Arc<Self>, cache: &Cache) -> Result<PackedWeights> {
         let section = &self.lowered.weights.base;
         // A hash of the contents would read them all.
         let stamp_of = |files: &[WeightFile]| {

@@ -20,14 +20,14 @@ pub struct Pool {
 impl Model {
     /// Memory is taken as tokens arrive, and given back as sequences are dropped.
     pub fn pool(&self, budget_bytes: usize) -> Result<Pool> {
-        let memory = native::Pool::new(&self.compilation.lowered.model, budget_bytes, usize::MAX)?;
+        let memory = native::Pool::new(self.compilation.whole(), self.leader, budget_bytes, usize::MAX)?;
         Ok(Pool { model: self.clone(), memory })
     }
 
     /// A pool with the pages of one sequence.
     pub(crate) fn pool_for(&self, capacity: usize) -> Result<Pool> {
         self.check_capacity(capacity)?;
-        let memory = native::Pool::new(&self.compilation.lowered.model, usize::MAX, capacity.div_ceil(PAGE))?;
+        let memory = native::Pool::new(self.compilation.whole(), self.leader, usize::MAX, capacity.div_ceil(PAGE))?;
         Ok(Pool { model: self.clone(), memory })
     }
 

@@ -1,6 +1,9 @@
 //! Feeds tokens to a model.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    ops::Range,
+    sync::{Mutex, PoisonError},
+};
 
 use kerncast_error::{Classify, ErrorKind, Result, require};
 
@@ -8,7 +11,7 @@ use crate::{
     Limits, Model, Observer, Sampler, Sequence, TileLoop, all_finite,
     draft::RowCosts,
     history::ONLY_TRANSCRIBES,
-    native::{self, Feed},
+    native::{self, Feed, Feeds},
 };
 
 /// Which of a sequence's rows in a step get logits.
@@ -47,19 +50,22 @@ impl Rows<'_> {
     }
 }
 
-fn grown(logits: &mut Vec<f32>, length: usize) -> &mut [f32] {
-    if logits.len() < length {
-        *logits = vec![0.0; length];
-    }
-    &mut logits[..length]
+/// A step that has been started. Ranks may still be at work on it.
+pub(crate) struct Flight {
+    /// The rows of its logits.
+    wanted: usize,
+    /// The leader's numbers for its pieces.
+    pieces: Range<usize>,
 }
 
 /// Threads and working memory. It can serve any number of the model's sequences.
 pub struct Session {
     pub(crate) model: Model,
     pub(crate) native: native::Session,
-    /// It only grows.
+    /// It starts with those of the last step that landed.
     logits: Vec<f32>,
+    /// For a draft head, the hidden row behind each of them.
+    hidden: Vec<f32>,
     /// One for each thread.
     samplers: Vec<Mutex<Sampler>>,
     pub(crate) costs: RowCosts,
@@ -69,7 +75,14 @@ impl Model {
     pub fn session(&self, threads: usize) -> Result<Session> {
         let native = self.library.session(threads)?;
         let samplers = (0..threads).map(|_| self.sampler().map(Mutex::new)).collect::<Result<_>>()?;
-        Ok(Session { model: self.clone(), native, logits: Vec::new(), samplers, costs: RowCosts::default() })
+        Ok(Session {
+            model: self.clone(),
+            native,
+            logits: Vec::new(),
+            hidden: Vec::new(),
+            samplers,
+            costs: RowCosts::default(),
+        })
     }
 }
 
@@ -98,44 +111,96 @@ impl Session {
         self.step_rows(&mut Vec::from_iter(rows), observer)
     }
 
-    pub(crate) fn step_rows(&mut self, batch: &mut [Rows], mut observer: Option<&mut Observer>) -> Result<&[f32]> {
+    pub(crate) fn step_rows(&mut self, batch: &mut [Rows], observer: Option<&mut Observer>) -> Result<&[f32]> {
+        let flight = self.start_rows(batch, observer)?;
+        let length = self.land(flight);
+        let mut row = 0;
+        for Rows { sequence, paths, wanted, .. } in batch {
+            self.keep_hidden(sequence, row..row + *wanted, paths.len());
+            row += *wanted;
+        }
+        Ok(&self.logits[..length])
+    }
+
+    /// The sequences advance at once. No more flights than the model has stages may wait to [land](Session::land).
+    pub(crate) fn start_rows(&mut self, batch: &mut [Rows], mut observer: Option<&mut Observer>) -> Result<Flight> {
         self.check(batch)?;
-        let Self { model, native, logits, .. } = self;
+        let model = self.model.clone();
         let lowered = &model.compilation.lowered;
         for Rows { sequence, tokens, .. } in batch.iter_mut() {
             sequence.reserve(tokens.len())?;
             let encoded = sequence.history.encode_ahead(lowered, tokens.len(), &mut |plan, dims, inputs, outputs| {
-                native.run(lowered, plan, dims, inputs, outputs, observer.as_deref_mut())
+                self.native.run(lowered, plan, dims, inputs, outputs, observer.as_deref_mut())
             });
             encoded.kind(ErrorKind::Input)?;
         }
-        let logits = grown(logits, batch.iter().map(|rows| rows.wanted).sum::<usize>() * model.vocabulary());
         let mut feeds: Vec<Feed> = batch.iter_mut().map(Rows::feed).collect();
-        native.step((lowered, &model.decoder), &mut feeds, model.takes_trees(), logits, observer)?;
-
-        let mut row = 0;
-        for Rows { sequence, tokens, paths, wanted } in batch {
+        let flight = self.start(&Feeds::new((lowered, &model.decoder), &mut feeds, model.takes_trees())?, observer)?;
+        feeds.iter_mut().for_each(Feed::advance);
+        for Rows { sequence, tokens, paths, .. } in batch {
             sequence.history.extend(&tokens[..tokens.len() - paths.len()]);
             sequence.hidden.clear();
-            let from_last_sure = row + wanted.saturating_sub(paths.len() + 1)..row + *wanted;
-            for row in from_last_sure.filter(|_| *wanted > paths.len() && model.decoder.draft_head.is_some()) {
-                sequence.hidden.extend(native.hidden_row(&model.decoder, row));
-            }
-            row += *wanted;
         }
-        Ok(logits)
+        Ok(flight)
     }
 
-    /// The rows are the sequence's next token and a draft after it, each with a `hidden` row.
+    fn start(&mut self, feeds: &Feeds, observer: Option<&mut Observer>) -> Result<Flight> {
+        let Self { model, native, logits, hidden, .. } = self;
+        let compiled = (&model.compilation.lowered, &*model.decoder);
+        let wanted = feeds.wanted();
+        if let Some(leader) = model.leader {
+            require!(observer.is_none(), Input, "a model that ranks share cannot be observed");
+            let most_rows = if model.is_step_invariant() { leader.piece_rows(feeds.rows()) } else { feeds.rows() };
+            let steps = native.prepare(compiled, feeds, most_rows)?;
+            return Ok(Flight { wanted, pieces: leader.start(native, steps)? });
+        }
+        let length = wanted * model.vocabulary();
+        if logits.len() < length {
+            *logits = vec![0.0; length];
+        }
+        native.step(compiled, feeds, &mut logits[..length], observer)?;
+        if model.decoder.draft_head.is_some() {
+            native.hidden_rows(&model.decoder, wanted).clone_into(hidden);
+        }
+        Ok(Flight { wanted, pieces: 0..0 })
+    }
+
+    /// Makes a step's logits the session's, and gives their length. For one with none, it does not wait.
+    pub(crate) fn land(&mut self, flight: Flight) -> usize {
+        if let Some(leader) = self.model.leader.filter(|_| flight.wanted > 0) {
+            let mut outputs = leader.finish(&mut self.native, flight.pieces).into_iter();
+            self.logits = outputs.next().unwrap_or_default();
+            self.hidden = outputs.next().unwrap_or_default();
+        }
+        flight.wanted * self.model.vocabulary()
+    }
+
+    /// Before the session falls idle.
+    pub(crate) fn settle(&mut self) {
+        if let Some(leader) = self.model.leader {
+            leader.settle(&mut self.native);
+        }
+    }
+
+    /// For a draft head, gives a sequence the hidden rows behind its `rows` of the logits, from its last sure token on.
+    pub(crate) fn keep_hidden(&self, sequence: &mut Sequence, rows: Range<usize>, drafted: usize) {
+        if rows.len() > drafted && self.model.decoder.draft_head.is_some() {
+            sequence.hidden.extend((rows.end - drafted - 1..rows.end).flat_map(|row| self.hidden_row(row)));
+        }
+    }
+
+    /// The rows are the sequence's next token and a draft after it, each with a `hidden` row. The state does not advance.
     pub(crate) fn step_draft_head(&mut self, mut rows: Rows, hidden: &[f32]) -> Result<&[f32]> {
-        let Self { model, native, logits, .. } = self;
-        let logits = grown(logits, rows.wanted * model.vocabulary());
-        native.step_draft_head((&model.compilation.lowered, &model.decoder), rows.feed(), hidden, logits)?;
-        Ok(logits)
+        let compiled = (&self.model.compilation.lowered, &*self.model.decoder);
+        let mut feed = rows.feed();
+        let feeds = Feeds::of_draft_head(compiled, &mut feed, hidden)?;
+        let flight = self.start(&feeds, None)?;
+        let length = self.land(flight);
+        Ok(&self.logits[..length])
     }
 
     pub(crate) fn hidden_row(&self, row: usize) -> &[f32] {
-        self.native.hidden_row(&self.model.decoder, row)
+        &self.hidden[row * self.model.decoder.hidden..][..self.model.decoder.hidden]
     }
 
     fn check(&self, batch: &[Rows]) -> Result<()> {

@@ -49,6 +49,12 @@ impl Graph {
         self.inputs.iter().map(|input| &self.values[input.0].ty).collect()
     }
 
+    /// Whether a step needs an input: a node reads it, or it is indices, which the runtime checks.
+    pub fn reads_input(&self, index: usize) -> bool {
+        let input = self.inputs[index];
+        self.values[input.0].ty.limit.is_some() || self.nodes.iter().any(|node| node.inputs.contains(&input))
+    }
+
     pub fn output_types(&self) -> Vec<&Type> {
         self.outputs.iter().map(|(_, output)| &self.values[output.0].ty).collect()
     }

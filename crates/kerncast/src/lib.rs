@@ -49,6 +49,14 @@ pub fn load_model(model: impl AsRef<Path>, options: &Options) -> Result<Model> {
     Compiled::new(path, options)?.into_model(options.speculates.then(Ngrams::default))
 }
 
+/// For a rank other than 0: loads the share that the options name, and works on it until rank 0 is done.
+#[doc(hidden)]
+pub fn follow(model: &Path, options: &Options, threads: usize) -> Result<()> {
+    let (path, options) = &settle(model, options)?;
+    let Compiled { compilation, bench } = Compiled::new(path, options)?;
+    kerncast_engine::follow(compilation, &bench.cache, &bench.toolchain, threads).kind(ErrorKind::Build)
+}
+
 /// Like [`load`], for a model that embeds texts or reranks them.
 pub fn load_embedding_model(model: impl AsRef<Path>, options: &Options) -> Result<EmbeddingModel> {
     let options = Options { embeds: true, speculates: false, ..options.clone() };

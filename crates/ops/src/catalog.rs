@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow};
 use kerncast_ir::{Application, Graph, Model, ValueId};
 
 use crate::{
-    Operation, Tape, attention, elementwise, expert_gradients, experts, full_attention, gather, grid, layer_norm,
-    linear, loss, optimizer, packed_attention, packed_recurrent, pooling, quantize, recurrent, rms_norm, rope, routing,
-    routing_gradients, slopes, tape::Catalog, vectors,
+    Operation, Tape, attention, collective, elementwise, expert_gradients, experts, full_attention, gather, grid,
+    layer_norm, linear, loss, optimizer, packed_attention, packed_recurrent, pooling, quantize, recurrent, rms_norm,
+    rope, routing, routing_gradients, slopes, tape::Catalog, vectors,
 };
 
 pub static OPERATIONS: &[&Operation] = &[
@@ -22,6 +22,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &expert_gradients::ADD_EXPERT_WEIGHTS_GRADIENT,
     &packed_recurrent::ADD_TAPS_GRADIENT,
     &linear::ADD_WEIGHTS_GRADIENT,
+    &collective::ALL_GATHER,
     &attention::ATTENTION,
     &rope::AXIAL_ROTATIONS,
     &recurrent::CAUSAL_CONV,
@@ -66,6 +67,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &pooling::POOL_ROWS,
     &quantize::QUANTIZE,
     &vectors::READ_VECTOR,
+    &collective::RECEIVE,
     &elementwise::RELU_SQUARED,
     &slopes::RELU_SQUARED_GRADIENT,
     &rms_norm::RMS_NORM,
@@ -78,6 +80,7 @@ pub static OPERATIONS: &[&Operation] = &[
     &elementwise::SCALE_COLUMNS,
     &recurrent::SELECTIVE_SCAN,
     &gather::SELECT_ROWS,
+    &collective::SEND,
     &elementwise::SIGMOID,
     &slopes::SIGMOID_GRADIENT,
     &elementwise::SILU,

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use kerncast_ir::{Attribute, Attributes, Signature, State, Type};
 
-use crate::{Data, Gradient, Tensor};
+use crate::{Data, Gradient, Peers, Tensor};
 
 pub struct Operation {
     pub signature: Signature,
@@ -53,6 +53,8 @@ pub struct Call<'a> {
     pub shape: &'a [usize],
     /// Empty unless the operation has state.
     pub segments: Vec<Segment<'a>>,
+    /// None unless the model is one rank's share.
+    pub peers: Option<&'a dyn Peers>,
 }
 
 /// The rows of a step that continue one sequence.

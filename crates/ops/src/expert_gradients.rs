@@ -103,7 +103,7 @@ fn gathered(from: &Tensor, pairs: &[usize], slots: usize, width: usize) -> Tenso
 }
 
 fn on_one_expert(call: &Call, compute: fn(&mut Call) -> Data, inputs: Vec<&Tensor>, shape: [usize; 2]) -> Tensor {
-    let data = compute(&mut Call { inputs, shape: &shape, attributes: call.attributes, segments: Vec::new() });
+    let data = compute(&mut Call { inputs, shape: &shape, segments: Vec::new(), ..*call });
     Tensor { shape: shape.into(), data }
 }
 

@@ -1,16 +1,18 @@
 //! Runs whole graphs on the contracts' definitions. It proves kernels and wiring, never that a circuit is right.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use anyhow::{Result, ensure};
 use kerncast_ir::{Graph, Model, State, Storage, Weight};
 
-use crate::{Call, Data, Draft, Segment, Tensor, operation};
+use crate::{Call, Data, Draft, Peers, Segment, Tensor, operation};
 
 pub struct Interpreter {
     weights: Vec<Tensor>,
     states: Vec<State>,
     variable_spans: Vec<Range<usize>>,
+    /// For a model that is one rank's share.
+    pub peers: Option<Arc<dyn Peers + Send + Sync>>,
 }
 
 /// The state of one token stream.
@@ -39,7 +41,7 @@ impl Interpreter {
             Ok(Tensor { shape: weight.shape.clone(), data: Data::weight(weight.format, read(weight)?) })
         };
         let weights = model.weights.iter().map(load).collect::<Result<_>>()?;
-        Ok(Self { weights, states: model.states.clone(), variable_spans: model.variable_spans() })
+        Ok(Self { weights, states: model.states.clone(), variable_spans: model.variable_spans(), peers: None })
     }
 
     /// Runs one step of a verified graph and gives all its values. Each span is a sequence and its number of rows.
@@ -67,7 +69,9 @@ impl Interpreter {
                 values[input.0].data = Data::Floats(variables[self.variable_spans[index].clone()].to_vec());
             }
             let shape = &values[node.output.0].shape;
-            let mut call = Call { inputs: Vec::new(), attributes: &node.attributes, shape, segments: Vec::new() };
+            let peers = self.peers.as_deref().map(|peers| peers as _);
+            let mut call =
+                Call { inputs: Vec::new(), attributes: &node.attributes, shape, segments: Vec::new(), peers };
             let mut state = None;
             for input in &node.inputs {
                 let storage = graph.values[input.0].storage;

@@ -3,7 +3,9 @@
 
 mod attention;
 mod catalog;
+mod collective;
 mod definition;
+mod division;
 mod elementwise;
 mod expert_gradients;
 mod experts;
@@ -36,7 +38,9 @@ mod tensor;
 mod vectors;
 
 pub use catalog::{OPERATIONS, current_name, derived, operation};
+pub use collective::Peers;
 pub use definition::{Call, Contract, Draft, Operation, Segment};
+pub use division::{Division, DivisionKind, division};
 pub use interpreter::{Interpreter, Sequence};
 pub use tape::{Gradient, Tape};
 pub use tensor::{Data, Tensor};

@@ -1,6 +1,6 @@
 //! How much memory the state of requests may take.
 
-use kerncast_engine::{Compilation, Model, memory_bytes};
+use kerncast_engine::{Compilation, Model, World, memory_bytes};
 
 /// What a model takes before any request: its weights and its working memory.
 pub(crate) fn model_bytes(Compilation { lowered, .. }: &Compilation) -> usize {
@@ -10,7 +10,8 @@ pub(crate) fn model_bytes(Compilation { lowered, .. }: &Compilation) -> usize {
 /// Three quarters of what the model leaves. The rest is for requests being read, grammars, and other programs.
 pub fn default_memory_bytes(model: &Model) -> usize {
     let total = memory_bytes();
-    let left = total.saturating_sub(model_bytes(&model.compilation));
+    let ranks_here = World::joined().map_or(1, |world| world.place_on_machine().1);
+    let left = total.saturating_sub(ranks_here * model_bytes(&model.compilation));
     // Weights are read from their file again when they do not fit, so some memory is always to be had.
     (left / 4 * 3).max(total / 10)
 }

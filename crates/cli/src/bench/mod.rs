@@ -20,6 +20,7 @@ use self::{
 use crate::{
     model_args::{ModelArgs, positive},
     output::say,
+    split_args::SplitArgs,
 };
 
 const WARM_UP_TOKENS: usize = 16;
@@ -59,6 +60,8 @@ pub struct Args {
     modelling: Modelling,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    split: SplitArgs,
 }
 
 /// Random tokens after a fixed depth of context.
@@ -159,6 +162,10 @@ impl Args {
             let report = self.modelling.run(&self.workout, &self.model)?;
             return if self.json { say(report.json()) } else { say(report) };
         }
+        self.split.run(&self.model, || Ok(self.model.generating(self.model.locate()?)), || self.measure())
+    }
+
+    fn measure(&self) -> Result<()> {
         let (_, report) = self.workout.run(&self.model, self.profile)?;
         if self.json { say(report.json()) } else { say(report) }
     }

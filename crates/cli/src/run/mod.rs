@@ -22,6 +22,7 @@ use serde_json::Value;
 use self::speaker::Speaker;
 use crate::{
     chat_args::ChatArgs, draft_args::DraftArgs, media_args::read_image, model_args::ModelArgs, serve::grammar_worker,
+    split_args::SplitArgs,
 };
 
 #[derive(clap::Args)]
@@ -59,6 +60,8 @@ pub struct Args {
     sampling: SamplingArgs,
     #[command(flatten)]
     model: ModelArgs,
+    #[command(flatten)]
+    split: SplitArgs,
 }
 
 #[derive(clap::Args)]
@@ -113,8 +116,14 @@ impl SamplingArgs {
 
 impl Args {
     fn load_draft(&self, draft: &Path, text: &Text) -> Result<Model> {
-        let options =
-            Options { circuit: None, mmproj: None, image_tokens: Some(0), adapter: None, ..self.model.options() };
+        let options = Options {
+            circuit: None,
+            mmproj: None,
+            image_tokens: Some(0),
+            adapter: None,
+            share: None,
+            ..self.model.options()
+        };
         let kerncast::Loaded { model, text: own_text } = kerncast::load(draft, &options)?;
         ensure!(
             text.same_vocabulary(&own_text),
@@ -132,11 +141,22 @@ impl Args {
         self.schema.as_ref().map(read).transpose()
     }
 
+    /// The model with its options, and any other that drafts.
+    fn locate(&self) -> Result<((PathBuf, Options), Option<PathBuf>)> {
+        let path = if self.images.is_empty() { self.model.locate()? } else { self.model.locate_with_projector()? };
+        let (path, options) = self.model.generating(path);
+        let (options, draft) = self.drafts.settle(options)?;
+        Ok(((path, options), draft))
+    }
+
     pub fn run(self) -> Result<()> {
+        self.split.run(&self.model, || Ok(self.locate()?.0), || self.answer())
+    }
+
+    fn answer(&self) -> Result<()> {
         let schema = self.read_schema()?;
         let prompt = prompt::gather(self.file.as_deref(), self.prompt.as_deref())?;
-        let path = if self.images.is_empty() { self.model.locate()? } else { self.model.locate_with_projector()? };
-        let (options, draft) = self.drafts.settle(self.model.options())?;
+        let ((path, options), draft) = self.locate()?;
         let kerncast::Loaded { model, text } = kerncast::load(path, &options)?;
         ensure!(model.speech().is_none(), "this model transcribes speech: use `kerncast transcribe`");
         let threads = self.model.threads();

@@ -48,6 +48,9 @@ impl Tag {
     }
 }
 
+/// Another rank, and the bytes of a buffer that go to it or come from it.
+pub type Part = (usize, std::ops::Range<usize>);
+
 /// `kc_place`
 #[repr(C)]
 #[derive(Default)]
@@ -252,6 +255,28 @@ impl Shim {
         self.complete(|request| unsafe {
             (self.0.kc_mpi_all_gather)(start, counts.as_ptr(), offsets.as_ptr(), request)
         })
+    }
+
+    /// Sends some parts of a buffer and receives others, all at once.
+    pub fn trade(&self, tag: Tag, bytes: &mut [u8], sends: &[Part], receives: &[Part]) -> Result<()> {
+        for (at, (_, part)) in receives.iter().enumerate() {
+            let mut others = sends.iter().chain(&receives[..at]);
+            assert!(others.all(|(_, other)| other.end <= part.start || part.end <= other.start));
+        }
+        assert!(sends.iter().chain(receives).all(|(_, part)| part.end <= bytes.len()));
+        let mut requests = vec![0; receives.len() + sends.len()];
+        let all = bytes.as_mut_ptr();
+        for (at, ((rank, part), request)) in receives.iter().chain(sends).zip(&mut requests).enumerate() {
+            let count = count_of(part.len())?;
+            // SAFETY: the part lies in the buffer, no other request uses one that is written, and all are waited for.
+            self.check(unsafe {
+                match at < receives.len() {
+                    true => (self.0.kc_mpi_receive)(all.add(part.start), count, *rank as c_int, tag.number(), request),
+                    false => (self.0.kc_mpi_send)(all.add(part.start), count, *rank as c_int, tag.number(), request),
+                }
+            })?;
+        }
+        requests.iter_mut().try_for_each(|request| poll(false, || Ok(self.is_done(request)?.then_some(()))))
     }
 
     pub fn leave(&self) -> Result<()> {

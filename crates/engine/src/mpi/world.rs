@@ -14,7 +14,11 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Sending, Tag, heartbeat::Heartbeat, shim::Shim};
+use super::{
+    Sending, Tag,
+    heartbeat::Heartbeat,
+    shim::{Part, Shim},
+};
 use crate::Cache;
 
 /// Where the launchers of MPICH and of Open MPI say how many ranks they started.
@@ -147,6 +151,11 @@ impl World {
     pub fn all_gather(&self, all: &mut [u8], bounds: &[usize]) -> Result<()> {
         assert_eq!(bounds.len(), self.size + 1);
         self.shim.all_gather(all, bounds)
+    }
+
+    /// Sends some parts of a buffer and receives others, all at once. Each is 2 GiB at most.
+    pub fn trade(&self, tag: Tag, bytes: &mut [u8], sends: &[Part], receives: &[Part]) -> Result<()> {
+        self.shim.trade(tag, bytes, sends, receives)
     }
 
     /// Gives every rank's `own`, in the order of the ranks. It may wait long, and then costs no CPU.

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 pub type Handle = *mut c_void;
+pub type RawLink = unsafe extern "C" fn(Handle, usize, *mut u8, usize) -> bool;
 pub type RawObserver = unsafe extern "C" fn(Handle, usize, &RawStep, usize, *const u8);
 pub type RawPager = unsafe extern "C" fn(Handle, usize) -> bool;
 pub type RawTask = unsafe extern "C" fn(Handle, usize, usize);
@@ -27,6 +28,7 @@ pub struct RawSpan {
 pub const FINISHED: usize = usize::MAX;
 
 #[repr(C)]
+#[derive(Default)]
 pub struct RawStep {
     pub dims: *const usize,
     pub inputs: *const *const u8,

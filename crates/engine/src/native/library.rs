@@ -12,7 +12,9 @@ use anyhow::{Context, Result};
 use kerncast_error::ErrorKind;
 
 use super::{
-    abi::{Handle, Limits, RawFeed, RawInput, RawObserver, RawPager, RawSampling, RawStep, RawTask, RawTracer},
+    abi::{
+        Handle, Limits, RawFeed, RawInput, RawLink, RawObserver, RawPager, RawSampling, RawStep, RawTask, RawTracer,
+    },
     api,
     paging::{Paging, page_in},
 };
@@ -33,10 +35,12 @@ api! {
     fn kc_session_profile(Handle, *mut f64);
     fn kc_session_observe(Handle, Option<RawObserver>, Handle);
     fn kc_session_trace(Handle, usize, Option<RawTracer>, Handle) -> c_int;
+    fn kc_session_link(Handle, Option<RawLink>, Handle);
     fn kc_measure_limits(Handle, *mut Limits);
     fn kc_run(Handle, usize, *const RawStep) -> c_int;
     fn kc_step_tokens(Handle, *const RawFeed, usize, *mut f32) -> c_int;
     fn kc_step_draft_head(Handle, *const RawFeed, usize, *const f32, *mut f32) -> c_int;
+    fn kc_step_prepare(Handle, *const RawFeed, usize, *const f32, *mut RawStep) -> c_int;
     fn kc_step_hidden(Handle) -> *const f32;
     fn kc_embed(Handle, *const RawInput, usize) -> c_int;
     fn kc_for_each(Handle, usize, RawTask, Handle);

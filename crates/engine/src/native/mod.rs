@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod abi;
+mod feeds;
 mod library;
 mod mapping;
 pub mod media;
@@ -10,7 +11,9 @@ mod pool;
 mod replay;
 mod sampler;
 mod session;
+mod share;
 mod state;
+mod store;
 mod threads;
 mod tracing;
 
@@ -33,11 +36,14 @@ pub(crate) use api;
 
 pub use self::{
     abi::Limits,
+    feeds::{Feed, Feeds, View},
     library::Library,
     media::Places,
     pool::{PAGE, Page, Pool},
     replay::ModelledMachine,
     sampler::Sampler,
-    session::{Feed, Observer, Session, View},
+    session::{Observer, Session},
+    share::Step,
     state::{Checkpoint, State},
+    store::{Change, Store},
 };

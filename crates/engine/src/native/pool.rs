@@ -1,18 +1,17 @@
-//! The memory of sequences: pages of their caches, and a block for each one's recurrent states and rings.
-//!
-//! Each cache has a run of all the pool's pages, and the lowest free page goes out first. So a sequence that is alone
-//! reads each cache front to back.
+//! Gives out the memory of sequences within a budget: pages of their caches, and a block for each one's recurrent states
+//! and rings. The lowest free page goes out first, so a sequence that is alone reads each cache front to back.
 
 use std::{
     collections::BTreeSet,
-    ops::Range,
+    ptr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use kerncast_error::{Result, require};
 use kerncast_ir::{KvLayout, Model, Rewinding, State};
 
-use super::mapping::Mapping;
+use super::store::{Change, Store};
+use crate::ranks::{Leader, SharedPool};
 
 /// The tokens of a page.
 pub const PAGE: usize = KvLayout::CHUNK;
@@ -24,56 +23,68 @@ struct Ledger {
     /// Pages from this one on have never been given out.
     fresh: u32,
     returned: BTreeSet<u32>,
+    opened_blocks: usize,
     used_bytes: usize,
 }
 
+/// Who has the bytes.
+enum Keeper {
+    Here(Mutex<Store>),
+    Ranks(SharedPool),
+}
+
 pub struct Pool {
-    /// Each state with its offset.
-    states: Vec<(State, usize)>,
     pub rewinding: Rewinding,
     pub page_bytes: usize,
     pub block_bytes: usize,
     pub page_count: usize,
     pub budget: usize,
-    memory: Mapping,
+    keeper: Keeper,
     ledger: Mutex<Ledger>,
 }
 
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Pool {
-    /// It gives out at most `most_pages`, and at most `budget` bytes in all.
-    pub fn new(model: &Model, budget: usize, most_pages: usize) -> Result<Arc<Self>> {
+    /// It gives out at most `most_pages`, and at most `budget` bytes in all. With a `leader`, those are of all ranks.
+    pub fn new(model: &Model, leader: Option<&'static Leader>, budget: usize, most_pages: usize) -> Result<Arc<Self>> {
         let page_bytes = PAGE * model.states.iter().map(State::bytes_per_token).sum::<usize>();
         let page_count = budget.checked_div(page_bytes).unwrap_or(0).min(most_pages).min(u32::MAX as usize);
+        let keeper = match leader {
+            Some(leader) => Keeper::Ranks(leader.open_pool(page_count)),
+            None => Keeper::Here(Mutex::new(Store::new(model, page_count)?)),
+        };
         Ok(Arc::new(Self {
-            states: model.states.iter().cloned().zip(model.state_offsets()).collect(),
             rewinding: model.rewinding(),
             page_bytes,
             block_bytes: model.states.iter().map(State::fixed_bytes).sum(),
             page_count,
             budget,
-            memory: Mapping::new(page_count * page_bytes)?,
+            keeper,
             ledger: Mutex::default(),
         }))
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn try_change(&self, change: Change) -> Result<()> {
+        match &self.keeper {
+            Keeper::Here(store) => locked(store).apply(change)?,
+            Keeper::Ranks(pool) => pool.change(change),
+        }
+        Ok(())
+    }
+
+    fn change(&self, change: Change) {
+        self.try_change(change).expect("only opening a block can fail");
     }
 
     pub fn used_bytes(&self) -> usize {
-        self.ledger().used_bytes
-    }
-
-    pub fn start(&self) -> *mut u8 {
-        self.memory.start()
-    }
-
-    pub fn state(&self, index: usize) -> &State {
-        &self.states[index].0
+        locked(&self.ledger).used_bytes
     }
 
     pub fn page(self: &Arc<Self>) -> Result<Page> {
-        let mut ledger = self.ledger();
+        let mut ledger = locked(&self.ledger);
         let is_left = !ledger.returned.is_empty() || (ledger.fresh as usize) < self.page_count;
         require!(
             is_left && self.page_bytes <= self.budget - ledger.used_bytes,
@@ -85,23 +96,21 @@ impl Pool {
         if index == ledger.fresh {
             ledger.fresh += 1;
             if ledger.fresh as usize == HUGE_PAGES_FROM.div_ceil(self.page_bytes) {
-                self.memory.prefer_huge_pages();
+                self.change(Change::PreferHugePages);
             }
         }
         Ok(Page { pool: self.clone(), index })
     }
 
     pub fn block(self: &Arc<Self>) -> Result<Block> {
-        let mut ledger = self.ledger();
+        let mut ledger = locked(&self.ledger);
         let fits = self.block_bytes <= self.budget - ledger.used_bytes;
         require!(fits, OutOfMemory, "the pool has no room for another sequence's state");
-        let memory = Mapping::new(self.block_bytes)?;
+        let number = ledger.opened_blocks;
+        self.try_change(Change::OpenBlock(number))?;
+        ledger.opened_blocks += 1;
         ledger.used_bytes += self.block_bytes;
-        Ok(Block { pool: self.clone(), memory })
-    }
-
-    fn paged_states(&self) -> impl Iterator<Item = usize> {
-        (0..self.states.len()).filter(|&index| self.state(index).is_paged())
+        Ok(Block { pool: self.clone(), number })
     }
 }
 
@@ -112,44 +121,22 @@ pub struct Page {
 }
 
 impl Page {
-    fn range(&self, state: usize) -> Range<usize> {
-        let (state, offset) = &self.pool.states[state];
-        let bytes = PAGE * state.bytes_per_token();
-        let start = offset * PAGE * self.pool.page_count + self.index as usize * bytes;
-        start..start + bytes
-    }
-
-    pub fn bytes(&self, state: usize) -> &[u8] {
-        // SAFETY: a step writes a page only through the one reference to it, which it holds mutably.
-        unsafe { self.pool.memory.bytes(self.range(state)) }
-    }
-
     /// Copies one of its tokens over another, in every cache.
     pub fn copy_token(&mut self, from: usize, to: usize) {
-        for state in self.pool.paged_states() {
-            let layout = self.pool.state(state).kv_layout();
-            // SAFETY: this is the one reference to the page.
-            unsafe { self.pool.memory.change(self.range(state), |chunk| layout.copy_token(chunk, from, to)) };
-        }
+        self.pool.change(Change::CopyInPage { page: self.index, from, to });
     }
 
     pub fn copy(&self) -> Result<Self> {
         let copy = self.pool.page()?;
-        for state in self.pool.paged_states() {
-            // SAFETY: nothing else has the new page.
-            unsafe { self.pool.memory.write(copy.range(state).start, self.bytes(state)) };
-        }
+        self.pool.change(Change::CopyPage { from: self.index, to: copy.index });
         Ok(copy)
     }
 }
 
 impl Drop for Page {
     fn drop(&mut self) {
-        for state in self.pool.paged_states() {
-            // SAFETY: this was the last reference, and the page is not free yet.
-            unsafe { self.pool.memory.discard(self.range(state)) };
-        }
-        let mut ledger = self.pool.ledger();
+        self.pool.change(Change::DiscardPage(self.index));
+        let mut ledger = locked(&self.pool.ledger);
         ledger.returned.insert(self.index);
         ledger.used_bytes -= self.pool.page_bytes;
     }
@@ -158,50 +145,40 @@ impl Drop for Page {
 /// One sequence's recurrent states and rings.
 pub struct Block {
     pool: Arc<Pool>,
-    memory: Mapping,
+    number: usize,
 }
 
 impl Block {
-    pub fn start(&mut self) -> *mut u8 {
-        self.memory.start()
+    /// Where it starts, and where its pool's pages do. Ranks have addresses of their own, so for them it gives the
+    /// numbers of the two, which only a prepared step may take.
+    pub(super) fn addresses(&mut self) -> [*mut u8; 2] {
+        match &self.pool.keeper {
+            Keeper::Here(store) => locked(store).addresses(self.number),
+            Keeper::Ranks(pool) => [self.number, pool.number].map(ptr::without_provenance_mut),
+        }
     }
 
-    pub fn bytes(&self, state: usize) -> &[u8] {
-        let (state, offset) = &self.pool.states[state];
-        // SAFETY: it is written only through `&mut self`.
-        unsafe { self.memory.bytes(*offset..offset + state.fixed_bytes()) }
+    /// One of the model's states, for the sequence that has this block and these pages.
+    pub(super) fn read(&self, state: usize, pages: &[Arc<Page>]) -> Vec<u8> {
+        let Keeper::Here(store) = &self.pool.keeper else { panic!("a state that ranks hold cannot be read") };
+        locked(store).read(state, self.number, pages.iter().map(|page| page.index))
     }
 
     /// Copies one token over another of its chunk, in every ring.
     pub fn copy_token(&mut self, from: usize, to: usize) {
-        for (state, offset) in self.pool.states.iter().filter(|(state, _)| state.ring.is_some()) {
-            let layout = state.kv_layout();
-            let chunk = layout.chunk(to);
-            let range = offset + chunk.start..offset + chunk.end;
-            // SAFETY: it is held mutably.
-            unsafe { self.memory.change(range, |chunk| layout.copy_token(chunk, from, to)) };
-        }
+        self.pool.change(Change::CopyInBlock { block: self.number, from, to });
     }
 
     /// Copies as much of `other` as a sequence of `longest` tokens has written, and the journals if they count.
     pub fn copy_from(&mut self, other: &Self, longest: usize, with_journals: bool) {
-        for (index, (state, offset)) in self.pool.states.iter().enumerate().filter(|(_, (state, _))| !state.is_paged())
-        {
-            let mut written = other.bytes(index);
-            if state.is_cache() {
-                let bytes = longest.next_multiple_of(PAGE) * state.kv_layout().bytes_per_token();
-                written = &written[..bytes.min(written.len())];
-            } else if !with_journals {
-                written = &written[..state.ty.bytes(&[])];
-            }
-            // SAFETY: `self` is held mutably, so it is not `other`.
-            unsafe { self.memory.write(*offset, written) };
-        }
+        assert!(Arc::ptr_eq(&self.pool, &other.pool));
+        self.pool.change(Change::CopyBlock { from: other.number, to: self.number, longest, with_journals });
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.pool.ledger().used_bytes -= self.pool.block_bytes;
+        self.pool.change(Change::CloseBlock(self.number));
+        locked(&self.pool.ledger).used_bytes -= self.pool.block_bytes;
     }
 }

@@ -9,84 +9,17 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kerncast_compiler::Lowered;
-use kerncast_ir::{Decoder, Speech, ValueId};
+use kerncast_ir::{Decoder, ValueId};
 
 use super::{
-    abi::{FINISHED, Handle, Limits, RawFeed, RawInput, RawSpan, RawStep, RawView},
+    abi::{FINISHED, Handle, Limits, RawInput, RawStep},
+    feeds::Feeds,
     library::{Api, Library, Owned},
-    state::State,
 };
 use crate::{EmbeddingInput, recording::Recorder};
 
 /// Is given the index of a plan, one of its entry's values, and that value's bytes in its layout.
 pub type Observer<'a> = dyn FnMut(usize, ValueId, &[u8]) + Send + 'a;
-
-/// A view of an image among a sequence's tokens.
-pub struct View<'a> {
-    pub start: usize,
-    pub grid: [usize; 2],
-    /// What the encoder made of it; nothing unless the step reads it.
-    pub outputs: &'a [Vec<f32>],
-}
-
-/// One sequence's share of a step.
-pub struct Feed<'a> {
-    pub state: &'a mut State,
-    pub tokens: &'a [u32],
-    /// Those of the last tokens, which are a draft.
-    pub paths: &'a [u32],
-    /// How many of the last rows get logits.
-    pub wanted: usize,
-    pub views: Vec<View<'a>>,
-    /// What a speech encoder made of the recording.
-    pub memories: &'a [Vec<f32>],
-}
-
-/// The lists that a [`RawFeed`] points to.
-struct Pointers {
-    _outputs: Vec<Vec<*const f32>>,
-    views: Vec<RawView>,
-    memories: Vec<*const f32>,
-}
-
-fn or_null<T>(list: &[T]) -> *const T {
-    if list.is_empty() { ptr::null() } else { list.as_ptr() }
-}
-
-impl Feed<'_> {
-    /// Kernels that take no trees are given a chain as they would be any rows.
-    fn raw(&mut self, pointers: &Pointers, takes_trees: bool) -> Result<RawFeed> {
-        Ok(RawFeed {
-            span: self.state.span(self.tokens.len(), if takes_trees { self.paths } else { &[] })?,
-            tokens: self.tokens.as_ptr(),
-            wanted: self.wanted,
-            views: or_null(&pointers.views),
-            view_count: pointers.views.len(),
-            memories: or_null(&pointers.memories),
-        })
-    }
-
-    fn pointers(&self, lowered: &Lowered, decoder: &Decoder) -> Result<Pointers> {
-        let starts = |buffers: &[Vec<f32>]| buffers.iter().map(Vec::as_ptr).collect::<Vec<_>>();
-        let has_sizes = |buffers: &[Vec<f32>], sizes: &[usize]| buffers.iter().map(Vec::len).eq(sizes.iter().copied());
-        for View { grid, outputs, .. } in self.views.iter().filter(|view| !view.outputs.is_empty()) {
-            let sizes = vec![grid[0] * grid[1] * decoder.hidden; decoder.image_outputs];
-            ensure!(has_sizes(outputs, &sizes), "an image was encoded for another model");
-        }
-        if let Some(encoder) = lowered.model.entry(Speech::ENTRY).filter(|_| !self.memories.is_empty()) {
-            let sizes: Vec<usize> = encoder.output_types().iter().map(|ty| ty.bytes(&[]) / 4).collect();
-            ensure!(has_sizes(self.memories, &sizes), "a recording was encoded for another model");
-        }
-        let outputs: Vec<Vec<*const f32>> = self.views.iter().map(|view| starts(view.outputs)).collect();
-        let views = self.views.iter().zip(&outputs).map(|(view, outputs)| RawView {
-            start: view.start,
-            down: view.grid[0],
-            across: view.grid[1],
-            outputs: or_null(outputs),
-        });
-        Ok(Pointers { views: views.collect(), _outputs: outputs, memories: starts(self.memories) })
-    }
-}
 
 struct Observing<'a, 'o> {
     lowered: &'a Lowered,
@@ -191,56 +124,23 @@ impl Session {
         self.observing(lowered, observer, |api, session| unsafe { (api.kc_run)(session, plan, &step) })
     }
 
-    /// One step of a language model. The states must be from a pool of this model.
+    /// One step of a language model, or of its draft head, on state that this process holds.
     pub fn step(
         &mut self,
         (lowered, decoder): (&Lowered, &Decoder),
-        feeds: &mut [Feed],
-        takes_trees: bool,
+        feeds: &Feeds,
         logits: &mut [f32],
         observer: Option<&mut Observer>,
     ) -> Result<()> {
-        let wanted: usize = feeds.iter().map(|feed| feed.wanted).sum();
-        ensure!(logits.len() == wanted * decoder.vocabulary, "the logits do not fit their buffer");
-        let pointers: Vec<Pointers> =
-            feeds.iter().map(|feed| feed.pointers(lowered, decoder)).collect::<Result<_>>()?;
-        let raw = feeds.iter_mut().zip(&pointers).map(|(feed, pointers)| feed.raw(pointers, takes_trees));
-        let raw: Vec<RawFeed> = raw.collect::<Result<_>>()?;
-        // SAFETY: the sizes are checked above, and each span owns what it writes; the runtime checks the rest.
+        ensure!(logits.len() == feeds.wanted() * decoder.vocabulary, "the logits do not fit their buffer");
+        let Feeds { raw, hidden, .. } = feeds;
+        let logits = logits.as_mut_ptr();
+        // SAFETY: the sizes are checked, and each span owns what it writes; the runtime checks the rest.
         self.observing(lowered, observer, |api, session| unsafe {
-            (api.kc_step_tokens)(session, raw.as_ptr(), raw.len(), logits.as_mut_ptr())
-        })?;
-        feeds.iter_mut().for_each(|feed| feed.state.advance(feed.tokens.len() - feed.paths.len(), feed.paths.len()));
-        Ok(())
-    }
-
-    /// One step of the draft head, with a `hidden` row for each token. The state does not advance.
-    pub fn step_draft_head(
-        &mut self,
-        (lowered, decoder): (&Lowered, &Decoder),
-        mut feed: Feed,
-        mut hidden: &[f32],
-        logits: &mut [f32],
-    ) -> Result<()> {
-        let head = decoder.draft_head.context("this model has no draft head")?;
-        let fit =
-            logits.len() == feed.wanted * decoder.vocabulary && hidden.len() == feed.tokens.len() * decoder.hidden;
-        ensure!(fit && feed.wanted <= feed.tokens.len(), "the draft head's rows do not fit their buffers");
-        let pointers = feed.pointers(lowered, decoder)?;
-        let mut raw = vec![feed.raw(&pointers, true)?];
-        if !head.appends {
-            // No row sees another, so only the wanted ones are computed.
-            let unwanted = feed.tokens.len() - feed.wanted;
-            let span = RawSpan { rows: 1, drafted: 0, ..raw[0].span };
-            raw = feed.tokens[unwanted..]
-                .iter()
-                .map(|token| RawFeed { span, tokens: token, wanted: 1, ..raw[0] })
-                .collect();
-            hidden = &hidden[unwanted * decoder.hidden..];
-        }
-        // SAFETY: as in `step`; spans that share their memory only read it.
-        self.observing(lowered, None, |api, session| unsafe {
-            (api.kc_step_draft_head)(session, raw.as_ptr(), raw.len(), hidden.as_ptr(), logits.as_mut_ptr())
+            match hidden {
+                Some(hidden) => (api.kc_step_draft_head)(session, raw.as_ptr(), raw.len(), hidden.as_ptr(), logits),
+                None => (api.kc_step_tokens)(session, raw.as_ptr(), raw.len(), logits),
+            }
         })
     }
 
@@ -262,14 +162,11 @@ impl Session {
         Ok(vectors)
     }
 
-    /// In a model with a draft head, the hidden row behind a row of the last step's logits.
-    pub fn hidden_row(&self, decoder: &Decoder, row: usize) -> &[f32] {
-        assert!(row < decoder.max_rows);
+    /// In a model with a draft head, the hidden rows behind the first `rows` of the last step's logits.
+    pub fn hidden_rows(&self, decoder: &Decoder, rows: usize) -> &[f32] {
+        assert!(rows <= decoder.max_rows);
         // SAFETY: the session has that many rows, which start as zeros, and only a step writes them.
-        unsafe {
-            let rows = (self.library.api.kc_step_hidden)(self.raw.handle);
-            slice::from_raw_parts(rows.add(row * decoder.hidden), decoder.hidden)
-        }
+        unsafe { slice::from_raw_parts((self.library.api.kc_step_hidden)(self.raw.handle), rows * decoder.hidden) }
     }
 
     /// Shares the items out among the threads. `work` is also told which thread it is on.

@@ -62,10 +62,7 @@ impl State {
 
     /// One of the model's states, in its layout.
     pub fn read(&self, state: usize) -> Vec<u8> {
-        match self.pool.state(state).is_paged() {
-            true => self.pages.iter().map(|page| page.bytes(state)).collect::<Vec<_>>().concat(),
-            false => self.block.bytes(state).to_vec(),
-        }
+        self.block.read(state, &self.pages)
     }
 
     fn pages_for(&self, tokens: usize) -> usize {
@@ -89,9 +86,10 @@ impl State {
         self.reserve(rows)?;
         self.table.clear();
         self.table.extend(self.pages.iter().map(|page| page.index));
+        let [fixed, pool] = self.block.addresses();
         Ok(RawSpan {
-            fixed: self.block.start(),
-            pool: self.pool.start(),
+            fixed,
+            pool,
             pool_pages: self.pool.page_count,
             pages: self.table.as_ptr(),
             page_count: self.table.len(),

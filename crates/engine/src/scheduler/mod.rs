@@ -1,6 +1,7 @@
 //! The decoding loop, with continuous batching.
 
 mod drafting;
+mod flights;
 mod forking;
 mod job;
 mod memory;

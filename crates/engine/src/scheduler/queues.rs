@@ -5,6 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use kerncast_error::{Result, require};
 
 use super::{
+    flights::Launched,
     job::{Capacity, Client, Job},
     prefix_tree::PrefixTree,
     task::{Running, Task},
@@ -40,6 +41,8 @@ pub struct Scheduler<'a, C> {
     /// Oldest first.
     pub(super) running: Vec<Running<'a, C>>,
     pub(super) finished: Vec<Finished<'a, C>>,
+    /// Oldest first. Only a pipeline of ranks has any between two steps.
+    pub(super) flights: VecDeque<Launched>,
     /// After a chunk of a long prompt, the other jobs get as much time as that took.
     pub(super) owed: Duration,
     /// After a preemption, nothing is admitted until a job ends.
@@ -72,6 +75,7 @@ impl<'a, C: Client> Scheduler<'a, C> {
             waiting: VecDeque::new(),
             running: Vec::new(),
             finished: Vec::new(),
+            flights: VecDeque::new(),
             owed: Duration::ZERO,
             is_tight: false,
             counts: Counts::default(),

@@ -49,14 +49,12 @@ impl<C: Client> Scheduler<'_, C> {
     /// Scores on the session's threads, and tells the clients.
     pub(super) fn score(&mut self, wanted: &[Wanted]) {
         let mut scores = Vec::new();
-        let mut first_row = 0;
         for (index, (Running { task, .. }, wanted)) in self.running.iter().zip(wanted).enumerate() {
             if let Some(alternatives) = task.job.prompt_logprobs {
                 let tokens = &task.job.prompt.tokens[task.scored + 1..][..wanted.scoring];
                 let score = |(row, &token)| Score { task: index, row, token, alternatives, found: None };
-                scores.extend((first_row..).zip(tokens).map(score));
+                scores.extend((wanted.first_row..).zip(tokens).map(score));
             }
-            first_row += wanted.total();
         }
         if scores.is_empty() {
             return;

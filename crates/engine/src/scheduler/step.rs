@@ -6,9 +6,9 @@ use super::{
     job::Client,
     queues::{Finished, Scheduler},
     scoring::SCORING_ROWS,
-    task::{Running, Task, Wanted},
+    task::{Running, Task},
 };
-use crate::{Finish, draft::Layout, session::Rows};
+use crate::{Finish, draft::Layout};
 
 /// The prompt tokens in a step that others are waiting on: enough to use the matrix kernels well.
 const CHUNK: usize = 128;
@@ -89,26 +89,31 @@ impl<'a, C: Client> Scheduler<'a, C> {
     fn plan(&mut self) -> bool {
         let max_step = self.pool.model.max_step();
         let mut free = max_step;
-        for running in &mut self.running {
-            running.input.clear();
+        let answers = self.running.iter().filter(|running| !running.is_reading()).count();
+        // Each stage of a pipeline works on some of them.
+        let most_answers = answers.div_ceil(self.pool.model.stages());
+        self.running.iter_mut().for_each(|running| running.input.clear());
+        for running in self.running.iter_mut().filter(|running| running.in_flight.is_none()) {
             running.draft = Layout::default();
             running.is_long = running.last_turn.is_some()
                 || running.to_read.saturating_sub(running.fed()) > max_step
                 || running.rows_through_next_view().is_some();
-            if !running.is_reading() {
+            if !running.is_reading() && max_step - free < most_answers {
                 running.input.extend(running.task.job.prompt.tokens.last());
                 free -= 1;
             }
         }
-        let mut room = if free < max_step { CHUNK } else { free };
-        let reads = |running: &&mut Running<C>| running.is_reading() && !running.follows && !running.awaits_fork;
+        let mut room = if answers > 0 { CHUNK } else { free };
+        let reads = |running: &&mut Running<C>| {
+            running.is_reading() && !running.follows && !running.awaits_fork && running.in_flight.is_none()
+        };
         let mut scoring_room = SCORING_ROWS;
         for short in self.running.iter_mut().filter(reads).filter(|running| !running.is_long) {
             short.take_prompt_rows(short.task.within_scoring_room(room, scoring_room), &mut free);
             scoring_room = scoring_room.saturating_sub(short.scoring_rows());
             room = room.saturating_sub(short.input.len());
         }
-        let others_wait = free < max_step;
+        let others_wait = answers > 0 || free < max_step;
         if others_wait && !self.owed.is_zero() {
             return false;
         }
@@ -122,71 +127,7 @@ impl<'a, C: Client> Scheduler<'a, C> {
         !long.input.is_empty()
     }
 
-    fn reads_a_prompt(&self) -> bool {
+    pub(super) fn reads_a_prompt(&self) -> bool {
         self.running.iter().any(|running| running.is_reading() && !running.input.is_empty())
-    }
-
-    fn run(&mut self) {
-        let is_decode = !self.reads_a_prompt();
-        let wanted: Vec<Wanted> = self.running.iter().map(Running::wanted_rows).collect();
-        let stepping = self.running.iter_mut().zip(&wanted).filter(|(running, _)| !running.input.is_empty());
-        let mut batch = Vec::from_iter(stepping.map(|(running, wanted)| Rows {
-            sequence: &mut running.sequence,
-            tokens: &running.input,
-            paths: &running.draft.paths,
-            wanted: wanted.total(),
-        }));
-        if batch.is_empty() {
-            return;
-        }
-        self.counts.steps += 1;
-        let rows: usize = batch.iter().map(|rows| rows.tokens.len()).sum();
-        self.counts.rows += rows;
-        let jobs = batch.len();
-        let started = Instant::now();
-        // Each job checks its own rows, so that one with logits that are not finite fails alone.
-        if let Err(error) = self.session.step_rows(&mut batch, None) {
-            while let Some(index) = self.running.iter().position(|running| !running.input.is_empty()) {
-                self.finish(index, Err(error.kind().error(format_args!("{error:#}"))));
-            }
-            return;
-        }
-        self.take_checkpoints();
-        self.pick(&wanted);
-        self.score(&wanted);
-        if is_decode {
-            self.session.costs.observe(jobs, rows, started.elapsed().as_secs_f64());
-        }
-        self.deliver();
-    }
-
-    /// Samples on the session's threads.
-    fn pick(&mut self, wanted: &[Wanted]) {
-        let mut pickers = Vec::new();
-        let mut row = 0;
-        for (running, wanted) in self.running.iter_mut().zip(wanted) {
-            row += wanted.total();
-            if wanted.picking > 0 {
-                pickers.push(running.picker(row - wanted.picking..row));
-            }
-        }
-        let model = &self.pool.model;
-        self.session.for_each(&mut pickers, |picker, logits, sampler| picker.run(model, logits, sampler));
-    }
-
-    fn deliver(&mut self) {
-        let mut index = 0;
-        while let Some(running) = self.running.get_mut(index) {
-            let before = running.task.outcome.clone();
-            let ending = running.deliver().transpose();
-            let outcome = &running.task.outcome;
-            self.counts.generated_tokens += outcome.generated - before.generated;
-            self.counts.drafted_tokens += outcome.drafted - before.drafted;
-            self.counts.accepted_tokens += outcome.accepted - before.accepted;
-            match ending {
-                Some(ending) => self.finish(index, ending),
-                None => index += 1,
-            }
-        }
     }
 }

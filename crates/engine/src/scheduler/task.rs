@@ -107,15 +107,18 @@ impl<'a, C: Client> Task<'a, C> {
 }
 
 /// The rows of logits that a step gives a task, in this order.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Wanted {
+    /// Among those of the step.
+    pub first_row: usize,
     /// Those that score the next token of its prompt.
     pub scoring: usize,
     pub picking: usize,
 }
 
 impl Wanted {
-    pub fn total(&self) -> usize {
-        self.scoring + self.picking
+    pub fn rows(&self) -> Range<usize> {
+        self.first_row..self.first_row + self.scoring + self.picking
     }
 }
 
@@ -142,6 +145,8 @@ pub(super) struct Running<'a, C> {
     /// Its tokens in this step, of which the last may be a draft.
     pub input: Vec<u32>,
     pub draft: Layout,
+    /// The step that it waits for, by its number, and what it wants of that.
+    pub in_flight: Option<(usize, Wanted)>,
     pub picked: Picked,
 }
 
@@ -160,6 +165,7 @@ impl<'a, C: Client> Running<'a, C> {
             is_long: false,
             input: Vec::new(),
             draft: Layout::default(),
+            in_flight: None,
             picked: Picked::default(),
         }
     }
@@ -189,10 +195,10 @@ impl<'a, C: Client> Running<'a, C> {
         }
     }
 
-    pub fn wanted_rows(&self) -> Wanted {
+    pub fn wanted_rows(&self, first_row: usize) -> Wanted {
         let reaches_the_end = self.fed() + self.input.len() >= self.task.job.prompt.tokens.len();
         let picking = if reaches_the_end && !self.input.is_empty() { 1 + self.draft.tokens.len() } else { 0 };
-        Wanted { scoring: self.scoring_rows(), picking }
+        Wanted { first_row, scoring: self.scoring_rows(), picking }
     }
 
     pub fn picker(&mut self, rows: Range<usize>) -> Picker<'_, 'a> {

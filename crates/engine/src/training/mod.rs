@@ -89,7 +89,14 @@ impl Trainee {
         if recomputes.is_none() && lowered.arena_bytes() > MOST_KEPT_BYTES {
             lowered = lowering(true)?;
         }
-        Ok(Compilation { program: bind(&lowered)?, checkpoint, sources, lowered, pages_experts: Some(false) })
+        Ok(Compilation {
+            program: bind(&lowered)?,
+            checkpoint,
+            sources,
+            lowered,
+            split: None,
+            pages_experts: Some(false),
+        })
     }
 }
 
