@@ -1,6 +1,6 @@
 //! One model on several ranks under mpirun gives what one process does, in every bit.
 
-use std::{fs, path::Path, thread};
+use std::{fs, path::Path, process::Command, thread};
 
 use kerncast_registry::Target;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use crate::{
     serving::{COMPLETE, Server, cached_tokens, completion},
     speculation::{assistant, with_mtp_head},
     split::widened,
-    support::{Run, kerncast, runnable_targets},
+    support::{Run, kerncast, repository, runnable_targets},
     tiny::{self, Tiny},
 };
 
@@ -49,6 +49,24 @@ fn logits_have_the_same_bytes_on_one_to_four_ranks() {
         for (ranks, split) in (2..=4).flat_map(|ranks| SPLITS.map(|split| (ranks, split))) {
             assert!(written(on_ranks(ranks, split, logits), folder) == expected, "{name} on {ranks} ranks by {split}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs MPICH, iproute2, Python and user namespaces"]
+fn it_runs_between_network_namespaces() {
+    let tiny = widened("qwen2");
+    let folder = tiny.folder.path();
+    let tokens = format!("{:?}", tiny::tokens(150));
+    let logits =
+        || kerncast("logits --quant q8_0 --prefill 140 --batch 3").arg(tiny.path()).with_tokens(&tokens, folder);
+    let expected = written(logits(), folder);
+    for split in SPLITS {
+        let Run(rank) = logits().words(&format!("--split {split}"));
+        let mut job = Command::new("python3");
+        job.arg(repository().join("tests/network/two_hosts.py")).arg(rank.get_program()).args(rank.get_args());
+        job.envs(rank.get_envs().map(|(name, value)| (name, value.unwrap()))).env("MPIEXEC_TIMEOUT", "300");
+        assert!(written(Run(job), folder) == expected, "{split}");
     }
 }
 

@@ -69,6 +69,9 @@ pub struct Provenance {
     /// BLAKE3 of the checkpoint's weight files.
     weight_hash: String,
     weight_bytes: usize,
+    /// Under mpirun, the split and each rank's portion.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ranks: Option<(String, Vec<usize>)>,
 }
 
 impl Provenance {
@@ -82,6 +85,8 @@ impl Provenance {
             threads,
             weight_hash: model.compilation.checkpoint.content_hash()?,
             weight_bytes: model.compilation.lowered.weights.bytes,
+            ranks: (model.compilation.split.as_ref())
+                .map(|split| (split.share.split.to_string(), split.share.portions.clone())),
         })
     }
 }
@@ -190,6 +195,13 @@ impl fmt::Display for Report {
             "limits       {reads:.1} GB/s read; {int8:.0} G int8 and {fp32:.0} G FP32 multiply-adds a second"
         )?;
         writeln!(out, "machine      {cpu}; {target}; {threads} threads; depth {}", self.depth)?;
+        if let Some((split, portions)) = &self.provenance.ranks {
+            writeln!(
+                out,
+                "ranks        {}, by {split}; all but the tokens and their times is rank 0's",
+                portions.len()
+            )?;
+        }
         writeln!(out, "compiler     {compiler}; {flags}")?;
         write!(out, "weights      {}; blake3 {weight_hash}", DecimalBytes(self.provenance.weight_bytes as u64))
     }

@@ -30,6 +30,9 @@ const HEAD_START: Duration = Duration::from_secs(1);
 /// MPI would wait for ever for a rank that never joins, and there is no heartbeat yet.
 const TIME_TO_JOIN: Duration = Duration::from_secs(60);
 
+/// Over TCP, MPICH 4.0 hangs at its end if one rank has begun to leave while another is still in an earlier call.
+const SILENCE_BEFORE_LEAVING: Duration = Duration::from_millis(250);
+
 static WORLD: OnceLock<World> = OnceLock::new();
 
 /// Ends the process unless what it returns is dropped in time.
@@ -196,6 +199,10 @@ impl World {
         let heartbeat = self.heartbeat.lock().unwrap_or_else(PoisonError::into_inner).take();
         heartbeat.map_or(Ok(()), |heartbeat| {
             heartbeat.stop();
+            if self.local_size < self.size {
+                self.exchange(&[])?;
+                thread::sleep(SILENCE_BEFORE_LEAVING);
+            }
             self.shim.leave()
         })
     }
