@@ -108,6 +108,7 @@ fn weights_are_the_same_on_any_ranks_targets_and_threads() {
         lab.train("alone", &options).stdout();
         for count in 2..=4 {
             let run = format!("{name} on {count}");
+            let options = format!("{options} --split {}", ["tensor", "layers"][count % 2]);
             let ranks = ranks_from(&lab, &lab.0.path(), count, &run, &options).into_iter().enumerate();
             let ranks = ranks.map(|(rank, run)| {
                 let target = targets[(rank + count) % targets.len()];

@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use kerncast_checkpoint::adapter::Settings;
+use kerncast_compiler::Split;
 use kerncast_hub::{Need, split_off_revision};
 use kerncast_training::{Choices, Ending, Job, note, train};
 use signal_hook::{
@@ -62,6 +63,9 @@ pub struct Args {
     /// Computes each layer twice to save memory, with the same result [default: if activations would pass 1 GiB]
     #[arg(long, value_name = "on|off", hide_possible_values = true, value_parser = BoolishValueParser::new())]
     recompute: Option<bool>,
+    /// Has no effect: under mpirun, training always divides a step's passes among the ranks
+    #[arg(long, value_name = "tensor|layers")]
+    split: Option<Split>,
     #[command(flatten)]
     choices: Choices,
     #[command(flatten)]
