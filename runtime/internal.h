@@ -17,6 +17,7 @@ struct kc_session {
     const kc_weights *weights;
     kc_pool *pool;
     uint8_t *arena;
+    kc_counter *counters;
     float *variables;
     uint8_t *step_memory;
     double *seconds;
@@ -61,6 +62,10 @@ struct kc_sequence {
     uint32_t pages[];
 };
 
+KC_INLINE size_t kc_extent_at(kc_extent size, const size_t *dims) {
+    return size.dim == KC_NO_DIM ? size.factor : size.factor * dims[size.dim];
+}
+
 bool kc_plan_holds(const kc_plan *plan, const size_t *dims);
 bool kc_draft_holds(const kc_model *model, const kc_span *span);
 /* What kc_step_tokens and kc_embed need of a session. */
@@ -80,6 +85,8 @@ void kc_pool_close(kc_pool *pool);
 void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_hooks hooks);
 kc_status kc_pool_trace(kc_pool *pool, size_t threads, kc_tracer *tracer, void *context);
 void kc_pool_note(kc_pool *pool, kc_event event, size_t plan);
+/* Marks the start of a wait, for the profile, and returns `work`. */
+kc_work *kc_wait(kc_work *work);
 /* A barrier that ends no epoch. */
 void kc_finish_tiles(kc_work *work);
 size_t kc_thread_index(const kc_work *work);

@@ -10,10 +10,16 @@ enum { KC_NO_DIM = -1, KC_LAYOUT_ID_BYTES = 32 };
 typedef struct kc_paging kc_paging;
 typedef struct kc_linking kc_linking;
 
+/* Of the operands of an epilogue's part. It is zero at every barrier. */
+typedef struct {
+    _Alignas(128) _Atomic size_t elements;
+} kc_counter;
+
 /* Everything that a step's calls read their arguments from. */
 typedef struct {
     const uint8_t *weights, *adapter;
     uint8_t *arena;
+    kc_counter *counters;
     float *variables;
     const size_t *dims;
     const void *const *inputs;
@@ -28,6 +34,21 @@ typedef struct {
     size_t factor;
     int dim;
 } kc_extent;
+
+/* A call that has epilogues, or is one; see crates/compiler/src/epilogue.rs. */
+typedef struct kc_link kc_link;
+struct kc_link {
+    size_t provider;
+    kc_extent rows;
+    size_t width;
+    const kc_link *const *epilogues; /* NULL, or up to a NULL */
+
+    /* Only an epilogue has the rest. */
+    void (*run)(kc_work *work, const kc_frame *frame, size_t call);
+    size_t call, part, first_counter;
+    kc_extent awaited;
+    bool by_rows;
+};
 
 /* An input of indices, which the runtime checks before any kernel reads it. */
 typedef struct {
@@ -99,6 +120,7 @@ struct kc_model {
     const kc_plan *plans;
     size_t provider_count;
     size_t arena_bytes, variable_bytes, thread_scratch_bytes;
+    size_t counter_count;
     size_t max_segments;
     size_t max_length, max_draft;
     size_t fixed_state_bytes; /* recurrent states and rings, which are written over */
@@ -111,6 +133,11 @@ struct kc_model {
 kc_work *kc_call(kc_work *work, size_t provider);
 /* Returns once every tile of every earlier call is finished. */
 void kc_barrier(kc_work *work);
+/* These enclose a call that has epilogues. The second runs each part of those whose operands this thread completes. */
+void kc_begin_producer(kc_work *work, const kc_link *producer);
+void kc_end_producer(kc_work *work);
+/* With several rows this is a barrier, after which each row's owner runs the epilogues that are `by_rows`. */
+void kc_share_rows(kc_work *work, const kc_link *first, const kc_link *last);
 void *kc_thread_scratch(kc_work *work);
 /* Where experts are paged, returns once the `count` chosen ones of a stack can be read. */
 void kc_page_in(kc_work *work, const kc_frame *frame, const void *experts, size_t expert_bytes, const uint32_t *chosen,

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "epilogue.h"
 #include "internal.h"
 #include "reading.h"
 #include "schedule.h"
@@ -25,6 +26,7 @@ struct kc_work {
     kc_taker taker;
     size_t epoch;
     void *scratch;
+    kc_relay relay;
     pthread_t thread;
 
     double *seconds, since;
@@ -100,6 +102,7 @@ void kc_pool_note(kc_pool *pool, kc_event event, size_t plan) {
 }
 
 bool kc_take(kc_work *work, size_t count, size_t *tile) {
+    if (work->relay.ready) return false; /* a kernel that breaks its partition then fails its tests, and hangs nothing */
     kc_outcome outcome;
     do outcome = kc_look_for_tile(&work->taker, count, tile);
     while (outcome == KC_LOOK_AGAIN);
@@ -129,6 +132,8 @@ kc_work *kc_call(kc_work *work, size_t provider) {
     return work;
 }
 
+kc_work *kc_wait(kc_work *work) { return kc_call(work, work->pool->providers); }
+
 void kc_finish_tiles(kc_work *work) {
     kc_pool *pool = work->pool;
     kc_taker *taker = &work->taker;
@@ -139,7 +144,7 @@ void kc_finish_tiles(kc_work *work) {
 
 void kc_barrier(kc_work *work) {
     kc_pool *pool = work->pool;
-    kc_finish_tiles(kc_call(work, pool->providers));
+    kc_finish_tiles(kc_wait(work));
     if (pool->hooks.at_barrier) {
         KC_FOR_TILES(only, work, 1) pool->hooks.at_barrier(pool->hooks.context, work->epoch);
         kc_finish_tiles(work);
@@ -148,6 +153,7 @@ void kc_barrier(kc_work *work) {
 }
 
 void *kc_thread_scratch(kc_work *work) { return work->scratch; }
+kc_relay *kc_relay_of(kc_work *work) { return &work->relay; }
 
 static void run_step(kc_work *work) {
     kc_pool *pool = work->pool;

@@ -1,5 +1,6 @@
 /* Sessions: checks a step, then runs it on the pool. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "internal.h"
 
@@ -24,16 +25,20 @@ static size_t step_memory_bytes(const kc_model *model) {
     return model->embedder ? kc_embed_memory_bytes(model) : kc_step_memory_bytes(model->decoder);
 }
 
+static size_t counter_bytes(const kc_model *model) { return model->counter_count * sizeof(kc_counter); }
+
 kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_session **out) {
     const kc_model *model = weights->model;
     kc_session *session = calloc(1, sizeof *session + model->max_segments * sizeof(kc_segment));
     if (!session) return KC_OUT_OF_MEMORY;
     session->weights = weights;
     session->arena = kc_reserve(model->arena_bytes);
+    session->counters = kc_reserve(counter_bytes(model));
+    if (session->counters) memset(session->counters, 0, counter_bytes(model));
     session->step_memory = kc_reserve(step_memory_bytes(model));
     if (model->variable_bytes) session->variables = kc_reserve(model->variable_bytes);
     kc_status status = KC_OUT_OF_MEMORY;
-    if (session->arena && session->step_memory && (session->variables || !model->variable_bytes))
+    if (session->arena && session->counters && session->step_memory && (session->variables || !model->variable_bytes))
         status = kc_pool_open(threads, model->thread_scratch_bytes, model->provider_count, &session->pool);
     if (status) {
         kc_session_close(session);
@@ -49,6 +54,7 @@ void kc_session_close(kc_session *session) {
     if (!session) return;
     kc_pool_close(session->pool);
     kc_release(session->arena, session->weights->model->arena_bytes);
+    kc_release(session->counters, counter_bytes(session->weights->model));
     kc_release(session->step_memory, step_memory_bytes(session->weights->model));
     if (session->variables) kc_release(session->variables, session->weights->model->variable_bytes);
     free(session);
@@ -70,10 +76,6 @@ void kc_session_observe(kc_session *session, kc_observer *observer, void *contex
     session->observer_context = context;
 }
 
-static size_t extent(kc_extent size, const size_t *dims) {
-    return size.dim == KC_NO_DIM ? size.factor : size.factor * dims[size.dim];
-}
-
 bool kc_plan_holds(const kc_plan *plan, const size_t *dims) {
     for (size_t dim = 0; dim < plan->dim_count; dim++)
         if (dims[dim] > plan->dim_limits[dim]) return false;
@@ -85,8 +87,8 @@ static kc_status check_inputs(const kc_plan *plan, const kc_step *step) {
     for (size_t i = 0; i < plan->index_input_count; i++) {
         const kc_index_input *input = &plan->index_inputs[i];
         const uint32_t *indices = step->inputs[input->input];
-        for (size_t at = 0; at < extent(input->count, step->dims); at++)
-            if (indices[at] >= extent(input->limit, step->dims)) return KC_INDEX_OUT_OF_RANGE;
+        for (size_t at = 0; at < kc_extent_at(input->count, step->dims); at++)
+            if (indices[at] >= kc_extent_at(input->limit, step->dims)) return KC_INDEX_OUT_OF_RANGE;
     }
     return KC_OK;
 }
@@ -163,6 +165,7 @@ kc_status kc_run(kc_session *session, size_t plan_index, const kc_step *step) {
         .weights = session->weights->file.bytes,
         .adapter = session->weights->adapter,
         .arena = session->arena,
+        .counters = session->counters,
         .variables = session->variables,
         .dims = step->dims,
         .inputs = step->inputs,

@@ -1,5 +1,6 @@
 /* Attention for a few rows: threads share out the cache's chunks, then a second stage merges them in order. */
 #include "attention/side_by_side.h"
+#include "partition.h"
 
 /* A thread gathers the queries of a KV head when it first needs them. Its scratch holds them, and then which it has. */
 static const query *queries_of(void *scratch, const float *q, query_set set) {
@@ -49,16 +50,30 @@ static void attend_pieces(void *partials, const float *q, query_set set, size_t 
 }
 
 /* `results` are those of the earliest chunk that any query sees; each later chunk's lie `stride` partials further. */
-static void merge_queries(float *y, void *results, size_t stride, query_set set) {
+static void merge_query(float *y, void *results, size_t stride, query_set set, size_t index) {
     size_t earliest = first_chunk_of(set, 0);
-    for (size_t index = 0; index < set.segment->rows * set.group; index++) {
-        size_t chunk = first_chunk_of(set, index) - earliest;
-        size_t last = reach_of(set, token_of(set, index)) / KC_KV_CHUNK - earliest;
-        partial *merged = partial_at(results, chunk * stride + index, set.value_size);
-        start_merging(VALUES, merged, merged, set.value_size);
-        while (++chunk <= last)
-            merge(VALUES, merged, partial_at(results, chunk * stride + index, set.value_size), set.value_size);
-        finish_query(y, merged, set, index);
+    size_t chunk = first_chunk_of(set, index) - earliest;
+    size_t last = reach_of(set, token_of(set, index)) / KC_KV_CHUNK - earliest;
+    partial *merged = partial_at(results, chunk * stride + index, set.value_size);
+    start_merging(VALUES, merged, merged, set.value_size);
+    while (++chunk <= last)
+        merge(VALUES, merged, partial_at(results, chunk * stride + index, set.value_size), set.value_size);
+    finish_query(y, merged, set, index);
+}
+
+/* A tile is some query heads of one KV head: all of them, unless that leaves threads idle. */
+static void merge_heads(float *y, void *partials, query_set set, kc_work *work) {
+    size_t rows = set.segment->rows, queries = rows * set.group;
+    size_t pieces = kc_min(set.group, kc_ceil_div(kc_threads(work), set.kv_heads));
+    KC_FOR_TILES(tile, work, set.kv_heads * pieces) {
+        set.kv_head = tile / pieces;
+        size_t first = set.group * (tile % pieces) / pieces, end = set.group * (tile % pieces + 1) / pieces;
+        void *results = partial_at(partials, set.kv_head * queries, set.value_size);
+        for (size_t row = 0; row < rows; row++)
+            for (size_t head = first; head < end; head++)
+                merge_query(y, results, set.kv_heads * queries, set, row * set.group + head);
+        size_t before = set.kv_head * set.group;
+        kc_wrote(work, rows, (before + first) * set.value_size, (before + end) * set.value_size);
     }
 }
 
@@ -69,10 +84,7 @@ void ATTENTION_SPLIT(ATTENTION_OPERANDS, void *partials, void *scratch, int stag
         size_t queries = segment->rows * set.group;
         size_t chunks = kc_ceil_div(segment->start + segment->rows, KC_KV_CHUNK) - first_chunk_of(set, 0);
         if (stage == 0) attend_pieces(partials, q, set, chunks * kv_heads, after_latent_values(scratch, value_size), work);
-        else KC_FOR_TILES(kv_head, work, kv_heads) {
-            set.kv_head = kv_head;
-            merge_queries(y, partial_at(partials, kv_head * queries, set.value_size), kv_heads * queries, set);
-        }
+        else merge_heads(y, partials, set, work);
         partials = partial_at(partials, chunks * kv_heads * queries, set.value_size);
     }
 }

@@ -92,10 +92,10 @@ void kc_soft_cap(float *y, const float *x, size_t rows, size_t width, float cap,
 
 KC_INLINE void by_column(bool adds, float *y, const float *x, const float *weight, size_t rows, size_t width,
                          kc_work *work) {
-    KC_FOR_ROWS(row, work, rows, width)
-        for (size_t at = 0; at < width; at += KC_LANES) {
-            vf a = f_load_some(x + row * width + at, width - at), b = f_load_some(weight + at, width - at);
-            f_store_some(y + row * width + at, adds ? f_add(a, b) : f_mul(a, b), width - at);
+    KC_FOR_BLOCK_ROWS(row, block, work, rows, width, 1)
+        for (size_t at = block.first; at < block.end; at += KC_LANES) {
+            vf a = f_load_some(x + row * width + at, block.end - at), b = f_load_some(weight + at, block.end - at);
+            f_store_some(y + row * width + at, adds ? f_add(a, b) : f_mul(a, b), block.end - at);
         }
 }
 

@@ -69,19 +69,30 @@ void kc_chosen_scores(float *y, const float *scores, const uint32_t *chosen, siz
     }
 }
 
+/* Runs the statement that follows for the `count` columns from `first` on that a block has in each slot. */
+#define FOR_SLOTS(slot, first, count, block, columns)                                                    \
+    for (size_t first = block.first, slot = first / (columns), count;                                    \
+         first < block.end && (count = kc_min(block.end, (slot + 1) * (columns)) - first); first += count, slot++)
+
 void kc_add_expert_bias(float *y, const float *x, const float *bias, const uint32_t *chosen, size_t rows, size_t slots,
                         size_t columns, kc_work *work) {
-    KC_FOR_ROWS(pair, work, rows * slots, columns)
-        KC_FOR_VECTORS(columns)
-            KC_STORE(y + pair * columns, f_add(KC_LOAD(x + pair * columns), KC_LOAD(bias + chosen[pair] * columns)));
+    size_t width = slots * columns;
+    KC_FOR_BLOCK_ROWS(row, block, work, rows, width, 1)
+        FOR_SLOTS(slot, first, count, block, columns) {
+            const float *own = bias + chosen[row * slots + slot] * columns + first % columns;
+            size_t place = row * width + first;
+            KC_FOR_VECTORS(count) KC_STORE(y + place, f_add(KC_LOAD(x + place), KC_LOAD(own)));
+        }
 }
 
 void kc_scale_experts(float *y, const float *x, const float *factors, const uint32_t *chosen, size_t rows, size_t slots,
                       size_t width, kc_work *work) {
-    size_t columns = width / slots;
-    KC_FOR_ROWS(pair, work, rows * slots, columns)
-        KC_FOR_VECTORS(columns)
-            KC_STORE(y + pair * columns, f_mul(KC_LOAD(x + pair * columns), f_splat(factors[chosen[pair]])));
+    KC_FOR_BLOCK_ROWS(row, block, work, rows, width, 1)
+        FOR_SLOTS(slot, first, count, block, width / slots) {
+            vf factor = f_splat(factors[chosen[row * slots + slot]]);
+            size_t place = row * width + first;
+            KC_FOR_VECTORS(count) KC_STORE(y + place, f_mul(KC_LOAD(x + place), factor));
+        }
 }
 
 void kc_route_weights(float *y, const float *scores, const uint32_t *chosen, const float *factors, size_t rows,
@@ -102,11 +113,11 @@ void kc_route_weights(float *y, const float *scores, const uint32_t *chosen, con
 
 void kc_mix_experts(float *y, const float *x, const float *weights, size_t rows, size_t slots, size_t result,
                     kc_work *work) {
-    KC_FOR_ROWS(row, work, rows, slots * result)
-        for (size_t at = 0; at < result; at += KC_LANES) {
+    KC_FOR_BLOCK_ROWS(row, block, work, rows, result, 1)
+        for (size_t at = block.first; at < block.end; at += KC_LANES) {
             vf sum = f_splat(0);
             for (size_t pair = row * slots; pair < (row + 1) * slots; pair++)
-                sum = f_fma(f_splat(weights[pair]), f_load_some(x + pair * result + at, result - at), sum);
-            f_store_some(y + row * result + at, sum, result - at);
+                sum = f_fma(f_splat(weights[pair]), f_load_some(x + pair * result + at, block.end - at), sum);
+            f_store_some(y + row * result + at, sum, block.end - at);
         }
 }

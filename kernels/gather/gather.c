@@ -3,7 +3,9 @@
 #include "elementwise/tiles.h"
 
 void kc_select_rows(float *y, const float *x, const uint32_t *indices, size_t selected, size_t width, kc_work *work) {
-    KC_FOR_TILES(row, work, selected) memcpy(y + row * width, x + indices[row] * width, width * sizeof *y);
+    KC_FOR_BLOCK_ROWS(row, block, work, selected, width, 1)
+        memcpy(y + row * width + block.first, x + indices[row] * width + block.first,
+               (block.end - block.first) * sizeof *y);
 }
 
 void kc_spread_rows(float *y, const float *x, const uint32_t *indices, size_t rows, size_t selected, size_t width,
@@ -37,11 +39,12 @@ void kc_pad_columns(float *y, const float *x, size_t rows, size_t width, size_t 
 void kc_join_heads(float *y, const float *left, const float *right, size_t rows, size_t left_width, size_t right_width,
                    size_t heads, kc_work *work) {
     size_t left_size = left_width / heads, right_size = right_width / heads;
-    KC_FOR_ROWS(head, work, rows * heads, left_size + right_size) {
-        float *to = y + head * (left_size + right_size);
-        memcpy(to, left + head * left_size, left_size * sizeof *y);
-        memcpy(to + left_size, right + head * right_size, right_size * sizeof *y);
-    }
+    KC_FOR_ROWS(row, work, rows, left_width + right_width)
+        for (size_t head = row * heads; head < (row + 1) * heads; head++) {
+            float *to = y + head * (left_size + right_size);
+            memcpy(to, left + head * left_size, left_size * sizeof *y);
+            memcpy(to + left_size, right + head * right_size, right_size * sizeof *y);
+        }
 }
 
 void kc_unfold(float *y, const float *x, const uint32_t *places, size_t rows, size_t length, size_t width, size_t count,

@@ -22,10 +22,15 @@ KC_INLINE bool strips_side_by_side(float *y, const void *x, const uint8_t *weigh
 }
 #endif
 
+KC_INLINE void report_pair(size_t pair, expert_shape shape, size_t first, size_t end, kc_work *work) {
+    size_t before = pair % shape.slots * shape.columns;
+    kc_wrote(work, 1, before + first, before + end);
+}
+
 /* Some strips of one expert, for the pairs of a row and a slot that chose it. Their inputs are gathered first. */
 KC_INLINE void run_expert(float *y, const void *x, const uint8_t *weights, const uint32_t *chosen, expert_shape shape,
                           size_t expert, size_t first, size_t end, gemm_scratch *scratch, kc_stream *stream,
-                          __attribute__((unused)) const kc_work *work) {
+                          kc_work *work) {
     size_t pairs[EXPERT_ROWS], depth = shape.depth, all_columns = shape.experts * shape.columns;
     void *gathered = scratch + 1;
     for (size_t next = 0, count; next < shape.rows * shape.slots;) {
@@ -38,8 +43,10 @@ KC_INLINE void run_expert(float *y, const void *x, const uint8_t *weights, const
 #ifdef KC_QUANTIZED_TILE_H
         size_t before = expert * shape.columns;
         if (count == 1 && strips_side_by_side(y + pairs[0] * shape.columns + first, gathered, weights, before + first,
-                                              before + end, depth, work))
+                                              before + end, depth, work)) {
+            report_pair(pairs[0], shape, first, end, work);
             continue;
+        }
 #endif
         for (size_t column = first; count && column < end; column += GEMM_COLUMNS) {
             size_t stacked = expert * shape.columns + column;
@@ -48,6 +55,7 @@ KC_INLINE void run_expert(float *y, const void *x, const uint8_t *weights, const
             for (size_t i = 0; i < count; i++)
                 memcpy(y + pairs[i] * shape.columns + column, scratch->sums[i], sizeof scratch->sums[i]);
         }
+        for (size_t i = 0; i < count; i++) report_pair(pairs[i], shape, first, end, work);
     }
 }
 

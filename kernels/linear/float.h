@@ -56,23 +56,21 @@ KC_INLINE size_t gemv_streams(float *y, const float *x, const uint8_t *weights, 
         for (size_t i = 0; i < KC_STREAMS; i++)
             products[i] = product_of(sums[i], x, 1, weights, i * part + panel * KC_FLOAT_PANEL, depth, 0, depth);
         kc_multiply_side_by_side(ELEMENT, 1, products);
-        store_rows(y + panel * KC_FLOAT_PANEL, part, sums[0], KC_FLOAT_PANEL, KC_STREAMS, KC_FLOAT_PANEL);
+        for (size_t i = 0; i < KC_STREAMS; i++)
+            store_result(y, columns, i * part + panel * KC_FLOAT_PANEL, sums[i], KC_FLOAT_PANEL, 1, work);
     }
     return part * KC_STREAMS;
 }
 
 static void gemv(float *y, const float *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
                  kc_work *work) {
-    if (rows == 1 && kc_suits_streams(rows, depth)) {
-        size_t done = gemv_streams(y, x, weights, columns, depth, work);
-        y += done, columns -= done, weights += done * depth * kc_float_bytes(FORMAT);
-    }
+    size_t done = rows == 1 && kc_suits_streams(rows, depth) ? gemv_streams(y, x, weights, columns, depth, work) : 0;
     kc_stream stream = kc_stream_for_rows(rows, work);
-    KC_FOR_TILES(panel, work, rows ? kc_ceil_div(columns, KC_FLOAT_PANEL) : 0) {
+    KC_FOR_TILES(panel, work, rows ? kc_ceil_div(columns - done, KC_FLOAT_PANEL) : 0) {
         _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_FLOAT_PANEL];
-        size_t column = panel * KC_FLOAT_PANEL;
+        size_t column = done + panel * KC_FLOAT_PANEL;
         gemv_panel(sums, x, rows, weights, column, depth, &stream);
-        store_rows(y + column, columns, sums, KC_FLOAT_PANEL, rows, columns - column);
+        store_result(y, columns, column, sums, KC_FLOAT_PANEL, rows, work);
     }
 }
 

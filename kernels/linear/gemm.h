@@ -12,6 +12,6 @@ static void gemm(float *y, const void *x, const uint8_t *weights, size_t rows, s
         size_t row = tile / strips * block_rows, count = kc_min(block_rows, rows - row);
         size_t column = tile % strips * GEMM_COLUMNS;
         gemm_strip(scratch, row_at(x, row, depth), rows, count, weights, columns, column, depth);
-        store_rows(y + row * columns + column, columns, scratch->sums[0], GEMM_COLUMNS, count, columns - column);
+        store_result(y + row * columns, columns, column, scratch->sums[0], GEMM_COLUMNS, count, work);
     }
 }

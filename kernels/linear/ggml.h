@@ -1,6 +1,7 @@
 /* llama.cpp's eight partial sums for one quantized format, which the including file names as FORMAT.
  * Its lane is a group of 4 inputs, so here it is a vector of outputs, on the same panels as the portable kernels. */
 #include "linear/quantized_tile.h"
+#include "partition.h"
 #include "vector/ggml_math.h"
 
 enum { LANE_ROWS = 16, SCALED_LANES = KC_SLAB_GROUPS, LOWERED_LANES = 4 };
@@ -81,5 +82,6 @@ static void linear_in_lanes(float *y, const uint8_t *x, const uint8_t *weights, 
                 f_store_some(y + (first + row) * columns + column, sum, columns - column);
             }
         }
+        kc_wrote(work, count, panel * KC_PANEL, kc_min(columns, (panel + 1) * KC_PANEL));
     }
 }

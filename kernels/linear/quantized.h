@@ -112,7 +112,8 @@ KC_INLINE size_t gemv_streams(float *y, const void *x, const uint8_t *weights, s
         _Alignas(KC_LINE) float sums[KC_STREAMS * KC_PANEL] = {0};
         for (size_t i = 0; i < KC_STREAMS; i++) __builtin_prefetch(y + (i * part + panel) * KC_PANEL, 1);
         gemv_side_by_side(sums, x, weights + panel * panel_bytes, part * panel_bytes, depth);
-        store_rows(y + panel * KC_PANEL, part * KC_PANEL, sums, KC_PANEL, KC_STREAMS, KC_PANEL);
+        for (size_t i = 0; i < KC_STREAMS; i++)
+            store_result(y, columns, (i * part + panel) * KC_PANEL, sums + i * KC_PANEL, KC_PANEL, 1, work);
     }
     return part * KC_STREAMS * KC_PANEL;
 }
@@ -120,21 +121,19 @@ KC_INLINE size_t gemv_streams(float *y, const void *x, const uint8_t *weights, s
 static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
                  kc_work *work) {
     size_t panel_bytes = kc_panel_bytes(FORMAT, depth);
-    if (KC_STREAMS > 1 && rows == 1 && FORMAT.coding == KC_IN_PLANES) {
-        size_t done = gemv_streams(y, x, weights, columns, depth, work);
-        y += done, columns -= done, weights += done / KC_PANEL * panel_bytes;
-    }
+    bool suits_streams = KC_STREAMS > 1 && rows == 1 && FORMAT.coding == KC_IN_PLANES;
+    size_t done = suits_streams ? gemv_streams(y, x, weights, columns, depth, work) / KC_PANEL : 0;
     size_t panels = rows ? kc_ceil_div(columns, KC_PANEL) : 0;
     size_t per_tile = kc_ceil_div(GEMV_TILE_BYTES, 2 * panel_bytes);
     kc_stream stream = kc_stream_for_rows(rows, work);
-    KC_FOR_TILES(tile, work, kc_ceil_div(panels, per_tile))
-        for (size_t panel = tile * per_tile; panel < kc_min(panels, (tile + 1) * per_tile); panel++) {
+    KC_FOR_TILES(tile, work, kc_ceil_div(panels - done, per_tile))
+        for (size_t panel = done + tile * per_tile, end = kc_min(panels, panel + per_tile); panel < end; panel++) {
             _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_PANEL];
             for (size_t at = 0; at < rows * KC_PANEL; at += KC_PANEL) memset(sums + at, 0, KC_PANEL * sizeof *sums);
             /* Taking the next tile waits for the stores, so their lines are asked for now. */
             for (size_t row = 0; row < rows; row++) __builtin_prefetch(y + row * columns + panel * KC_PANEL, 1);
             gemv_panel(sums, x, weights + panel * panel_bytes, rows, depth, &stream);
-            store_rows(y + panel * KC_PANEL, columns, sums, KC_PANEL, rows, columns - panel * KC_PANEL);
+            store_result(y, columns, panel * KC_PANEL, sums, KC_PANEL, rows, work);
         }
 }
 

@@ -1,5 +1,6 @@
 /* A tile is a strip of columns, through all of a segment's rows. */
 #include "layout/journal.h"
+#include "partition.h"
 #include "vector/math.h"
 
 enum { STRIP = 256 };
@@ -39,11 +40,11 @@ KC_INLINE void hold(strip strip, size_t rows) {
 KC_INLINE void run(bool activates, float *y, const float *x, const float *taps, const float *bias, kc_state state,
                    kc_segments segments, size_t length, size_t width, kc_work *work) {
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++)
-        KC_FOR_TILES(tile, work, kc_ceil_div(width, STRIP)) {
-            size_t first = tile * STRIP, offset = segment->first_row * width + first, sure = kc_sure_rows(segment);
+        KC_FOR_BLOCKS(block, work, .rows = 1, .width = width, .unit = STRIP, .size = STRIP) {
+            size_t first = block.first, offset = segment->first_row * width + first, sure = kc_sure_rows(segment);
             float *held = kc_state_of(segment, state);
             strip own = {y + offset, held + first, x + offset, taps + first, bias + first,
-                         length, width, kc_min(STRIP, width - first)};
+                         length, width, block.end - first};
             for (size_t i = 0; !segment->start && i < length; i++)
                 memset(own.held + i * width, 0, own.count * sizeof *held);
             for (uint32_t accepted = segment->accepted; accepted;) {

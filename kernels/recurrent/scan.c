@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "layout/journal.h"
+#include "partition.h"
 #include "vector/math.h"
 #include "vector/stream.h"
 
@@ -164,6 +165,18 @@ static void replay(const scan *scan, const kc_segment *segment, float *state, si
     KC_UNROLL for (int vectors = MOST_VECTORS; vectors; vectors /= 2)     \
         for (; column + (size_t)vectors * KC_LANES <= (scan)->value_size; column += (size_t)vectors * KC_LANES)
 
+KC_INLINE void run_draft(bool delta, const scan *scan, block *block, const kc_segment *segment, float *state,
+                         size_t head) {
+    size_t size = scan->key_size;
+    prepare(delta, scan, block, head, segment->first_row + kc_sure_rows(segment), segment->drafted);
+    for (size_t row = 0; row < segment->drafted; row++) {
+        float *key = entry_of(scan, state, head, row) + scan->value_size;
+        memcpy(key, block->floats + (2 * row + 1) * size, size * sizeof *key);
+        key[size] = block->decays[row];
+    }
+    EACH_STRIP(scan) draft_strip(delta, vectors, scan, block, segment, state, head, column);
+}
+
 KC_INLINE void run(bool delta, const scan *scan, kc_state declared, kc_segments segments, block *block, kc_work *work) {
     size_t size = scan->key_size, elements = size * scan->value_size;
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++)
@@ -178,14 +191,8 @@ KC_INLINE void run(bool delta, const scan *scan, kc_state declared, kc_segments 
                 prepare(delta, scan, block, head, segment->first_row + first, count);
                 EACH_STRIP(scan) run_strip(delta, vectors, scan, block, segment, head, matrix, column, first, count);
             }
-            if (!segment->drafted) continue;
-            prepare(delta, scan, block, head, segment->first_row + sure, segment->drafted);
-            for (size_t row = 0; row < segment->drafted; row++) {
-                float *key = entry_of(scan, state, head, row) + scan->value_size;
-                memcpy(key, block->floats + (2 * row + 1) * size, size * sizeof *key);
-                key[size] = block->decays[row];
-            }
-            EACH_STRIP(scan) draft_strip(delta, vectors, scan, block, segment, state, head, column);
+            if (segment->drafted) run_draft(delta, scan, block, segment, state, head);
+            kc_wrote(work, segment->rows, head * scan->value_size, (head + 1) * scan->value_size);
         }
 }
 

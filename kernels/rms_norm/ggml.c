@@ -4,8 +4,7 @@
 
 void kc_rms_norm_ggml(float *y, const float *x, const float *weight, size_t rows, size_t width, size_t group,
                       float epsilon, kc_work *work) {
-    KC_FOR_ROWS(index, work, rows * (width / group), group) {
-        size_t first = index * group;
+    KC_FOR_RUNS(row, first, work, rows, width, group) {
         double squares = 0;
         for (size_t at = first; at < first + group; at++) squares += x[at] * x[at];
         float factor = 1 / sqrtf((float)(squares / (double)group) + epsilon);

@@ -16,8 +16,8 @@ KC_INLINE void scale(float *y, const float *x, const float *weight, size_t count
 
 void kc_rms_norm(float *y, const float *x, const float *weight, size_t rows, size_t width, size_t group, float epsilon,
                  kc_work *work) {
-    KC_FOR_ROWS(i, work, rows * (width / group), group)
-        scale(y + i * group, x + i * group, weight, group, inverse_rms(x + i * group, group, epsilon));
+    KC_FOR_RUNS(row, at, work, rows, width, group)
+        scale(y + at, x + at, weight, group, inverse_rms(x + at, group, epsilon));
 }
 
 static void norm_and_quantize(void *y, const float *x, const float *weight, size_t row, size_t rows, size_t width,

@@ -37,19 +37,18 @@ KC_INLINE void rotate_neighbours(bool back, float *y, const float *x, const floa
         bool adjacent, kc_work *work
 
 KC_INLINE void rotate_rows(bool back, OPERANDS) {
-    KC_FOR_ROWS(row, work, rows, width)
-        for (size_t head = row * width; head < (row + 1) * width; head += head_size) {
-            const float *cosines = rotations + 2 * row * pairs;
-            if (adjacent) {
-                size_t at = 0;
-                for (; at + KC_LANES <= pairs; at += KC_LANES)
-                    rotate_neighbours(back, y + head, x + head, cosines, pairs, at, KC_LANES);
-                if (at < pairs) rotate_neighbours(back, y + head, x + head, cosines, pairs, at, pairs - at);
-            } else {
-                rotate_halves(back, y + head, x + head, cosines, pairs);
-            }
-            for (size_t at = head + 2 * pairs; at < head + head_size; at++) y[at] = x[at];
+    KC_FOR_RUNS(row, head, work, rows, width, head_size) {
+        const float *cosines = rotations + 2 * row * pairs;
+        if (adjacent) {
+            size_t at = 0;
+            for (; at + KC_LANES <= pairs; at += KC_LANES)
+                rotate_neighbours(back, y + head, x + head, cosines, pairs, at, KC_LANES);
+            if (at < pairs) rotate_neighbours(back, y + head, x + head, cosines, pairs, at, pairs - at);
+        } else {
+            rotate_halves(back, y + head, x + head, cosines, pairs);
         }
+        for (size_t at = head + 2 * pairs; at < head + head_size; at++) y[at] = x[at];
+    }
 }
 
 void kc_rope(OPERANDS) { rotate_rows(false, y, x, rotations, rows, width, head_size, pairs, adjacent, work); }

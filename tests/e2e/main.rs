@@ -2,6 +2,7 @@
 
 mod adapters;
 mod bad_input;
+mod barriers;
 mod c_tokenizer;
 mod cache;
 mod chat;

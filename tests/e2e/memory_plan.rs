@@ -9,11 +9,12 @@ use kerncast_ops::operation;
 use kerncast_registry::{Target, schema::Access};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-const ROWS: usize = 3;
+/// With few rows most calls are epilogues, and with many none is.
+const ROWS: [usize; 2] = [3, 20];
 
 /// Elementwise operations on a few widths, which can all work in place and some of which fuse.
-fn random_graph(random: &mut StdRng) -> Graph {
-    let phases = vec![Phase { name: "decode".into(), bounds: vec![ROWS] }];
+fn random_graph(random: &mut StdRng, rows: usize) -> Graph {
+    let phases = vec![Phase { name: "decode".into(), bounds: vec![rows] }];
     let mut graph = Graph { name: "random".into(), dims: vec!["rows".into()], phases, ..Graph::default() };
     let mut chains = [8, 40, 100].map(|width| {
         let ty = Type { dtype: DType::F32, shape: vec![Dim::Run(0), Dim::Fixed(width)], limit: None };
@@ -49,7 +50,9 @@ fn simulate(lowered: &Lowered) -> usize {
     let places = |step: &Step, access: Access| -> Vec<(ValueId, Range<usize>)> {
         let offsets =
             step.ports(access).filter_map(|(_, value)| Some((value, plan.buffers[*plan.homes.get(&value)?].offset)));
-        offsets.map(|(value, offset)| (value, offset..offset + graph.values[value.0].ty.bytes(&[ROWS]))).collect()
+        offsets
+            .map(|(value, offset)| (value, offset..offset + graph.values[value.0].ty.bytes(&graph.phases[0].bounds)))
+            .collect()
     };
     let (mut owners, mut in_place) = (vec![None; plan.arena_bytes()], 0);
     for epoch in plan.steps.chunk_by(|a, b| a.epoch == b.epoch) {
@@ -57,10 +60,14 @@ fn simulate(lowered: &Lowered) -> usize {
             for (value, bytes) in places(step, Access::Read) {
                 assert!(owners[bytes].iter().all(|owner| *owner == Some(value)), "{value:?} is lost in\n{lowered}");
             }
-            for (_, written) in places(step, Access::Write) {
+            for (result, written) in places(step, Access::Write) {
                 let overlaps = |bytes: &Range<usize>| bytes.start < written.end && written.start < bytes.end;
                 for (_, other) in epoch.iter().enumerate().filter(|(other, _)| *other != index) {
-                    let touched = [places(other, Access::Read), places(other, Access::Write)].concat();
+                    let mut touched = [places(other, Access::Read), places(other, Access::Write)].concat();
+                    let waits = other.epilogue.iter().flat_map(|epilogue| &epilogue.producers);
+                    if waits.map(|&producer| &plan.steps[producer]).any(|producer| std::ptr::eq(producer, step)) {
+                        touched.retain(|(value, _)| *value != result);
+                    }
                     assert!(!touched.iter().any(|(_, bytes)| overlaps(bytes)), "a race in\n{lowered}");
                 }
                 let own: Vec<_> = places(step, Access::Read).into_iter().filter(|(_, bytes)| overlaps(bytes)).collect();
@@ -69,10 +76,8 @@ fn simulate(lowered: &Lowered) -> usize {
                     "a partial alias in\n{lowered}"
                 );
                 in_place += own.len();
+                owners[written].fill(Some(result));
             }
-        }
-        for (value, bytes) in epoch.iter().flat_map(|step| places(step, Access::Write)) {
-            owners[bytes].fill(Some(value));
         }
     }
     in_place
@@ -81,8 +86,8 @@ fn simulate(lowered: &Lowered) -> usize {
 #[test]
 fn live_buffers_never_overlap() {
     let (registry, mut random) = (Sources::load(&[]).unwrap().registry, StdRng::seed_from_u64(5));
-    let lowered = (0..400).map(|_| {
-        let model = Model { entries: vec![random_graph(&mut random)], max_length: 1, ..Model::default() };
+    let lowered = (0..400).flat_map(|_| ROWS).map(|rows| {
+        let model = Model { entries: vec![random_graph(&mut random, rows)], max_length: 1, ..Model::default() };
         lower(model, &registry, Target::Scalar).unwrap()
     });
     assert!(lowered.map(|lowered| simulate(&lowered)).sum::<usize>() > 400, "the graphs must exercise reuse in place");

@@ -25,6 +25,21 @@ pub enum Statement {
     Barrier,
     PageIn(PageIn),
     Call(Call),
+    /// A call that has epilogues. Like those, it is named by its step.
+    Producer {
+        step: usize,
+        call: Call,
+    },
+    /// It runs from inside its producers.
+    Epilogue {
+        step: usize,
+        call: Call,
+    },
+    /// With several rows, a barrier; then the epilogues among these steps that are left to the owners of rows.
+    ShareRows {
+        first: usize,
+        last: usize,
+    },
 }
 
 /// Comes before a call that reads some experts of a stack. It does nothing unless the weights are paged.
@@ -76,11 +91,12 @@ pub fn bind(lowered: &Lowered) -> Result<Program> {
     let mut program = Program { providers: providers.into_values().cloned().collect(), functions: Vec::new() };
     for plan in &lowered.plans {
         let (mut statements, mut epoch, mut section) = (Vec::new(), 0, "");
-        for step in &plan.steps {
+        for (index, step) in plan.steps.iter().enumerate() {
             let provider = program.providers.partition_point(|provider| provider.id() < step.choice.provider().id());
             let node = &lowered.graph(plan).nodes[step.choice.last_node()];
             for stage in 0..=step.last_epoch() - step.epoch {
                 if std::mem::replace(&mut epoch, step.epoch + stage) < epoch {
+                    statements.extend(share_rows(plan, epoch - 1));
                     statements.push(Statement::Barrier);
                 }
                 if std::mem::replace(&mut section, &node.section) != section {
@@ -92,13 +108,29 @@ pub fn bind(lowered: &Lowered) -> Result<Program> {
                 let parameters = step.choice.provider().parameters();
                 let arguments =
                     parameters.map(|parameter| argument(lowered, plan, step, stage, &parameter.from)).collect();
-                statements.push(Statement::Call(Call { provider, arguments }));
+                let call = Call { provider, arguments };
+                statements.push(if step.epilogue.is_some() {
+                    Statement::Epilogue { step: index, call }
+                } else if epoch == step.last_epoch() && !plan.epilogues_of(index).is_empty() {
+                    Statement::Producer { step: index, call }
+                } else {
+                    Statement::Call(call)
+                });
             }
         }
+        statements.extend(share_rows(plan, epoch));
         program.functions.push(Function { name: lowered.plan_name(plan), statements });
     }
     program.verify(lowered)?;
     Ok(program)
+}
+
+fn share_rows(plan: &Plan, epoch: usize) -> Option<Statement> {
+    let from = plan.steps.partition_point(|step| step.epoch < epoch);
+    let within = (from..plan.steps.len()).take_while(|&index| plan.steps[index].epoch == epoch);
+    let mut shared = within.filter(|&index| plan.steps[index].is_by_rows());
+    let first = shared.next()?;
+    Some(Statement::ShareRows { first, last: shared.last().unwrap_or(first) })
 }
 
 fn page_ins(lowered: &Lowered, plan: &Plan, step: &Step) -> impl Iterator<Item = PageIn> {
@@ -147,9 +179,10 @@ fn argument(lowered: &Lowered, plan: &Plan, step: &Step, stage: usize, source: &
 
 impl Function {
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.statements
-            .iter()
-            .filter_map(|statement| if let Statement::Call(call) = statement { Some(call) } else { None })
+        self.statements.iter().filter_map(|statement| match statement {
+            Statement::Call(call) | Statement::Producer { call, .. } | Statement::Epilogue { call, .. } => Some(call),
+            _ => None,
+        })
     }
 }
 
@@ -172,6 +205,10 @@ impl Program {
 
 impl fmt::Display for Program {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |Call { provider, arguments }: &Call| {
+            let arguments: Vec<String> = arguments.iter().map(Argument::to_string).collect();
+            format!("{}({})", self.providers[*provider].symbol(), arguments.join(", "))
+        };
         for function in &self.functions {
             writeln!(out, "function {}", function.name)?;
             for statement in &function.statements {
@@ -181,10 +218,9 @@ impl fmt::Display for Program {
                     Statement::PageIn(PageIn { item, chosen, .. }) => {
                         writeln!(out, "  page in weight {item} by {chosen}")?;
                     }
-                    Statement::Call(Call { provider, arguments }) => {
-                        let arguments: Vec<String> = arguments.iter().map(Argument::to_string).collect();
-                        writeln!(out, "  {}({})", self.providers[*provider].symbol(), arguments.join(", "))?;
-                    }
+                    Statement::Call(call) | Statement::Producer { call, .. } => writeln!(out, "  {}", text(call))?,
+                    Statement::Epilogue { call, .. } => writeln!(out, "    then {}", text(call))?,
+                    Statement::ShareRows { .. } => writeln!(out, "  with several rows: barrier, then row by row")?,
                 }
             }
         }

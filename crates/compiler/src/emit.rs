@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Write, sync::Arc};
 use kerncast_ir::{Attribute, Dim, Graph, State, Threading};
 use kerncast_registry::Provider;
 
-use crate::{Argument, Call, Function, Lowered, PageIn, Plan, Program, Statement, descriptors};
+use crate::{Argument, Call, Epilogue, Function, Lowered, PageIn, Plan, Program, Statement, descriptors};
 
 /// Appends a line; writing to a string cannot fail.
 macro_rules! line {
@@ -82,6 +82,7 @@ fn descriptor(out: &mut String, lowered: &Lowered) {
         ("arena_bytes", lowered.arena_bytes()),
         ("variable_bytes", lowered.model.variable_bytes()),
         ("thread_scratch_bytes", lowered.thread_scratch_bytes()),
+        ("counter_count", lowered.counter_count()),
         ("max_segments", lowered.model.largest_step()),
         ("max_length", lowered.model.max_length),
         ("max_draft", lowered.max_draft()),
@@ -134,6 +135,8 @@ impl Emitter<'_> {
     fn function(&self, out: &mut String, index: usize, function: &Function) -> String {
         let (graph, name) = (self.graph, format!("plan{index}_{}", word(&function.name)));
         let bounds = &graph.phases[self.plan.phase].bounds;
+        self.epilogues(out, &name, function);
+        self.links(out, &name);
         out.push('\n');
         for (at, (dim, bound)) in graph.dims.iter().zip(bounds).enumerate() {
             line!(out, "{}", comment(&format!("dims[{at}]: {dim} <= {bound}")));
@@ -152,10 +155,61 @@ impl Emitter<'_> {
                 Statement::Barrier => line!(out, "    kc_barrier(work);"),
                 Statement::PageIn(page_in) => self.page_in(out, page_in, &mut declared),
                 Statement::Call(call) => self.call(out, call, &mut declared),
+                Statement::Producer { step, call } => {
+                    line!(out, "    kc_begin_producer(work, &{name}_links[{step}]);");
+                    self.call(out, call, &mut declared);
+                    line!(out, "    kc_end_producer(work);");
+                }
+                Statement::Epilogue { .. } => {}
+                Statement::ShareRows { first, last } => {
+                    line!(out, "    kc_share_rows(work, &{name}_links[{first}], &{name}_links[{last}]);");
+                }
             }
         }
         line!(out, "}}");
         self.plan_row(&name, bounds)
+    }
+
+    /// Prints the function that makes any one call of an epilogue.
+    fn epilogues(&self, out: &mut String, name: &str, function: &Function) {
+        let mut cases = String::new();
+        for statement in &function.statements {
+            let Statement::Epilogue { step, call } = statement else { continue };
+            let mut body = String::new();
+            self.call(&mut body, call, &mut BTreeSet::new());
+            line!(cases, "    case {step}: {{");
+            body.lines().for_each(|text| line!(cases, "    {text}"));
+            line!(cases, "        break;\n    }}");
+        }
+        if !cases.is_empty() {
+            line!(out, "\nstatic void {name}_epilogue(kc_work *work, const kc_frame *frame, size_t call) {{");
+            line!(out, "    switch (call) {{\n{cases}    }}\n}}");
+        }
+    }
+
+    /// Prints the table that says which calls wait for which.
+    fn links(&self, out: &mut String, name: &str) {
+        let mut rows = String::new();
+        for (index, step) in self.plan.steps.iter().enumerate() {
+            let mut fields = Vec::new();
+            let waiting = self.plan.epilogues_of(index);
+            if !waiting.is_empty() {
+                let links: Vec<String> = waiting.iter().map(|at| format!("&{name}_links[{at}]")).collect();
+                fields.push(format!(".epilogues = (const kc_link *const[]){{{}, NULL}}", links.join(", ")));
+            }
+            if let Some(Epilogue { part, awaited, first_counter, by_rows, .. }) = step.epilogue {
+                fields.push(format!(".run = {name}_epilogue, .call = {index}, .part = {part}"));
+                fields.push(format!(".first_counter = {first_counter}, .by_rows = {by_rows}"));
+                fields.push(format!(".awaited = {}", extent(awaited.rows, awaited.width)));
+            }
+            let Some(grid) = step.grid(self.graph).filter(|_| !fields.is_empty()) else { continue };
+            let provider = provider_name(step.choice.provider());
+            let shape = format!(".rows = {}, .width = {}", extent(grid.rows, 1), grid.width);
+            line!(rows, "    [{index}] = {{.provider = {provider}, {shape}, {}}},", fields.join(", "));
+        }
+        if !rows.is_empty() {
+            line!(out, "\nstatic const kc_link {name}_links[{}] = {{\n{rows}}};", self.plan.steps.len());
+        }
     }
 
     fn plan_row(&self, name: &str, bounds: &[usize]) -> String {

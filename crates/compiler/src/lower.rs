@@ -4,9 +4,12 @@ use std::{collections::BTreeMap, fmt};
 
 use anyhow::{Context, Result, ensure};
 use kerncast_ir::{Graph, Model, Storage, ValueId};
-use kerncast_registry::{Formula, Registry, Resolution, Target, schema::Access};
+use kerncast_registry::{Formula, Registry, Target, schema::Access};
 
-use crate::{Buffer, Plan, Step, WeightFile, memory};
+use crate::{
+    Buffer, Epilogue, Plan, WeightFile, epilogue, memory,
+    schedule::{VariableUses, fresh_operands, schedule},
+};
 
 pub struct Lowered {
     pub model: Model,
@@ -22,7 +25,7 @@ pub fn lower(model: Model, registry: &Registry, target: Target) -> Result<Lowere
     for (entry, graph) in model.entries.iter().enumerate() {
         for phase in 0..graph.phases.len() {
             let trace = registry.resolve(&model, graph, phase, target)?;
-            let steps = schedule(graph, &trace);
+            let steps = schedule(graph, &graph.phases[phase].bounds, &trace);
             let mut plan = Plan { entry, phase, trace, steps, buffers: Vec::new(), homes: BTreeMap::new() };
             plan.allocate(&model)?;
             plan.verify(graph).with_context(|| format!("the plan for {} is wrong", graph.name))?;
@@ -31,42 +34,6 @@ pub fn lower(model: Model, registry: &Registry, target: Target) -> Result<Lowere
     }
     let weights = WeightFile::plan(&model, &plans);
     Ok(Lowered { model, target, plans, weights })
-}
-
-/// For each variable, the first epoch after its latest update, and after its latest use of any kind.
-#[derive(Default)]
-struct VariableUses(BTreeMap<usize, [usize; 2]>);
-
-impl VariableUses {
-    fn earliest_epoch(&self, graph: &Graph, step: &Step) -> usize {
-        let free = step.variables(graph).filter_map(|(index, updates)| Some(self.0.get(&index)?[usize::from(updates)]));
-        free.max().unwrap_or(0)
-    }
-
-    fn note(&mut self, graph: &Graph, step: &Step) {
-        for (index, updates) in step.variables(graph) {
-            self.0.entry(index).or_default()[usize::from(!updates)..].fill(step.last_epoch() + 1);
-        }
-    }
-}
-
-/// Keeps the circuit's order, with a barrier only before a call that reads what was written since the last one, or
-/// updates what was read.
-fn schedule(graph: &Graph, trace: &Resolution) -> Vec<Step> {
-    let mut uses = VariableUses::default();
-    let (mut steps, mut readable_from, mut epoch) = (Vec::new(), BTreeMap::new(), 0);
-    for choice in trace.calls() {
-        let mut step = Step { choice: choice.clone(), epoch, thread_scratch: 0, shared_scratch: None };
-        step.epoch = step
-            .ports(Access::Read)
-            .filter_map(|(_, value)| readable_from.get(&value).copied())
-            .fold(epoch.max(uses.earliest_epoch(graph, &step)), usize::max);
-        uses.note(graph, &step);
-        epoch = step.last_epoch();
-        readable_from.extend(step.ports(Access::Write).map(|(_, value)| (value, epoch + 1)));
-        steps.push(step);
-    }
-    steps
 }
 
 impl Plan {
@@ -93,6 +60,7 @@ impl Plan {
     fn allocate(&mut self, model: &Model) -> Result<()> {
         let graph = &model.entries[self.entry];
         let (bounds, reads) = (&graph.phases[self.phase].bounds, self.reads());
+        let mut finished = BTreeMap::new();
         for step in &mut self.steps {
             let provider = step.choice.provider().clone();
             for (name, value) in step.ports(Access::Write) {
@@ -103,6 +71,9 @@ impl Plan {
                 let alias = provider.interface.ports[name].alias_of.as_ref().map(|input| step.choice.ports()[input]);
                 let dying =
                     alias.filter(|input| reads[input].iter().filter(|&&epoch| epoch >= step.epoch).count() == 1);
+                // An observer sees each value at the barrier after it.
+                let dying = dying.filter(|input| finished.get(input).is_some_and(|&epoch| epoch < step.epoch));
+                finished.insert(value, step.last_epoch());
                 let home = dying.and_then(|input| self.homes.get(&input).copied()).unwrap_or_else(|| {
                     let bytes = graph.values[value.0].ty.bytes(bounds);
                     self.buffers.push(Buffer { bytes, lifetime: step.epoch..=last, offset: 0 });
@@ -131,34 +102,36 @@ impl Plan {
         Ok(())
     }
 
-    /// Replays the steps: every read must find its own value, finished before the last barrier.
-    fn verify(&self, graph: &Graph) -> Result<()> {
+    /// Replays the steps: every read must find its own value, finished before the last barrier or awaited by an
+    /// epilogue.
+    pub fn verify(&self, graph: &Graph) -> Result<()> {
         memory::verify(&self.buffers)?;
-        let (mut written, mut holder, mut last_read) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let (mut writers, mut holder, mut last_use) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         let mut uses = VariableUses::default();
-        for step in &self.steps {
+        for (index, step) in self.steps.iter().enumerate() {
             let id = step.choice.provider().id();
             ensure!(uses.earliest_epoch(graph, step) <= step.epoch, "{id} touches a variable in use");
             uses.note(graph, step);
+            let operands = fresh_operands(step, &self.steps, &writers);
+            epilogue::verify(graph, &graph.phases[self.phase].bounds, &self.steps[..=index], &operands)?;
             let alive = |home: usize| {
                 [step.epoch, step.last_epoch()].iter().all(|epoch| self.buffers[home].lifetime.contains(epoch))
             };
             for (port, value) in step.ports(Access::Read) {
                 let given = graph.values[value.0].storage != Storage::Activation;
-                ensure!(written.get(&value).map_or(given, |&epoch| epoch < step.epoch), "{id} reads {port} too early");
+                ensure!(given || writers.contains_key(&value), "{id} reads {port} too early");
                 let intact = self.homes.get(&value).is_none_or(|home| alive(*home) && holder.get(home) == Some(&value));
                 ensure!(intact, "{id} reads {port} after its memory is reused");
             }
             for (port, value) in step.ports(Access::Write) {
-                written.insert(value, step.last_epoch());
+                writers.insert(value, index);
                 let Some(&home) = self.homes.get(&value) else { continue };
-                let free = last_read.get(&home).is_none_or(|&epoch| epoch < step.epoch);
+                let free = last_use.get(&home).is_none_or(|&epoch| epoch < step.epoch);
                 ensure!(alive(home) && free, "{id} writes {port} over memory in use");
                 holder.insert(home, value);
             }
-            last_read.extend(
-                step.ports(Access::Read).filter_map(|(_, value)| Some((*self.homes.get(&value)?, step.last_epoch()))),
-            );
+            let homes = step.choice.ports().values().filter_map(|value| self.homes.get(value));
+            last_use.extend(homes.map(|&home| (home, step.last_epoch())));
         }
         Ok(())
     }
@@ -215,6 +188,11 @@ impl Lowered {
         self.plans.iter().flat_map(|plan| &plan.steps).map(|step| step.thread_scratch).max().unwrap_or(0)
     }
 
+    pub(crate) fn counter_count(&self) -> usize {
+        let epilogues = self.plans.iter().flat_map(|plan| &plan.steps).filter_map(|step| step.epilogue.as_ref());
+        epilogues.map(|epilogue| epilogue.counters().end).max().unwrap_or(0)
+    }
+
     pub fn arena_bytes(&self) -> usize {
         self.plans.iter().map(Plan::arena_bytes).max().unwrap_or(0)
     }
@@ -240,10 +218,12 @@ impl fmt::Display for Lowered {
                     ports.collect::<Vec<_>>().join(", ")
                 };
                 let scratch = step.shared_scratch.map(|home| format!(", scratch in {home}")).unwrap_or_default();
+                let in_parts = |epilogue: &Epilogue| format!(", as an epilogue in parts of {}", epilogue.part);
+                let epilogue = step.epilogue.as_ref().map(in_parts).unwrap_or_default();
                 let id = step.choice.provider().id();
                 writeln!(
                     out,
-                    "  epoch {}: {id}({}) -> {}{scratch}",
+                    "  epoch {}: {id}({}) -> {}{scratch}{epilogue}",
                     step.epoch,
                     list(Access::Read),
                     list(Access::Write)

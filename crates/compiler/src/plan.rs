@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kerncast_ir::{Graph, Storage, ValueId};
 use kerncast_registry::{Choice, Resolution, schema::Access};
 
-use crate::Buffer;
+use crate::{Buffer, Epilogue};
 
 pub struct Plan {
     pub entry: usize,
@@ -21,11 +21,27 @@ pub struct Step {
     pub choice: Choice,
     /// The first; each further stage takes the next.
     pub epoch: usize,
+    /// If it reads what other steps of its epoch write.
+    pub epilogue: Option<Epilogue>,
     pub thread_scratch: usize,
     pub shared_scratch: Option<usize>,
 }
 
+impl Plan {
+    /// The steps that wait for one as its epilogues.
+    pub(crate) fn epilogues_of(&self, producer: usize) -> Vec<usize> {
+        let epoch = self.steps[producer].last_epoch();
+        let later = (producer + 1..self.steps.len()).take_while(|&index| self.steps[index].epoch == epoch);
+        let waits = |epilogue: &Epilogue| epilogue.producers.contains(&producer);
+        later.filter(|&index| self.steps[index].epilogue.as_ref().is_some_and(waits)).collect()
+    }
+}
+
 impl Step {
+    pub fn is_by_rows(&self) -> bool {
+        self.epilogue.as_ref().is_some_and(|epilogue| epilogue.by_rows)
+    }
+
     pub fn last_epoch(&self) -> usize {
         self.epoch + self.choice.provider().map.execution.stages - 1
     }

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, ensure};
 use kerncast_compiler::{Lowered, bind, lower};
 use kerncast_engine::Sources;
 use kerncast_ir::{
-    Application, DType, Dim, Graph, Layout, Model, Phase, Requirement, Role, Span, State, Storage, Type, ValueId,
-    Variable, Weight, WeightSource,
+    Application, DType, Dim, Graph, Layout, Model, Phase, Requirement, Role, Span, State, Storage, Type, Value,
+    ValueId, Variable, Weight, WeightSource,
 };
 use kerncast_ops::{Data, Draft, Interpreter, Sequence, kv_cache, operation};
 use kerncast_registry::{
-    Provider,
+    Cut, Provider,
     schema::{Access, Case, StorageClass},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -148,10 +148,15 @@ impl<'a> Cases<'a> {
         );
         let mut graph = Graph { name: name.replace('"', ""), dims, phases, ..Graph::default() };
 
+        let cut = self.provider.partition().map(|partition| partition.by);
         let mut values = BTreeMap::new();
         for (&name, &dtype) in &variant.dtypes {
             if !interface.ports[name].optional || case.with.contains_key(name) {
-                values.insert(name, self.port(&mut graph, name, dtype, case)?);
+                let mut value = self.port(&mut graph, name, dtype, case)?;
+                if cut.is_some_and(|cut| cut != Cut::Tiles) {
+                    value = copied(&mut graph, value)?;
+                }
+                values.insert(name, value);
             }
         }
         for (step, &contract) in interface.computes.iter().zip(&variant.contracts) {
@@ -182,10 +187,35 @@ impl<'a> Cases<'a> {
                 graph.outputs.push((step.output.clone(), output));
             }
         }
+        for at in (0..graph.outputs.len()).filter(|_| cut.is_some()) {
+            let result = graph.outputs[at].1;
+            graph.outputs[at].1 = copied(&mut graph, result)?;
+        }
         self.model.entries.push(graph);
         self.entries.push((case, sizes));
         Ok(())
     }
+}
+
+/// Passes rows of floats through a call that keeps them. That puts a declared partition to use: in a case of few rows,
+/// the provider is an epilogue of the copies of its operands, and the copies of its results are epilogues of it.
+fn copied(graph: &mut Graph, value: ValueId) -> Result<ValueId> {
+    let Value { storage, ty, .. } = &graph.values[value.0];
+    let is_rows = matches!(storage, Storage::Input(_) | Storage::Activation) && ty.shape.len() == 2;
+    if !is_rows || ty.dtype != DType::F32 {
+        return Ok(value);
+    }
+    let signature = &operation("scale")?.signature;
+    let required =
+        Requirement { contract: "scale.f32.v1".into(), batching: "rows".into(), threading: None, provider: None };
+    graph.apply(Application {
+        signature,
+        inputs: vec![value],
+        attributes: signature.read_attributes(|_| Some(1.0))?,
+        requires: vec![required; graph.phases.len()],
+        section: String::new(),
+        span: Span::default(),
+    })
 }
 
 /// A sequence whose states hold `length` random tokens, and `rows` more in caches that the graph only reads.

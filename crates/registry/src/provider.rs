@@ -6,7 +6,7 @@ use kerncast_ir::{DType, Threading};
 use kerncast_quant::Format;
 
 use crate::{
-    Document, formats,
+    Document, Partition, formats,
     schema::{Interface, Map, Parameter},
 };
 
@@ -27,6 +27,10 @@ impl Provider {
 
     pub fn is_fusion(&self) -> bool {
         self.interface.computes.len() > 1
+    }
+
+    pub fn partition(&self) -> Option<&Partition> {
+        self.map.execution.declared_partition.as_ref()
     }
 
     /// The trials that show it working in a phase.

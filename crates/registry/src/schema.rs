@@ -7,7 +7,7 @@ use kerncast_ir::{DType, Layout, Signature, Threading};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Formula, Target};
+use crate::{Formula, Partition, Target};
 
 pub const VERSION: u32 = 1;
 
@@ -223,6 +223,9 @@ pub struct Execution {
     pub threading: Threading,
     /// What a tile is, in words.
     pub partition: String,
+    /// The same for the compiler. Only schema 2 can say it.
+    #[serde(skip)]
+    pub declared_partition: Option<Partition>,
     /// Whether the number of threads can change the order of a sum.
     pub reorders_reductions: bool,
     /// How many times the function is called, with a barrier between.

@@ -88,6 +88,8 @@ pub struct Call {
     /// Calls in one epoch may overlap; a barrier ends it. Each further stage takes the next epoch.
     pub epoch: usize,
     pub stages: usize,
+    /// If it is an epilogue, how many columns a thread computes as soon as their operands are written.
+    pub epilogue_part: Option<usize>,
     pub computes: Vec<String>,
 }
 
@@ -154,6 +156,7 @@ impl ExplainedPlan {
                 threading: map.execution.threading,
                 epoch: step.epoch,
                 stages: map.execution.stages,
+                epilogue_part: step.epilogue.as_ref().map(|epilogue| epilogue.part),
                 computes: step.choice.nodes().iter().map(|&node| names[node].clone()).collect(),
             }
         });

@@ -12,6 +12,7 @@ use toml::Spanned;
 use super::interface::{call, dtypes};
 use crate::{
     Document, Formula, Provider, Target, formats,
+    partition::WordsOrPartition,
     schema::{self, Execution, Implementation, Interface, Lifecycle, Map, Numerics, Provides, Selection},
 };
 
@@ -64,9 +65,8 @@ pub(crate) struct ShortProvider {
     /// By default `parallel`: it gets a last parameter `kc_work *` and takes tiles from it. `serial` runs on one thread.
     #[schemars(with = "Option<String>", extend("enum" = ["serial", "parallel"]))]
     threading: Option<Threading>,
-    /// What a tile is, in words.
-    #[serde(default)]
-    partition: String,
+    /// What a tile is. Without a table here, a call keeps the barriers before and after it.
+    partition: Option<WordsOrPartition>,
     /// How many times the function is called, with a barrier between; 1 by default.
     stages: Option<usize>,
     /// Where the id has `{format}`, the C names it `KC_FOR_FORMAT(symbol)`, and is compiled with each `FORMAT`.
@@ -140,6 +140,11 @@ impl ShortProvider {
         let contracts = self.contracts.clone().unwrap_or_else(|| vec![interface.id.clone()]);
         let own_source = || vec![format!("{}.c", document.file_name().trim_end_matches(".toml"))];
         let evidence = self.evidence.iter();
+        let (partition, declared_partition) = match &self.partition {
+            Some(WordsOrPartition::Words(words)) => (words.clone(), None),
+            Some(WordsOrPartition::Partition(declared)) => (String::new(), Some(declared.clone())),
+            None => (String::new(), None),
+        };
         Ok(Map {
             schema: schema::VERSION,
             id: id.to_owned(),
@@ -154,7 +159,8 @@ impl ShortProvider {
             execution: Execution {
                 targets: targets_with(&self.features).map_err(|error| document.error("features", error))?,
                 threading: self.threading.unwrap_or(Threading::Parallel),
-                partition: self.partition.clone(),
+                partition,
+                declared_partition,
                 reorders_reductions: false,
                 stages: self.stages.unwrap_or(1),
             },

@@ -12,6 +12,7 @@ macro_rules! require {
 mod interface;
 mod names;
 mod parameter;
+mod partition;
 mod provider;
 
 pub use interface::interface;

@@ -20,6 +20,12 @@ pub fn has_symbol(interface: &Interface, symbol: &str) -> bool {
     interface.ports.values().filter(|port| !port.optional).any(|port| port.shape.iter().any(|known| known == symbol))
 }
 
+/// Whether a formula may name it.
+pub fn is_size(interface: &Interface, name: &str) -> bool {
+    has_symbol(interface, name)
+        || matches!(attribute_kind(interface, name), Some(AttributeKind::Size | AttributeKind::Offset))
+}
+
 pub fn attribute_kind(interface: &Interface, name: &str) -> Option<AttributeKind> {
     let operations = interface.computes.iter().filter_map(|step| kerncast_ops::operation(&step.operation).ok());
     let mut attributes = operations.flat_map(|operation| operation.signature.attributes);

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use kerncast_ir::AttributeKind;
 
 use super::{
-    names::{attribute_kind, has_symbol, identity, is_word},
+    names::{has_symbol, identity, is_size, is_word},
     parameter::parameter,
+    partition::partition,
 };
 use crate::{Document, Provider, schema::Source};
 
@@ -45,6 +45,7 @@ pub fn provider(provider: &Provider, documents: &[Document]) -> Result<()> {
     require!(!map.execution.targets.is_empty(), document, "execution.targets", "a provider needs a target");
     require!((1..=8).contains(&map.execution.stages), document, "execution.stages", "a call has 1 to 8 stages");
     implementation(provider, documents)?;
+    partition(provider)?;
     selectors(provider, documents)?;
     evidence(provider, documents)
 }
@@ -127,11 +128,7 @@ fn implementation(provider: &Provider, documents: &[Document]) -> Result<()> {
             "the call takes `{name}` exactly if its size is given; it is never null"
         );
         if let Some(size) = size {
-            let is_size = |name: &str| {
-                matches!(attribute_kind(interface, name), Some(AttributeKind::Size | AttributeKind::Offset))
-            };
-            let symbol =
-                |name: &str| (name == "max_length" || has_symbol(interface, name) || is_size(name)).then_some(1);
+            let symbol = |name: &str| (name == "max_length" || is_size(interface, name)).then_some(1);
             size.evaluate(&symbol).map_err(|error| document.error(&key, error))?;
         }
     }
