@@ -16,14 +16,16 @@ static void run_block(kc_work *work, const kc_link *epilogue, kc_block block) {
     kc_relay *relay = kc_relay_of(work);
     relay->ready = &block;
     epilogue->run(work, kc_frame_of(work), epilogue->call);
+    if (relay->producer) kc_call(work, relay->producer->provider);
     relay->ready = NULL;
 }
 
 static void run_parts(kc_work *work, const kc_link *epilogue, size_t first, size_t end) {
     if (first == end) return;
+    kc_pool_note(kc_pool_of(work), KC_EPILOGUE_STARTS, epilogue->call);
     run_block(work, epilogue, (kc_block){0, SIZE_MAX, first, end});
+    kc_pool_note(kc_pool_of(work), KC_EPILOGUE_ENDS, 0);
     count_write(work, epilogue, (kc_write){rows_of(work, epilogue), first, end});
-    kc_call(work, kc_relay_of(work)->producer->provider);
 }
 
 /* Whether `written` more elements make all that are `due`. The counter is then left at zero for its next use. */

@@ -84,7 +84,8 @@ void kc_pool_close(kc_pool *pool);
 /* Runs a plan as one parallel region. */
 void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_hooks hooks);
 kc_status kc_pool_trace(kc_pool *pool, size_t threads, kc_tracer *tracer, void *context);
-void kc_pool_note(kc_pool *pool, kc_event event, size_t plan);
+void kc_pool_note(kc_pool *pool, kc_event event, size_t index);
+kc_pool *kc_pool_of(const kc_work *work);
 /* Marks the start of a wait, for the profile, and returns `work`. */
 kc_work *kc_wait(kc_work *work);
 /* A barrier that ends no epoch. */

@@ -168,10 +168,18 @@ KC_API void kc_for_each(kc_session *session, size_t count, kc_task *task, void *
  * provider and a last one for waiting at barriers. NULL stops the measuring. */
 KC_API void kc_session_profile(kc_session *session, double *seconds);
 
-typedef enum { KC_STEP_STARTS, KC_CALL_STARTS, KC_TILE_STARTS, KC_LOOP_ENDS, KC_BARRIER_PASSED } kc_event;
+typedef enum {
+    KC_STEP_STARTS,
+    KC_CALL_STARTS, /* unless it is an epilogue */
+    KC_TILE_STARTS,
+    KC_LOOP_ENDS,
+    KC_EPILOGUE_STARTS,
+    KC_EPILOGUE_ENDS,
+    KC_BARRIER_PASSED
+} kc_event;
 
-/* `seconds` have passed since it last returned. `plan` goes with KC_STEP_STARTS. */
-typedef void kc_tracer(void *context, kc_event event, size_t plan, double seconds);
+/* `seconds` have passed since it last returned. `index` is that of a step's plan, or of an epilogue in the plan. */
+typedef void kc_tracer(void *context, kc_event event, size_t index, double seconds);
 
 /* In a session of one thread: from now on, kernels cut their tiles for `threads`, and `tracer` is told of each. NULL
  * stops that. */

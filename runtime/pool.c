@@ -95,9 +95,9 @@ kc_status kc_pool_trace(kc_pool *pool, size_t threads, kc_tracer *tracer, void *
     return KC_OK;
 }
 
-void kc_pool_note(kc_pool *pool, kc_event event, size_t plan) {
+void kc_pool_note(kc_pool *pool, kc_event event, size_t index) {
     if (!pool->tracer) return;
-    pool->tracer(pool->tracer_context, event, plan, kc_seconds() - pool->traced_at);
+    pool->tracer(pool->tracer_context, event, index, kc_seconds() - pool->traced_at);
     pool->traced_at = kc_seconds();
 }
 
@@ -112,6 +112,7 @@ bool kc_take(kc_work *work, size_t count, size_t *tile) {
 
 size_t kc_threads(const kc_work *work) { return work->pool->stated_threads; }
 size_t kc_thread_index(const kc_work *work) { return work->taker.thread; }
+kc_pool *kc_pool_of(const kc_work *work) { return work->pool; }
 const kc_frame *kc_frame_of(const kc_work *work) { return work->pool->frame; }
 kc_reading kc_reading_of(const kc_work *work) { return work->pool->reading; }
 
@@ -122,7 +123,7 @@ double kc_seconds(void) {
 }
 
 kc_work *kc_call(kc_work *work, size_t provider) {
-    if (provider < work->pool->providers) kc_pool_note(work->pool, KC_CALL_STARTS, 0);
+    if (provider < work->pool->providers && !work->relay.ready) kc_pool_note(work->pool, KC_CALL_STARTS, 0);
     if (work->pool->hooks.seconds) {
         double time = kc_seconds();
         work->seconds[work->activity] += time - work->since;

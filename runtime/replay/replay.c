@@ -1,7 +1,8 @@
 /* Replays recorded tiles through the pool's schedule, on modelled threads. The engine links it; no model does.
  *
  * A tile takes as long as it did, but all that read memory slow down alike while they ask for more than it gives. A
- * shared line takes time to move to a thread that lacks it, and one thread at a time can write it. */
+ * shared line takes time to move to a thread that lacks it, and one thread at a time can write it.
+ * A part of an epilogue goes to the thread that counts its last input, as in epilogue.c. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -9,7 +10,7 @@ static void charge(void *taker, const void *line, int access);
 #define KC_ON_ACCESS charge
 #include "schedule.h"
 
-enum { THREADS_A_DIE = 8, LINES = sizeof(kc_schedule) / sizeof(kc_shared) };
+enum { THREADS_A_DIE = 8, BYTES_IN_FLIGHT = 32 * 64, LINES = sizeof(kc_schedule) / sizeof(kc_shared) };
 
 /* In seconds: instructions that miss no cache. */
 static const double MOVE = 2e-9, LOCKED_UPDATE = 5e-9, SPIN = 25e-9;
@@ -21,15 +22,27 @@ typedef struct {
 } kc_modelled_machine;
 
 typedef struct {
+    const size_t *items;
+    size_t count;
+} kc_list;
+
+typedef struct {
+    double seconds, bytes;
+    size_t inputs; /* the tiles and parts that feed it */
+    kc_list feeds;
+} kc_recorded_part;
+
+typedef struct {
     const double *tile_seconds;
     size_t tiles;
     double entry_seconds;  /* each thread's, before its first look */
     double setup_seconds;  /* each thread's, with its first tile */
     double bytes_a_second; /* what a tile reads at full speed */
     bool ends_at_barrier;
+    const kc_list *feeds; /* for each tile, the parts that wait for it */
 } kc_recorded_loop;
 
-typedef enum { ENTERING, LOOKING, READING, AT_BARRIER, WAITING, FINISHED } activity;
+typedef enum { ENTERING, LOOKING, READING, COUNTING, AT_BARRIER, WAITING, FINISHED } activity;
 
 typedef struct replay replay;
 
@@ -41,6 +54,7 @@ typedef struct {
     double demand;
     size_t loop, next_tile;
     bool is_set_up;
+    size_t *uncounted, first_uncounted; /* for each part, the inputs that it has finished */
 } modelled_thread;
 
 typedef struct {
@@ -49,11 +63,19 @@ typedef struct {
     bool is_exclusive;
 } modelled_line;
 
+typedef struct {
+    size_t inputs, writer;
+    double written_at;
+} modelled_counter;
+
 struct replay {
     kc_schedule schedule;
     kc_modelled_machine machine;
     const kc_recorded_loop *loops;
     size_t loop_count;
+    const kc_recorded_part *parts;
+    size_t part_count;
+    modelled_counter *counters;
     double *ends;
 
     double now, memory_clock; /* the latter runs slow while memory is the limit */
@@ -107,6 +129,13 @@ static void leave_loop(const replay *self, modelled_thread *thread) {
     thread->activity = ++thread->loop < self->loop_count ? ENTERING : FINISHED;
 }
 
+static void feed(modelled_thread *thread, kc_list parts) {
+    for (size_t i = 0; i < parts.count; i++) {
+        thread->uncounted[parts.items[i]]++;
+        thread->first_uncounted = kc_min(thread->first_uncounted, parts.items[i]);
+    }
+}
+
 static void start_tile(replay *self, modelled_thread *thread, size_t tile) {
     const kc_recorded_loop *loop = &self->loops[thread->loop];
     double seconds = loop->tile_seconds[tile];
@@ -115,6 +144,7 @@ static void start_tile(replay *self, modelled_thread *thread, size_t tile) {
     if (!thread->is_set_up) delay += loop->setup_seconds;
     thread->is_set_up = true;
     thread->next_tile = tile + 1;
+    feed(thread, loop->feeds[tile]);
     thread->clock += delay + seconds;
     if (!loop->bytes_a_second) return;
     thread->activity = READING;
@@ -140,8 +170,32 @@ static void look(replay *self, modelled_thread *thread) {
     thread->clock += MOVE;
     kc_outcome outcome = kc_look_for_tile(&thread->taker, loop->tiles, &tile);
     if (outcome == KC_TOOK_TILE) start_tile(self, thread, tile);
-    else if (outcome == KC_NO_TILE_LEFT && loop->ends_at_barrier) reach_barrier(self, thread);
-    else if (outcome == KC_NO_TILE_LEFT) leave_loop(self, thread);
+    else if (outcome == KC_NO_TILE_LEFT) thread->activity = COUNTING;
+}
+
+/* Unless the thread made all of a part's inputs, it updates the counter. If it is the last, it fetches them all. */
+static void count_inputs(replay *self, modelled_thread *thread, size_t index) {
+    const kc_recorded_part *part = &self->parts[index];
+    modelled_counter *counter = &self->counters[index];
+    size_t own = thread->taker.thread, inputs = thread->uncounted[index];
+    thread->uncounted[index] = 0;
+    if (inputs < part->inputs) {
+        double wait = counter->inputs ? transfer(self, counter->writer, own) : self->machine.far_seconds;
+        thread->clock = fmax(thread->clock, counter->written_at) + wait;
+        *counter = (modelled_counter){counter->inputs + inputs, own, thread->clock};
+        if (counter->inputs < part->inputs) return;
+        thread->clock += ceil(part->bytes / BYTES_IN_FLIGHT) * transfer(self, 0, self->machine.threads - 1);
+    }
+    thread->clock += part->seconds;
+    feed(thread, part->feeds);
+}
+
+static void count(replay *self, modelled_thread *thread) {
+    size_t *index = &thread->first_uncounted;
+    while (*index < self->part_count && !thread->uncounted[*index]) ++*index;
+    if (*index < self->part_count) count_inputs(self, thread, *index);
+    else if (self->loops[thread->loop].ends_at_barrier) reach_barrier(self, thread);
+    else leave_loop(self, thread);
 }
 
 static void move(replay *self, modelled_thread *thread) {
@@ -155,6 +209,7 @@ static void move(replay *self, modelled_thread *thread) {
         thread->activity = LOOKING;
         break;
     case LOOKING: look(self, thread); break;
+    case COUNTING: count(self, thread); break;
     case READING:
         self->demand -= thread->demand;
         thread->activity = LOOKING;
@@ -188,21 +243,28 @@ static modelled_thread *advance(replay *self) {
 
 /* For each loop that ends at a barrier with tiles to wait for, writes the time at which they are finished. Gives false if
  * memory is short. */
-bool kc_replay(const kc_modelled_machine *machine, const kc_recorded_loop *loops, size_t loop_count, double *ends) {
+bool kc_replay(const kc_modelled_machine *machine, const kc_recorded_loop *loops, size_t loop_count,
+               const kc_recorded_part *parts, size_t part_count, double *ends) {
     replay *self = aligned_alloc(_Alignof(replay), sizeof *self);
     modelled_thread *threads = calloc(machine->threads, sizeof *threads);
     double *copies = calloc(LINES * machine->threads, sizeof *copies);
-    bool has_memory = self && threads && copies;
+    modelled_counter *counters = calloc(part_count + 1, sizeof *counters);
+    size_t *uncounted = calloc(part_count * machine->threads + 1, sizeof *uncounted);
+    bool has_memory = self && threads && copies && counters && uncounted;
     if (has_memory && loop_count) {
         *self = (replay){
-            .machine = *machine, .loops = loops, .loop_count = loop_count, .ends = ends, .threads = threads, .copies = copies};
+            .machine = *machine, .loops = loops, .loop_count = loop_count, .parts = parts, .part_count = part_count,
+            .counters = counters, .ends = ends, .threads = threads, .copies = copies};
         kc_schedule_init(&self->schedule, machine->threads);
         for (size_t thread = 0; thread < machine->threads; thread++) {
             kc_taker_init(&threads[thread].taker, &self->schedule, thread);
             threads[thread].replay = self;
+            threads[thread].uncounted = uncounted + thread * part_count;
         }
         for (modelled_thread *thread; (thread = advance(self));) move(self, thread);
     }
+    free(uncounted);
+    free(counters);
     free(copies);
     free(threads);
     free(self);

@@ -1,6 +1,6 @@
 //! Recorded tiles on modelled threads.
 
-use kerncast_engine::{ModelledMachine, TileLoop};
+use kerncast_engine::{ModelledMachine, Part, TileLoop};
 use serde_json::Value;
 
 use crate::{support::kerncast, tiny::Tiny};
@@ -34,6 +34,18 @@ fn a_replay_takes_the_time_that_arithmetic_gives() {
 
     let without_barrier = [TileLoop { ends_at_barrier: false, ..stage(&[1.0; 16]) }, stage(&[1.0; 16])];
     assert!((MACHINE.replay(&without_barrier).unwrap()[0] - 1.0).abs() < 1e-4);
+}
+
+#[test]
+fn a_part_of_an_epilogue_runs_once_after_its_last_input() {
+    let part = |seconds, feeds: &[usize]| Part { seconds, bytes: 0.0, feeds: feeds.to_vec() };
+    let mut tile_seconds = [1.0; 32];
+    tile_seconds[0] = 2.0;
+    let feeds: Vec<Vec<usize>> = (0..32).map(|tile| vec![tile / 16]).collect();
+    // The second part ends at 1 + 3 and the first at 2 + 0.5, side by side. The third waits for both.
+    let parts = vec![part(0.5, &[2]), part(3.0, &[2]), part(0.25, &[])];
+    let seconds = MACHINE.replay(&[TileLoop { parts, feeds, ..stage(&tile_seconds) }]).unwrap();
+    assert!((seconds[0] - 4.25).abs() < 1e-4, "{seconds:?}");
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Step {
     }
 
     /// That of its results, which must agree; or, if it only writes state, of the operands that it cuts.
-    pub(crate) fn grid(&self, graph: &Graph) -> Option<Grid> {
+    pub fn grid(&self, graph: &Graph) -> Option<Grid> {
         let mut values: Vec<ValueId> = self.results(graph).collect();
         if values.is_empty() {
             values.extend(self.ports(Access::Read).filter(|(port, _)| self.is_along(port)).map(|(_, value)| value));

@@ -57,7 +57,7 @@ pub use options::Options;
 pub use packing::PackedWeights;
 pub use prompt::Prompt;
 pub use ranks::{SplitModel, dismiss_followers, follow};
-pub use recording::TileLoop;
+pub use recording::{Part, TileLoop};
 pub use request::{Finish, Outcome, Picking, Request};
 pub use scheduler::{Capacity, Client, Constraint, Counts, Finished, Job, Mask, Scheduler, Scope};
 pub use sequence::{Pool, Sequence};

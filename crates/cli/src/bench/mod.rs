@@ -3,6 +3,7 @@
 mod batches;
 mod machine;
 mod modelled;
+mod modelled_parts;
 mod modelled_report;
 mod report;
 mod workload;

@@ -9,6 +9,7 @@ use kerncast_ir::{Graph, Node};
 
 use super::{
     Bench, Workout,
+    modelled_parts::add_parts,
     modelled_report::{Phase, Report, Run, Stage},
     workload,
 };
@@ -42,7 +43,7 @@ pub struct Modelling {
 fn step_of<'a>(model: &'a Model, tiles: &TileLoop) -> (&'a Graph, usize, &'a Step) {
     let lowered = &model.compilation.lowered;
     let plan = &lowered.plans[tiles.plan];
-    let steps = plan.steps.iter().enumerate();
+    let steps = plan.steps.iter().enumerate().filter(|(_, step)| step.epilogue.is_none());
     let mut calls = steps.flat_map(|each| std::iter::repeat_n(each, each.1.choice.provider().map.execution.stages));
     let (index, step) = calls.nth(tiles.call).expect("the plan has made this call");
     (lowered.graph(plan), index, step)
@@ -58,7 +59,8 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 fn work(tiles: &TileLoop) -> f64 {
-    tiles.entry_seconds + tiles.setup_seconds + tiles.tile_seconds.iter().sum::<f64>()
+    let epilogues: f64 = tiles.epilogues.iter().map(|(_, seconds)| seconds).sum();
+    epilogues + tiles.entry_seconds + tiles.setup_seconds + tiles.tile_seconds.iter().sum::<f64>()
 }
 
 /// The median of each time. What a first tile takes more than any other is a cost that every thread would have.
@@ -73,7 +75,15 @@ fn typical(recordings: &[Vec<TileLoop>]) -> Vec<TileLoop> {
             setup_seconds = tile_seconds[0] - longest;
             tile_seconds[0] = longest;
         }
-        TileLoop { tile_seconds, setup_seconds, entry_seconds: median_of(&|each| each.entry_seconds), ..first.clone() }
+        let epilogues = first.epilogues.iter().enumerate();
+        let epilogues = epilogues.map(|(at, (step, _))| (*step, median_of(&|each| each.epilogues[at].1))).collect();
+        TileLoop {
+            tile_seconds,
+            setup_seconds,
+            epilogues,
+            entry_seconds: median_of(&|each| each.entry_seconds),
+            ..first.clone()
+        }
     };
     recordings[0].iter().enumerate().map(typical_loop).collect()
 }
@@ -90,6 +100,15 @@ fn add_bytes(model: &Model, loops: &mut [TileLoop], depth: usize, rows: usize) {
         for tiles in of_step.iter_mut().filter(|_| total > 0.0) {
             tiles.bytes = bytes * tile_time(tiles) / total;
         }
+    }
+}
+
+fn add_epilogues(model: &Model, loops: &mut [TileLoop]) {
+    let mut next_part = 0;
+    for stage in loops.split_inclusive_mut(|tiles| tiles.ends_at_barrier) {
+        let steps: Vec<usize> = stage.iter().map(|tiles| step_of(model, tiles).1).collect();
+        let plan = &model.compilation.lowered.plans[stage[0].plan];
+        add_parts(model.compilation.lowered.graph(plan), plan, stage, &steps, &mut next_part);
     }
 }
 
@@ -169,6 +188,7 @@ impl Modelling {
         }
         let mut cuts: Vec<Vec<TileLoop>> = rounds.iter().map(|rounds| typical(rounds)).collect();
         cuts.iter_mut().for_each(|loops| add_bytes(model, loops, feeder.depth, rows));
+        cuts.iter_mut().for_each(|loops| add_epilogues(model, loops));
         Ok(Recordings { alone: cuts.remove(0), cuts })
     }
 

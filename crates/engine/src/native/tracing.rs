@@ -14,6 +14,8 @@ unsafe extern "C" fn trace(context: Handle, event: c_int, index: usize, seconds:
         1 => Event::Call,
         2 => Event::Tile,
         3 => Event::NoTileLeft,
+        4 => Event::Epilogue { step: index },
+        5 => Event::EpilogueEnd,
         _ => Event::Barrier,
     };
     // SAFETY: `Session::start_recording` made the context, and only the thread that runs a step uses it.
