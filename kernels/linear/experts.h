@@ -1,6 +1,8 @@
 /* The product with experts in one weight format, from the including file's strips and rows. */
+#include "linear/expert_batches.h"
 
-enum { EXPERT_ROWS = 96, FEWEST_EXPERT_TILES = 64, ONE_ROW_TILES = 4 }; /* the maps' scratch size counts on the first */
+/* For each thread. One row's tiles all take as long, so few will do, and the longer runs are read faster. */
+enum { EXPERT_TILES = 32, ONE_ROW_TILES = 4 };
 
 typedef struct {
     size_t rows, width, slots, experts, columns, depth;
@@ -22,57 +24,64 @@ KC_INLINE bool strips_side_by_side(float *y, const void *x, const uint8_t *weigh
 }
 #endif
 
-KC_INLINE void report_pair(size_t pair, expert_shape shape, size_t first, size_t end, kc_work *work) {
-    size_t before = pair % shape.slots * shape.columns;
-    kc_wrote(work, 1, before + first, before + end);
-}
-
-/* Some strips of one expert, for the pairs of a row and a slot that chose it. Their inputs are gathered first. */
-KC_INLINE void run_expert(float *y, const void *x, const uint8_t *weights, const uint32_t *chosen, expert_shape shape,
-                          size_t expert, size_t first, size_t end, gemm_scratch *scratch, kc_stream *stream,
-                          kc_work *work) {
-    size_t pairs[EXPERT_ROWS], depth = shape.depth, all_columns = shape.experts * shape.columns;
-    void *gathered = scratch + 1;
-    for (size_t next = 0, count; next < shape.rows * shape.slots;) {
-        for (count = 0; next < shape.rows * shape.slots && count < EXPERT_ROWS; next++)
-            if (chosen[next] == expert) pairs[count++] = next;
-        for (size_t i = 0; i < count; i++) {
-            size_t offset = shape.width == depth ? 0 : pairs[i] % shape.slots * depth;
-            gather_row(gathered, i, count, x, pairs[i] / shape.slots, shape.rows, shape.width, offset, depth);
-        }
-#ifdef KC_QUANTIZED_TILE_H
-        size_t before = expert * shape.columns;
-        if (count == 1 && strips_side_by_side(y + pairs[0] * shape.columns + first, gathered, weights, before + first,
-                                              before + end, depth, work)) {
-            report_pair(pairs[0], shape, first, end, work);
-            continue;
-        }
-#endif
-        for (size_t column = first; count && column < end; column += GEMM_COLUMNS) {
-            size_t stacked = expert * shape.columns + column;
-            if (count <= GEMV_MAX_ROWS) gemv_strip(scratch, gathered, count, weights, stacked, depth, stream);
-            else gemm_strip(scratch, gathered, count, count, weights, all_columns, stacked, depth);
-            for (size_t i = 0; i < count; i++)
-                memcpy(y + pairs[i] * shape.columns + column, scratch->sums[i], sizeof scratch->sums[i]);
-        }
-        for (size_t i = 0; i < count; i++) report_pair(pairs[i], shape, first, end, work);
+KC_INLINE void gather_batch(void *to, const void *x, const uint32_t *pairs, size_t count, expert_shape shape) {
+    for (size_t i = 0; i < count; i++) {
+        size_t offset = shape.width == shape.depth ? 0 : pairs[i] % shape.slots * shape.depth;
+        gather_row(to, i, count, x, pairs[i] / shape.slots, shape.rows, shape.width, offset, shape.depth);
     }
 }
 
-/* Tiles are counted before the choices are known: by expert, or where pairs are fewer, by the first to choose each. */
+/* The whole strips from column `first` up to `end`, for a batch whose rows are `gathered`. */
+KC_INLINE void run_batch(float *y, const void *gathered, const uint8_t *weights, const uint32_t *pairs, batch batch,
+                         expert_shape shape, size_t first, size_t end, gemm_scratch *scratch, kc_stream *stream,
+                         __attribute__((unused)) const kc_work *work) {
+    size_t count = batch.count, depth = shape.depth, before = batch.expert * shape.columns;
+#ifdef KC_QUANTIZED_TILE_H
+    float *own = y + pairs[0] * shape.columns + first;
+    if (count == 1 && strips_side_by_side(own, gathered, weights, before + first, before + end, depth, work)) return;
+#endif
+    for (size_t column = first; column < end; column += GEMM_COLUMNS) {
+        if (count <= GEMV_MAX_ROWS) gemv_strip(scratch, gathered, count, weights, before + column, depth, stream);
+        else gemm_strip(scratch, gathered, count, count, weights, shape.experts * shape.columns, before + column, depth);
+        for (size_t i = 0; i < count; i++)
+            memcpy(y + pairs[i] * shape.columns + column, scratch->sums[i], sizeof scratch->sums[i]);
+    }
+}
+
+/* How many of a batch's strips start before some point in the cost of all strips of all batches. */
+KC_INLINE size_t strips_before(const batch *batch, size_t strips, size_t cost) {
+    size_t each = batch[1].cost_before - batch->cost_before;
+    return kc_min(strips, kc_ceil_div(kc_excess(cost, batch->cost_before * strips), each));
+}
+
+/* Tiles are counted before the choices are known. Each is then an equal share of the cost, however popular an expert. */
 KC_INLINE void experts(float *y, const void *x, const uint8_t *weights, const uint32_t *chosen, expert_shape shape,
                        gemm_scratch *scratch, kc_work *work) {
-    size_t units = kc_min(shape.experts, shape.rows * shape.slots), strips = shape.columns / GEMM_COLUMNS;
-    /* One row's tiles all take as long, so few will do, and the longer runs are read faster. */
-    size_t fewest = shape.rows == 1 ? ONE_ROW_TILES * kc_threads(work) : FEWEST_EXPERT_TILES;
-    size_t pieces = kc_min(strips, kc_ceil_div(fewest, kc_max(units, 1)));
+    size_t strips = shape.columns / GEMM_COLUMNS;
+    size_t wanted = (shape.rows == 1 ? ONE_ROW_TILES : EXPERT_TILES) * kc_threads(work);
+    size_t tiles = kc_min(wanted, most_batches(shape.rows * shape.slots, shape.experts) * strips);
+    uint8_t *gathered = (uint8_t *)(scratch + 1);
     kc_stream stream = kc_stream_for(work);
-    KC_FOR_TILES(tile, work, units * pieces) {
-        size_t unit = tile / pieces, piece = tile % pieces, expert = unit, leader = unit;
-        if (units < shape.experts)
-            for (expert = chosen[unit], leader = 0; chosen[leader] != expert;) leader++;
-        if (leader != unit) continue;
-        run_expert(y, x, weights, chosen, shape, expert, strips * piece / pieces * GEMM_COLUMNS,
-                   strips * (piece + 1) / pieces * GEMM_COLUMNS, scratch, &stream, work);
+    batch_list list = {0};
+    const batch *at_hand = NULL;
+    KC_FOR_TILES(tile, work, tiles) {
+        if (!list.count)
+            list = sort_pairs(gathered + EXPERT_ROWS * row_bytes(shape.depth), chosen, shape.rows, shape.slots, shape.experts);
+        size_t cost = list.batches[list.count].cost_before * strips;
+        size_t from = cost * tile / tiles, to = cost * (tile + 1) / tiles;
+        for (const batch *batch = list.batches; batch->cost_before * strips < to; batch++) {
+            if (batch[1].cost_before * strips <= from) continue;
+            size_t first = strips_before(batch, strips, from) * GEMM_COLUMNS;
+            size_t end = strips_before(batch, strips, to) * GEMM_COLUMNS;
+            if (first == end) continue;
+            const uint32_t *pairs = list.pairs + batch->first;
+            if (batch != at_hand) gather_batch(gathered, x, pairs, batch->count, shape);
+            at_hand = batch;
+            run_batch(y, gathered, weights, pairs, *batch, shape, first, end, scratch, &stream, work);
+            for (size_t i = 0; i < batch->count; i++) {
+                size_t before = pairs[i] % shape.slots * shape.columns;
+                kc_wrote(work, 1, before + first, before + end);
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@
 #include "linear/strips.h"
 #include "linear/widened.h"
 
-enum { GEMV_MAX_ROWS = 8 };
+enum { GEMV_MAX_ROWS = 8, SLICE_LINES = 32, SLICE_LEAD = 3 * SLICE_LINES };
 
 typedef struct {
     kc_widened wide;
@@ -36,14 +36,42 @@ KC_INLINE kc_product product_of(float *sums, const float *x, size_t rows, const 
     };
 }
 
+static __attribute__((noinline)) void multiply(const kc_product *product) { kc_multiply(ELEMENT, KC_FETCH_B, product); }
+
 static void gemv_panel(float *sums, const float *x, size_t rows, const uint8_t *weights, size_t column, size_t depth,
                        kc_stream *stream) {
     size_t count = KC_WINDOW / 2 / line_bytes(); /* stays cached where the rows or the columns take several passes */
     for (size_t at = 0; at < depth; at += count) {
         kc_product product = product_of(sums, x, rows, weights, column, depth, at, count);
         kc_stream_seek(product.stream = stream, product.b);
-        kc_multiply(ELEMENT, KC_FETCH_B, &product);
+        multiply(&product);
     }
+}
+
+/* Only `width` columns of a panel. They fill whole cache lines, and no other line is fetched. */
+static void gemv_slice(float *sums, const float *x, size_t rows, const uint8_t *weights, size_t column, size_t width,
+                       size_t depth) {
+    size_t skipped = column % KC_FLOAT_PANEL * kc_float_bytes(FORMAT);
+    const uint8_t *slice = weights + column / KC_FLOAT_PANEL * depth * line_bytes() + skipped;
+    kc_stream idle = kc_idle_stream();
+    for (size_t at = 0, fetched = 0; at < depth; at += SLICE_LINES) {
+        for (; fetched < kc_min(depth, at + SLICE_LEAD); fetched++)
+            for (size_t byte = 0; byte < width * kc_float_bytes(FORMAT); byte += KC_CACHE_LINE)
+                kc_prefetch_near(slice, fetched * line_bytes() + byte);
+        kc_product product = product_of(sums, x, rows, weights, column, depth, at, SLICE_LINES);
+        product.b = slice + at * line_bytes();
+        product.columns = width;
+        product.stream = &idle;
+        multiply(&product);
+    }
+}
+
+/* A whole panel, unless the matrix is too narrow to give each thread one, as a router is. */
+KC_INLINE size_t tile_width(size_t columns, const kc_work *work) {
+    size_t width = KC_FLOAT_PANEL;
+    while (width * kc_float_bytes(FORMAT) > KC_CACHE_LINE && kc_ceil_div(columns, width / 2) <= kc_threads(work))
+        width /= 2;
+    return width;
 }
 
 /* Cuts the matrix into KC_STREAMS equal parts, and reads them side by side. Returns how many columns that covers. */
@@ -66,11 +94,14 @@ static void gemv(float *y, const float *x, const uint8_t *weights, size_t rows, 
                  kc_work *work) {
     size_t done = rows == 1 && kc_suits_streams(rows, depth) ? gemv_streams(y, x, weights, columns, depth, work) : 0;
     kc_stream stream = kc_stream_for_rows(rows, work);
-    KC_FOR_TILES(panel, work, rows ? kc_ceil_div(columns - done, KC_FLOAT_PANEL) : 0) {
+    size_t width = tile_width(columns, work);
+    KC_FOR_TILES(tile, work, rows ? kc_ceil_div(columns - done, width) : 0) {
         _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_FLOAT_PANEL];
-        size_t column = done + panel * KC_FLOAT_PANEL;
-        gemv_panel(sums, x, rows, weights, column, depth, &stream);
-        store_result(y, columns, column, sums, KC_FLOAT_PANEL, rows, work);
+        size_t column = done + tile * width, end = kc_min(columns, column + width);
+        if (width == KC_FLOAT_PANEL) gemv_panel(sums, x, rows, weights, column, depth, &stream);
+        else gemv_slice(sums, x, rows, weights, column, width, depth);
+        store_rows(y + column, columns, sums, KC_FLOAT_PANEL, rows, end - column);
+        kc_wrote(work, rows, column, end);
     }
 }
 
@@ -97,6 +128,7 @@ KC_INLINE void gemv_strip(gemm_scratch *scratch, const float *x, size_t rows, co
     gemv_panel(scratch->sums[0], x, rows, weights, column, depth, stream);
 }
 
+KC_INLINE size_t row_bytes(size_t depth) { return depth * sizeof(float); }
 KC_INLINE const void *row_at(const float *x, size_t row, size_t depth) { return x + row * depth; }
 
 KC_INLINE void gather_row(float *to, size_t index, size_t count, const float *x, size_t row, size_t rows, size_t width,

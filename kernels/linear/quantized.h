@@ -215,6 +215,8 @@ KC_INLINE void gemv_strip(gemm_scratch *scratch, const void *x, size_t rows, con
     }
 }
 
+KC_INLINE size_t row_bytes(size_t depth) { return kc_ceil_div(depth, KC_CHUNK) * record_bytes(FORMAT); }
+
 KC_INLINE const void *row_at(const void *x, size_t row, size_t depth) { return (void)depth, record_at(x, 0, 0, row); }
 
 /* Copies `depth` elements from `first` on of one of `x`'s rows, to be row `index` of `count`. */

@@ -1,9 +1,9 @@
 //! How often the threads of a decode step wait for each other, and the epilogues that spare them more.
 
-use std::fs;
+use std::{fs, sync::LazyLock};
 
 use kerncast_compiler::{Epilogue, Plan, Statement};
-use kerncast_engine::{Compilation, Options};
+use kerncast_engine::{Compilation, Options, Sources};
 use kerncast_ir::Decoder;
 
 use crate::{
@@ -61,7 +61,9 @@ const OTHERS: [(&str, &[usize]); 18] = [
 ];
 
 fn compile(tiny: &Tiny, quant: &str) -> Compilation {
-    Compilation::new(&tiny.path(), &Options { quant: Some(quant.into()), ..Options::default() }).unwrap()
+    static SOURCES: LazyLock<Sources> = LazyLock::new(|| Sources::load(&[]).unwrap());
+    let options = Options { quant: Some(quant.into()), ..Options::default() };
+    Compilation::with_sources(&tiny.path(), &options, SOURCES.clone()).unwrap()
 }
 
 fn decode_plan(compilation: &Compilation) -> usize {
