@@ -6,13 +6,13 @@
 
 #include "internal.h"
 
-static void count_write(kc_work *work, const kc_link *producer, kc_write write);
+static void count_write(kc_work *work, const kc_node *producer, kc_write write);
 
-static size_t rows_of(const kc_work *work, const kc_link *link) {
-    return kc_extent_at(link->rows, kc_frame_of(work)->dims);
+static size_t rows_of(const kc_work *work, const kc_node *node) {
+    return kc_extent_at(node->rows, kc_frame_of(work)->dims);
 }
 
-static void run_block(kc_work *work, const kc_link *epilogue, kc_block block) {
+static void run_block(kc_work *work, const kc_node *epilogue, kc_block block) {
     kc_relay *relay = kc_relay_of(work);
     relay->ready = &block;
     epilogue->run(work, kc_frame_of(work), epilogue->call);
@@ -20,7 +20,7 @@ static void run_block(kc_work *work, const kc_link *epilogue, kc_block block) {
     relay->ready = NULL;
 }
 
-static void run_parts(kc_work *work, const kc_link *epilogue, size_t first, size_t end) {
+static void run_parts(kc_work *work, const kc_node *epilogue, size_t first, size_t end) {
     if (first == end) return;
     kc_pool_note(kc_pool_of(work), KC_EPILOGUE_STARTS, epilogue->call);
     run_block(work, epilogue, (kc_block){0, SIZE_MAX, first, end});
@@ -36,7 +36,7 @@ static bool fills(kc_counter *counter, size_t written, size_t due) {
     return true;
 }
 
-static void count_for(kc_work *work, const kc_link *epilogue, kc_write write) {
+static void count_for(kc_work *work, const kc_node *epilogue, kc_write write) {
     const kc_frame *frame = kc_frame_of(work);
     kc_counter *counters = frame->counters + epilogue->first_counter;
     size_t width = epilogue->width;
@@ -62,13 +62,13 @@ static void count_for(kc_work *work, const kc_link *epilogue, kc_write write) {
 }
 
 /* One thread would take too long over several whole rows. */
-static size_t shared_rows(const kc_work *work, const kc_link *link) {
-    return link->by_rows && rows_of(work, link) > 1 ? rows_of(work, link) : 0;
+static size_t shared_rows(const kc_work *work, const kc_node *node) {
+    return node->by_rows && rows_of(work, node) > 1 ? rows_of(work, node) : 0;
 }
 
-static void count_write(kc_work *work, const kc_link *producer, kc_write write) {
+static void count_write(kc_work *work, const kc_node *producer, kc_write write) {
     if (!write.rows || !producer->epilogues) return;
-    for (const kc_link *const *next = producer->epilogues; *next; next++)
+    for (const kc_node *const *next = producer->epilogues; *next; next++)
         if (!shared_rows(work, *next)) count_for(work, *next, write);
 }
 
@@ -90,21 +90,21 @@ void kc_wrote(kc_work *work, size_t rows, size_t first, size_t end) {
     relay->writes[relay->write_count++] = (kc_write){rows, first, end};
 }
 
-void kc_begin_producer(kc_work *work, const kc_link *producer) { kc_relay_of(work)->producer = producer; }
+void kc_begin_producer(kc_work *work, const kc_node *producer) { kc_relay_of(work)->producer = producer; }
 
 void kc_end_producer(kc_work *work) {
     count_writes(work);
     kc_relay_of(work)->producer = NULL;
 }
 
-void kc_share_rows(kc_work *work, const kc_link *first, const kc_link *last) {
+void kc_share_rows(kc_work *work, const kc_node *first, const kc_node *last) {
     size_t rows = 0;
-    for (const kc_link *link = first; link <= last; link++) rows = kc_max(rows, shared_rows(work, link));
+    for (const kc_node *node = first; node <= last; node++) rows = kc_max(rows, shared_rows(work, node));
     if (!rows) return;
     kc_finish_tiles(kc_wait(work));
     KC_FOR_TILES(row, work, rows)
-        for (const kc_link *link = first; link <= last; link++)
-            if (row < shared_rows(work, link)) run_block(work, link, (kc_block){row, row + 1, 0, link->width});
+        for (const kc_node *node = first; node <= last; node++)
+            if (row < shared_rows(work, node)) run_block(work, node, (kc_block){row, row + 1, 0, node->width});
 }
 
 /* Each loop of the kernel gets the block once. */

@@ -12,7 +12,7 @@ typedef struct {
 } kc_write;
 
 typedef struct {
-    const kc_link *producer; /* NULL unless the call at hand has epilogues */
+    const kc_node *producer; /* NULL unless the call at hand has epilogues */
 
     /* What this thread has written and not yet counted. Its tiles are mostly neighbours, so they make few runs. */
     kc_write writes[KC_MOST_WRITES];

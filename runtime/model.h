@@ -36,12 +36,12 @@ typedef struct {
 } kc_extent;
 
 /* A call that has epilogues, or is one; see crates/compiler/src/epilogue.rs. */
-typedef struct kc_link kc_link;
-struct kc_link {
+typedef struct kc_node kc_node;
+struct kc_node {
     size_t provider;
     kc_extent rows;
     size_t width;
-    const kc_link *const *epilogues; /* NULL, or up to a NULL */
+    const kc_node *const *epilogues; /* NULL, or up to a NULL */
 
     /* Only an epilogue has the rest. */
     void (*run)(kc_work *work, const kc_frame *frame, size_t call);
@@ -134,10 +134,10 @@ kc_work *kc_call(kc_work *work, size_t provider);
 /* Returns once every tile of every earlier call is finished. */
 void kc_barrier(kc_work *work);
 /* These enclose a call that has epilogues. The second runs each part of those whose operands this thread completes. */
-void kc_begin_producer(kc_work *work, const kc_link *producer);
+void kc_begin_producer(kc_work *work, const kc_node *producer);
 void kc_end_producer(kc_work *work);
 /* With several rows this is a barrier, after which each row's owner runs the epilogues that are `by_rows`. */
-void kc_share_rows(kc_work *work, const kc_link *first, const kc_link *last);
+void kc_share_rows(kc_work *work, const kc_node *first, const kc_node *last);
 void *kc_thread_scratch(kc_work *work);
 /* Where experts are paged, returns once the `count` chosen ones of a stack can be read. */
 void kc_page_in(kc_work *work, const kc_frame *frame, const void *experts, size_t expert_bytes, const uint32_t *chosen,

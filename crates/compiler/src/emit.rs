@@ -136,7 +136,7 @@ impl Emitter<'_> {
         let (graph, name) = (self.graph, format!("plan{index}_{}", word(&function.name)));
         let bounds = &graph.phases[self.plan.phase].bounds;
         self.epilogues(out, &name, function);
-        self.links(out, &name);
+        self.nodes(out, &name);
         out.push('\n');
         for (at, (dim, bound)) in graph.dims.iter().zip(bounds).enumerate() {
             line!(out, "{}", comment(&format!("dims[{at}]: {dim} <= {bound}")));
@@ -156,13 +156,13 @@ impl Emitter<'_> {
                 Statement::PageIn(page_in) => self.page_in(out, page_in, &mut declared),
                 Statement::Call(call) => self.call(out, call, &mut declared),
                 Statement::Producer { step, call } => {
-                    line!(out, "    kc_begin_producer(work, &{name}_links[{step}]);");
+                    line!(out, "    kc_begin_producer(work, &{name}_nodes[{step}]);");
                     self.call(out, call, &mut declared);
                     line!(out, "    kc_end_producer(work);");
                 }
                 Statement::Epilogue { .. } => {}
                 Statement::ShareRows { first, last } => {
-                    line!(out, "    kc_share_rows(work, &{name}_links[{first}], &{name}_links[{last}]);");
+                    line!(out, "    kc_share_rows(work, &{name}_nodes[{first}], &{name}_nodes[{last}]);");
                 }
             }
         }
@@ -188,14 +188,14 @@ impl Emitter<'_> {
     }
 
     /// Prints the table that says which calls wait for which.
-    fn links(&self, out: &mut String, name: &str) {
+    fn nodes(&self, out: &mut String, name: &str) {
         let mut rows = String::new();
         for (index, step) in self.plan.steps.iter().enumerate() {
             let mut fields = Vec::new();
             let waiting = self.plan.epilogues_of(index);
             if !waiting.is_empty() {
-                let links: Vec<String> = waiting.iter().map(|at| format!("&{name}_links[{at}]")).collect();
-                fields.push(format!(".epilogues = (const kc_link *const[]){{{}, NULL}}", links.join(", ")));
+                let nodes: Vec<String> = waiting.iter().map(|at| format!("&{name}_nodes[{at}]")).collect();
+                fields.push(format!(".epilogues = (const kc_node *const[]){{{}, NULL}}", nodes.join(", ")));
             }
             if let Some(Epilogue { part, awaited, first_counter, by_rows, .. }) = step.epilogue {
                 fields.push(format!(".run = {name}_epilogue, .call = {index}, .part = {part}"));
@@ -208,7 +208,7 @@ impl Emitter<'_> {
             line!(rows, "    [{index}] = {{.provider = {provider}, {shape}, {}}},", fields.join(", "));
         }
         if !rows.is_empty() {
-            line!(out, "\nstatic const kc_link {name}_links[{}] = {{\n{rows}}};", self.plan.steps.len());
+            line!(out, "\nstatic const kc_node {name}_nodes[{}] = {{\n{rows}}};", self.plan.steps.len());
         }
     }
 
