@@ -3,6 +3,7 @@
 #define KC_INTERNAL_H
 
 #include "model.h"
+#include "topology.h"
 
 typedef struct kc_pool kc_pool;
 
@@ -79,7 +80,11 @@ void kc_prefer_huge_pages(void *pages, size_t bytes);
 
 double kc_seconds(void);
 
-kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, kc_pool **pool);
+/* For a session whose threads have these seats, on a machine with several nodes. */
+void kc_place_weights(kc_session *session, const kc_seat *seats, size_t threads);
+
+/* It takes 1 to KC_MAX_THREADS threads, with a seat for each. */
+kc_status kc_pool_open(size_t threads, const kc_seat *seats, size_t scratch_bytes, size_t providers, kc_pool **pool);
 void kc_pool_close(kc_pool *pool);
 /* Runs a plan as one parallel region. */
 void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_hooks hooks);

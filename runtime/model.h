@@ -71,6 +71,11 @@ typedef struct {
     uint8_t layout_id[KC_LAYOUT_ID_BYTES];
 } kc_section;
 
+/* A weight in its section: `count` matrices of `bytes` each. Only experts have several. */
+typedef struct {
+    size_t offset, count, bytes;
+} kc_matrices;
+
 /* What a step passes to an input of the entry `forward`; see crates/ir/src/decoder.rs. */
 typedef enum {
     KC_POSITIONS,
@@ -127,6 +132,8 @@ struct kc_model {
     size_t state_bytes_per_token;
     size_t rewind_reach, intact_length; /* a sequence can go back this far, or anywhere until it has been this long */
     kc_section weights, adapter;        /* the latter has 0 bytes if there is no adapter */
+    size_t matrix_count;
+    const kc_matrices *matrices; /* those of `weights` */
 };
 
 /* Marks the start of a call, for the profile, and returns `work`. */

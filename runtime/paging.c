@@ -1,6 +1,5 @@
 /* Pages in the experts that a step chooses, where the weights do not fit in memory. */
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "internal.h"
 
@@ -22,7 +21,7 @@ static bool is_first_choice(const uint32_t *chosen, size_t at) {
 
 /* Does not wait, so that the disk works on all of a step's experts at once. */
 static void start_reading(const uint8_t *bytes, size_t count) {
-    size_t before = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
+    size_t before = (uintptr_t)bytes % kc_page_bytes();
     madvise((void *)(bytes - before), before + count, MADV_WILLNEED);
 }
 

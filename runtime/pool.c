@@ -15,6 +15,9 @@
 
 enum { SPINS = 64, YIELDS = 4096, ATTEMPTS_A_CHECK = 128 };
 
+/* If the system keeps moving the calling thread off its seat, it has a reason, and each move back waits its turn. */
+static const double SECONDS_BETWEEN_MOVES = 0.1;
+
 /* A group's gate holds a step's number, whether its threads may still join it, and how many are inside. */
 #define GATE_STEP ((uint64_t)1 << 32)
 #define GATE_OPEN ((uint64_t)1 << 31)
@@ -28,6 +31,7 @@ struct kc_work {
     void *scratch;
     kc_relay relay;
     pthread_t thread;
+    kc_seat seat;
 
     double *seconds, since;
     size_t activity;
@@ -46,6 +50,8 @@ struct kc_pool {
     size_t threads, started, providers;
     size_t bytes;
     kc_reading reading;
+
+    double moved_at;
 
     size_t stated_threads; /* what kernels are told */
     kc_tracer *tracer;
@@ -170,6 +176,7 @@ static void run_step(kc_work *work) {
 static void *serve(void *argument) {
     kc_work *work = argument;
     kc_pool *pool = work->pool;
+    if (work->seat.is_pinned) kc_keep_to(&work->seat.cpus);
     kc_shared *gate = &pool->gates[work->taker.group];
     for (uint64_t last_step = 0;;) {
         uint64_t seen = await(pool, gate, gate, admits, last_step);
@@ -184,11 +191,20 @@ static void *serve(void *argument) {
 #define FOR_GATES(gate, pool) \
     for (kc_shared *gate = (pool)->gates; gate < (pool)->gates + (pool)->schedule.group_count; gate++)
 
+/* The calling thread is not the pool's to pin. It tends to stay where it is put, as the other cores are taken. */
+static void seat_caller(kc_pool *pool) {
+    const kc_seat *seat = &pool->workers[0].seat;
+    if (!seat->is_pinned || kc_seconds() - pool->moved_at < SECONDS_BETWEEN_MOVES) return;
+    kc_move_to(&seat->cpus);
+    pool->moved_at = kc_seconds();
+}
+
 void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_hooks hooks) {
     double *seconds = hooks.seconds;
     pool->plan = plan;
     pool->frame = frame;
     pool->hooks = hooks;
+    seat_caller(pool);
     kc_schedule_reset(&pool->schedule);
 
     FOR_GATES(gate, pool) atomic_fetch_add(&gate->value, GATE_STEP | GATE_OPEN);
@@ -204,8 +220,7 @@ void kc_pool_run(kc_pool *pool, const kc_plan *plan, const kc_frame *frame, kc_h
         }
 }
 
-kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, kc_pool **out) {
-    if (!threads || threads > KC_MAX_THREADS) return KC_BAD_ARGUMENT;
+kc_status kc_pool_open(size_t threads, const kc_seat *seats, size_t scratch_bytes, size_t providers, kc_pool **out) {
     size_t shared_bytes = sizeof(kc_pool) + threads * sizeof(kc_work);
     size_t profile_bytes = kc_round_up((providers + 1) * sizeof(double), KC_LINE_PAIR);
     size_t own_bytes = profile_bytes + kc_round_up(scratch_bytes, KC_LINE_PAIR);
@@ -215,14 +230,17 @@ kc_status kc_pool_open(size_t threads, size_t scratch_bytes, size_t providers, k
     pool->bytes = shared_bytes + threads * own_bytes;
     pool->threads = pool->stated_threads = threads;
     pool->providers = providers;
-    kc_schedule_init(&pool->schedule, threads);
+    kc_schedule_init(&pool->schedule, threads, seats);
     pool->reading = reading_of_this_cpu();
+    /* Distant runs would lie on other nodes. */
+    if (pool->reading == KC_READ_STREAMS && seats[0].node != seats[threads - 1].node) pool->reading = KC_READ_IN_ORDER;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->changed, NULL);
     for (; pool->started < threads; pool->started++) {
         kc_work *work = &pool->workers[pool->started];
         uint8_t *own = (uint8_t *)pool + shared_bytes + pool->started * own_bytes;
         work->pool = pool;
+        work->seat = seats[pool->started];
         kc_taker_init(&work->taker, &pool->schedule, pool->started);
         work->seconds = memset(own, 0, profile_bytes);
         work->scratch = own + profile_bytes;

@@ -12,11 +12,10 @@
 
 #include <stdatomic.h>
 
-#include "kernel.h"
+#include "topology.h"
 
 enum {
     KC_LINE_PAIR = 128, /* some CPUs fetch cache lines in pairs */
-    KC_MAX_THREADS = 1024,
     KC_MAX_GROUPS = 64,
     KC_SMALLEST_GROUP = 8,
     KC_LONGEST_SPLIT = 0xffff, /* what a cursor can count; a longer loop is several splits */
@@ -101,19 +100,49 @@ KC_INLINE uint64_t kc_shared_add(kc_taker *taker, kc_shared *line, uint64_t amou
     return atomic_fetch_add(&line->value, amount) + amount;
 }
 
-/* Groups are equal, and a group's nearest are those that share the most leading bits of its index. */
-static inline void kc_schedule_init(kc_schedule *schedule, size_t threads) {
+/* A group never spans nodes, nor caches that are large enough to be groups. Gives false if that takes too many. */
+static inline bool kc_form_groups(kc_schedule *schedule, const kc_seat *seats) {
+    size_t threads = schedule->threads;
     size_t members = KC_SMALLEST_GROUP;
     while (members * members < threads) members *= 2;
-    size_t groups = kc_ceil_div(threads, members);
+    schedule->group_count = 0;
+    for (size_t first = 0, end = 1; first < threads; first = end++) {
+        for (; end < threads; end++) {
+            bool is_new_cache = seats && seats[end].cache != seats[end - 1].cache && end - first > members / 2;
+            if (is_new_cache || (seats && seats[end].node != seats[first].node)) break;
+        }
+        size_t groups = kc_ceil_div(end - first, members);
+        if (schedule->group_count + groups > KC_MAX_GROUPS) return false;
+        for (size_t group = 0; group < groups; group++)
+            schedule->first_thread[schedule->group_count++] = first + (end - first) * group / groups;
+    }
+    schedule->first_thread[schedule->group_count] = threads;
+    return true;
+}
+
+/* First those of the same node; among these, first those whose indices share the most leading bits with the group's. */
+static inline void kc_order_groups(kc_schedule *schedule, const kc_seat *seats, size_t group) {
+    size_t found = 0;
+    for (int wants_remote = 0; wants_remote < 2; wants_remote++)
+        for (size_t distance = 0; distance < KC_MAX_GROUPS; distance++) {
+            size_t other = group ^ distance;
+            if (other >= schedule->group_count) continue;
+            const size_t *first = schedule->first_thread;
+            bool is_remote = seats && seats[first[other]].node != seats[first[group]].node;
+            if (is_remote == wants_remote) schedule->nearest[group][found++] = (uint8_t)other;
+        }
+}
+
+/* A thread's range is in proportion to its speed. Without `seats`, all threads are alike. */
+static inline void kc_schedule_init(kc_schedule *schedule, size_t threads, const kc_seat *seats) {
     schedule->threads = threads;
-    schedule->group_count = groups;
-    for (size_t group = 0; group <= groups; group++) schedule->first_thread[group] = threads * group / groups;
-    for (size_t group = 0; group < groups; group++)
-        for (size_t distance = 0, found = 0; found < groups; distance++)
-            if ((group ^ distance) < groups) schedule->nearest[group][found++] = (uint8_t)(group ^ distance);
-    for (size_t thread = 0; thread <= threads; thread++)
-        schedule->share_before[thread] = ((uint64_t)thread << 32) / threads;
+    if (!kc_form_groups(schedule, seats)) kc_form_groups(schedule, NULL);
+    for (size_t group = 0; group < schedule->group_count; group++) kc_order_groups(schedule, seats, group);
+    uint64_t *before = schedule->share_before;
+    before[0] = 0;
+    for (size_t thread = 0; thread < threads; thread++) before[thread + 1] = before[thread] + (seats ? seats[thread].speed : 1);
+    uint64_t total = before[threads];
+    for (size_t thread = 0; thread <= threads; thread++) before[thread] = (before[thread] << 32) / total;
 }
 
 /* Before a step, while no thread is in one. */

@@ -27,6 +27,22 @@ static size_t step_memory_bytes(const kc_model *model) {
 
 static size_t counter_bytes(const kc_model *model) { return model->counter_count * sizeof(kc_counter); }
 
+static kc_status start_threads(kc_session *session, size_t threads) {
+    if (!threads || threads > KC_MAX_THREADS) return KC_BAD_ARGUMENT;
+    const kc_model *model = session->weights->model;
+    kc_topology *topology = kc_own_topology();
+    kc_seat *seats = calloc(threads, sizeof *seats);
+    kc_status status = KC_OUT_OF_MEMORY;
+    if (topology && seats) {
+        kc_seat_threads(topology, threads, seats);
+        status = kc_pool_open(threads, seats, model->thread_scratch_bytes, model->provider_count, &session->pool);
+    }
+    if (!status && topology->has_nodes) kc_place_weights(session, seats, threads);
+    free(seats);
+    free(topology);
+    return status;
+}
+
 kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_session **out) {
     const kc_model *model = weights->model;
     kc_session *session = calloc(1, sizeof *session + model->max_segments * sizeof(kc_segment));
@@ -39,7 +55,7 @@ kc_status kc_session_open(const kc_weights *weights, size_t threads, kc_session 
     if (model->variable_bytes) session->variables = kc_reserve(model->variable_bytes);
     kc_status status = KC_OUT_OF_MEMORY;
     if (session->arena && session->counters && session->step_memory && (session->variables || !model->variable_bytes))
-        status = kc_pool_open(threads, model->thread_scratch_bytes, model->provider_count, &session->pool);
+        status = start_threads(session, threads);
     if (status) {
         kc_session_close(session);
         return status;

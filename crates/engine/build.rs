@@ -8,6 +8,8 @@ fn main() {
         .std("gnu11")
         .opt_level(2)
         .includes(["embedded/common", "embedded/runtime"])
-        .file("embedded/runtime/replay/replay.c")
+        .files(
+            ["replay/replay.c", "seating.c", "system.c", "topology.c"].map(|file| format!("embedded/runtime/{file}")),
+        )
         .compile("kerncast_host");
 }

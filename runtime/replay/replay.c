@@ -255,7 +255,7 @@ bool kc_replay(const kc_modelled_machine *machine, const kc_recorded_loop *loops
         *self = (replay){
             .machine = *machine, .loops = loops, .loop_count = loop_count, .parts = parts, .part_count = part_count,
             .counters = counters, .ends = ends, .threads = threads, .copies = copies};
-        kc_schedule_init(&self->schedule, machine->threads);
+        kc_schedule_init(&self->schedule, machine->threads, NULL);
         for (size_t thread = 0; thread < machine->threads; thread++) {
             kc_taker_init(&threads[thread].taker, &self->schedule, thread);
             threads[thread].replay = self;

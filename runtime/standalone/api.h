@@ -40,7 +40,7 @@ typedef struct kcm_handle kcm_handle;
 
 /* Zero or NULL gives each default. None of them changes a result. */
 typedef struct {
-    size_t threads;     /* the cores that this process may use */
+    size_t threads;     /* the physical cores that this process may use */
     size_t context;     /* the most tokens in the conversation: the model's limit. Memory is taken as it fills. */
     const char *target; /* the best instruction set that this CPU has */
 } kcm_options;

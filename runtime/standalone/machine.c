@@ -1,9 +1,7 @@
-#define _GNU_SOURCE
 #include "machine.h"
 
 #include <fcntl.h>
-#include <sched.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -13,6 +11,8 @@
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
+
+#include "topology.h"
 
 typedef struct {
     bool scalar, avx2, avx_vnni, avx512, neon;
@@ -56,17 +56,10 @@ const kc_variant *kc_pick_variant(const char *target) {
 }
 
 size_t kc_usable_cores(void) {
-    long cores = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (!sched_getaffinity(0, sizeof allowed, &allowed)) cores = CPU_COUNT(&allowed);
-    long quota, period;
-    FILE *limit = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (limit && fscanf(limit, "%ld %ld", &quota, &period) == 2 && period > 0 && quota / period < cores)
-        cores = quota / period;
-    if (limit) fclose(limit);
-#endif
-    return cores > 1 ? (size_t)cores : 1;
+    kc_topology *topology = kc_own_topology();
+    size_t threads = topology ? kc_default_threads(topology, 1) : 1;
+    free(topology);
+    return threads;
 }
 
 kc_status kc_map_file(const char *path, size_t bytes, const uint8_t **mapped) {

@@ -113,6 +113,7 @@ fn bench_reports_both_phases_and_needs_no_vocabulary() {
         "/time_to_first_token",
         "/peak_memory",
         "/limits/bytes_read",
+        "/provenance/topology/cores",
         "/details/decode/bytes_per_second",
         "/details/prefill/profile/linear.q4_k.gemm",
         "/details/decode/profile/attention.i16.split",
@@ -125,6 +126,7 @@ fn bench_reports_both_phases_and_needs_no_vocabulary() {
     assert!(batches[0]["rows"] == 2 && batches[1]["rows"] == 9 && batches[1]["seconds"].as_f64() > Some(0.0));
     let text = kerncast("bench -p 0 -n 2 -r 1").arg(&gguf).stdout();
     assert!(text.contains("\ndecode ") && !text.contains("\nprefill "), "{text}");
+    assert!(text.contains("\ntopology     ") && text.contains(" NUMA node"), "{text}");
     kerncast("run -p hello").arg(&gguf).fails(&["vocabulary"]);
 }
 

@@ -56,6 +56,7 @@ mod stored_forms;
 mod support;
 mod threads;
 mod tiny;
+mod topology;
 mod training;
 mod training_data;
 mod training_graphs;

@@ -38,11 +38,11 @@ static void run(kc_work *work, const kc_frame *frame) {
             size_t earlier = finished ? random_from(&random) % finished : 0;
             if (finished && step->counts[earlier])
                 assert(step->runs[earlier][random_from(&random) % step->counts[earlier]] == 1);
-            if (step->counts[split] < LONG_LOOP && random_from(&random) % 16 == 0) sched_yield();
+            if (step->counts[split] < LONG_LOOP && random_from(&random) % 64 == 0) sched_yield();
             if (step->blocks && split == 0 && tile == 0) usleep(300000);
             step->runs[split][tile]++;
         }
-        if (random_from(&random) % 16 == 0) sched_yield();
+        if (random_from(&random) % 64 == 0) sched_yield();
         if (!step->ends_epoch[split]) continue;
         if (split % 2) kc_barrier(work);
         else kc_finish_tiles(work);
@@ -56,8 +56,11 @@ int main(int count, char **words) {
     size_t threads = (size_t)atoi(words[1]);
     size_t steps = (size_t)atoi(words[2]);
     kc_pool *pool;
-    assert(kc_pool_open(threads, 0, 0, &pool) == KC_OK);
     uint64_t random = threads;
+    static kc_seat seats[KC_MAX_THREADS]; /* on uneven nodes, with uneven speeds */
+    for (size_t thread = 0; thread < threads; thread++)
+        seats[thread] = (kc_seat){.node = (int)(thread / 21), .speed = 1 + random_from(&random) % KC_FULL_SPEED};
+    assert(kc_pool_open(threads, seats, 0, 0, &pool) == KC_OK);
     size_t tiles = 0;
     for (size_t number = 0; number < steps; number++) {
         trial step = {.seed = random_from(&random), .lone_thread = ANY_THREAD, .blocks = number == 1};

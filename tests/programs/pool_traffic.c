@@ -29,7 +29,7 @@ int main(int count, char **words) {
     size_t tiles = (size_t)atoi(words[2]);
     static kc_taker takers[KC_MAX_THREADS];
     static size_t busy_until[KC_MAX_THREADS];
-    kc_schedule_init(&schedule, threads);
+    kc_schedule_init(&schedule, threads, NULL);
     for (size_t thread = 0; thread < threads; thread++) kc_taker_init(&takers[thread], &schedule, thread);
 
     for (size_t move = 0, arrived = 0; arrived < threads; move++)

@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use kerncast_checkpoint::Checkpoint;
 use kerncast_compiler::Share;
-use kerncast_engine::{Model, Options, native_target};
+use kerncast_engine::{Model, Options, default_threads, native_target};
 use kerncast_hub::Need;
 use kerncast_registry::Target;
 
@@ -19,7 +19,7 @@ use crate::output::Inputs;
 pub struct ModelArgs {
     /// A GGUF file, a folder with safetensors or an adapter, or a hub name: org/repo, org/repo/file.gguf or org/repo:Q4_K_M
     pub model: PathBuf,
-    /// Threads to use [default: the cores that this process may use]
+    /// Threads to use [default: the physical cores that this process may use]
     #[arg(short, long, value_name = "N", value_parser = thread_count(), help_heading = SHARED)]
     threads: Option<usize>,
     /// native, scalar, avx2, avx_vnni, avx512 or neon
@@ -104,9 +104,8 @@ impl ModelArgs {
         }
     }
 
-    /// The standard library's count follows the affinity mask and a container's CPU quota.
     pub fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+        self.threads.unwrap_or_else(default_threads)
     }
 
     pub fn locate(&self) -> Result<PathBuf> {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use kerncast_engine::World;
+use kerncast_engine::{World, share_cores};
 use signal_hook::{
     consts::{SIGINT, SIGKILL, SIGTERM},
     iterator::Signals,
@@ -37,7 +37,8 @@ pub fn together(command: impl FnOnce() -> Result<()>) -> Result<()> {
         report(info);
         world.abort();
     }));
-    let result = leave_signals_to_rank_0(world).and_then(|()| command()).and_then(|()| world.leave());
+    let ready = leave_signals_to_rank_0(world).and_then(|()| share_cores(world));
+    let result = ready.and_then(|()| command()).and_then(|()| world.leave());
     result.map_err(|error| world.fail(&error))
 }
 

@@ -68,16 +68,28 @@ pub fn emit(lowered: &Lowered, program: &Program) -> String {
     out + &descriptors::encoders(lowered)
 }
 
+/// The last row keeps the array from being empty.
+fn matrices(out: &mut String, lowered: &Lowered) {
+    line!(out, "\nstatic const kc_matrices MATRICES[] = {{");
+    for item in &lowered.weights.items[lowered.weights.base.items.clone()] {
+        let bytes = item.expert_bytes.unwrap_or(item.bytes);
+        line!(out, "    {{{}, {}, {bytes}}},", item.offset, item.bytes / bytes.max(1));
+    }
+    line!(out, "    {{0, 0, 0}},\n}};");
+}
+
 fn descriptor(out: &mut String, lowered: &Lowered) {
     let (states, rewinding) = (&lowered.model.states, lowered.model.rewinding());
     let decoder = descriptors::decoder(lowered);
     let embedder = descriptors::embedder(lowered);
     out.extend(decoder.iter().chain(&embedder).map(String::as_str));
+    matrices(out, lowered);
     line!(out, "\nconst kc_model *kc_compiled_model(void) {{\n    static const kc_model model = {{");
     line!(out, "        .decoder = {},", if decoder.is_some() { "&DECODER" } else { "NULL" });
     line!(out, "        .embedder = {},", if embedder.is_some() { "&EMBEDDER" } else { "NULL" });
-    line!(out, "        .plans = PLANS,\n        .provider_count = PROVIDER_COUNT,");
+    line!(out, "        .plans = PLANS,\n        .matrices = MATRICES,\n        .provider_count = PROVIDER_COUNT,");
     for (field, value) in [
+        ("matrix_count", lowered.weights.base.items.len()),
         ("plan_count", lowered.plans.len()),
         ("arena_bytes", lowered.arena_bytes()),
         ("variable_bytes", lowered.model.variable_bytes()),

@@ -52,7 +52,7 @@ pub use memory::memory_bytes;
 pub use model::Model;
 pub use mpi::{Sending, Tag, World};
 pub use named_writer::NamedWriter;
-pub use native::{Limits, ModelledMachine, Observer, Sampler, View};
+pub use native::{Limits, ModelledMachine, Observer, Sampler, Topology, View, default_threads, share_cores};
 pub use options::Options;
 pub use packing::PackedWeights;
 pub use prompt::Prompt;

@@ -22,6 +22,7 @@ pub use kerncast_engine::{
     Capacity, Client, Constraint, Counts, Draft, DraftModel, Drafter, Drafting, EmbedOptions, Embedder, EmbeddingInput,
     EmbeddingModel, Finish, Finished, Framing, Generator, Image, Job, Logits, Logprobs, Lookup, Mask, Model, Options,
     Outcome, Picking, Pool, Prompt, Request, Sampler, Scheduler, Scope, Sequence, Session, Transcriber, Transcription,
+    default_threads,
 };
 use kerncast_error::Classify;
 pub use kerncast_error::{Error, ErrorKind, Result};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use indicatif::DecimalBytes;
-use kerncast_engine::{Limits, Model};
+use kerncast_engine::{Limits, Model, Topology};
 use kerncast_inspect::report::{BatchSpeed, PhaseSpeed, Speed};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -66,6 +66,7 @@ pub struct Provenance {
     compiler: String,
     flags: String,
     threads: usize,
+    topology: Topology,
     /// BLAKE3 of the checkpoint's weight files.
     weight_hash: String,
     weight_bytes: usize,
@@ -83,6 +84,7 @@ impl Provenance {
             compiler: model.toolchain.version.clone(),
             flags: model.toolchain.flags.join(" "),
             threads,
+            topology: Topology::for_threads(threads),
             weight_hash: model.compilation.checkpoint.content_hash()?,
             weight_bytes: model.compilation.lowered.weights.bytes,
             ranks: (model.compilation.split.as_ref())
@@ -202,6 +204,7 @@ impl fmt::Display for Report {
                 portions.len()
             )?;
         }
+        writeln!(out, "topology     {}", self.provenance.topology)?;
         writeln!(out, "compiler     {compiler}; {flags}")?;
         write!(out, "weights      {}; blake3 {weight_hash}", DecimalBytes(self.provenance.weight_bytes as u64))
     }

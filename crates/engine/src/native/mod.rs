@@ -15,6 +15,7 @@ mod share;
 mod state;
 mod store;
 mod threads;
+mod topology;
 mod tracing;
 
 /// Declares `Api`, with the functions of a shared library.
@@ -46,4 +47,5 @@ pub use self::{
     share::Step,
     state::{Checkpoint, State},
     store::{Change, Store},
+    topology::{Topology, default_threads, share_cores},
 };

@@ -67,6 +67,7 @@ pub struct Session {
 
 impl Library {
     pub fn session(self: &Arc<Self>, threads: usize) -> Result<Session> {
+        super::topology::make_room_for(threads);
         // SAFETY: the session keeps the weights open.
         let open = |out| unsafe { (self.api.kc_session_open)(self.weights.handle, threads, out) };
         let raw = self.api.open(open, self.api.kc_session_close);
