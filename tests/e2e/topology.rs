@@ -5,7 +5,12 @@ use std::{fmt::Display, fs, ops::Range, sync::LazyLock};
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use crate::{support::CC, threads::Program};
+use crate::{
+    mpi::{Job, mpirun},
+    support::CC,
+    threads::Program,
+    training::Lab,
+};
 
 static SEATS: LazyLock<Program> =
     LazyLock::new(|| Program::build(CC, "seats", &["topology.c", "seating.c", "system.c"]));
@@ -190,4 +195,27 @@ fn ranks_get_whole_cores_and_whole_nodes_where_those_divide() {
     assert_eq!(machine.seat("8-35,44-71", 1, 2).shares, cut_at(&[8, 18, 36]));
     assert_eq!(machine.seat("8-35,44-71", 1, 4).shares, cut_at(&[8, 13, 18, 27, 36]));
     assert_eq!(machine.seat("0-1,36-37", 1, 3).shares, [None, None, None]);
+}
+
+fn allowed_cpus(process: impl Display) -> Vec<usize> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let ranges = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim().split(',');
+    let bounds = ranges.map(|range| range.split_once('-').unwrap_or((range, range)));
+    bounds.flat_map(|(first, last)| first.parse::<usize>().unwrap()..=last.parse().unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn ranks_keep_to_their_shares_of_this_machine_unless_they_need_more() {
+    let all = allowed_cpus("self");
+    let shares: Seating = serde_json::from_value(SEATS.run("").arg("").arg(list(&all)).words("1 2").json()).unwrap();
+    let [first, second] = [0, 1].map(|rank| shares.shares[rank].clone().unwrap_or(all.clone()));
+    let lab = Lab::new("qwen2");
+    let everything = format!("--threads {}", all.len());
+    for (run, options, expected) in [("default", "", &second), ("greedy", everything.as_str(), &all)] {
+        let rank = |options: &str| lab.train(run, "--steps 1000000 --context 40 --accumulate 2").words(options);
+        let mut job = Job::start(mpirun([rank(""), rank(options)]));
+        job.wait_until(|| !lab.losses(run).is_empty());
+        assert_eq!([0, 1].map(|rank| allowed_cpus(job.process_of(rank))), [first.clone(), expected.clone()]);
+    }
 }
