@@ -101,16 +101,24 @@ static void multiply_strips(const kc_whole_product *product, size_t first, size_
     KC_FOR_TILES(tile, work, count * parts) {
         size_t strip = first + tile / parts, band_end = kc_min(rows, (strip / strips + 1) * band_rows);
         size_t row = kc_min(band_end, strip / strips * band_rows + tile % parts * part_rows);
+        if (row == band_end) continue;
         size_t column = strip % strips * KC_STRIP, next_column = (first + (tile + 1) / parts) % strips * KC_STRIP;
         multiply_part(product, row, kc_min(part_rows, band_end - row), column, next_column, scratch, &packed);
     }
+}
+
+/* Parts of FEWEST_ROWS repay their packing. If those would leave threads idle, each thread gets one part, however small. */
+static size_t parts_of_strip(size_t rows, size_t strips, size_t threads) {
+    size_t parts = kc_max(1, kc_min(threads, rows / FEWEST_ROWS));
+    if (!strips || strips * parts >= 2 * threads) return parts;
+    return kc_max(1, kc_min(threads / strips, kc_ceil_div(rows, ROWS)));
 }
 
 /* Each part packs its strip again, so only the last round of strips is cut up, to let the threads end together. */
 void kc_product_tiles(const kc_whole_product *product, float *scratch, kc_work *work) {
     size_t all = kc_ceil_div(product->rows, BAND_ROWS) * kc_ceil_div(columns_of(product), KC_STRIP);
     size_t threads = kc_threads(work), whole = kc_excess(all, 1) / threads * threads;
-    size_t parts = kc_max(1, kc_min(threads, kc_min(product->rows, BAND_ROWS) / FEWEST_ROWS));
+    size_t parts = parts_of_strip(kc_min(product->rows, BAND_ROWS), all - whole, threads);
     multiply_strips(product, 0, whole, 1, scratch, work);
     multiply_strips(product, whole, all - whole, parts, scratch, work);
 }

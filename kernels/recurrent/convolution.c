@@ -3,7 +3,7 @@
 #include "partition.h"
 #include "vector/math.h"
 
-enum { STRIP = 256 };
+enum { WIDEST_STRIP = 256, NARROWEST_STRIP = 64 };
 
 /* Each pointer is to the strip's first column. Rows lie `width` apart. */
 typedef struct {
@@ -39,8 +39,10 @@ KC_INLINE void hold(strip strip, size_t rows) {
 
 KC_INLINE void run(bool activates, float *y, const float *x, const float *taps, const float *bias, kc_state state,
                    kc_segments segments, size_t length, size_t width, kc_work *work) {
+    size_t columns = WIDEST_STRIP;
+    while (columns > NARROWEST_STRIP && segments.count * width < columns * kc_threads(work)) columns /= 2;
     for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++)
-        KC_FOR_BLOCKS(block, work, .rows = 1, .width = width, .unit = STRIP, .size = STRIP) {
+        KC_FOR_BLOCKS(block, work, .rows = 1, .width = width, .unit = columns, .size = columns) {
             size_t first = block.first, offset = segment->first_row * width + first, sure = kc_sure_rows(segment);
             float *held = kc_state_of(segment, state);
             strip own = {y + offset, held + first, x + offset, taps + first, bias + first,

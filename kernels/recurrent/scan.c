@@ -1,9 +1,10 @@
 /* The gated delta rule and the selective scan. A lane is one column of a head's matrix, which no other column affects,
- * so a tile is a head, and strips of its columns go through the tokens one after another. */
+ * so a tile is a head or a piece of one, and strips of its columns go through the tokens one after another. */
 #include <math.h>
 
 #include "layout/journal.h"
 #include "partition.h"
+#include "recurrent/pieces.h"
 #include "vector/math.h"
 #include "vector/stream.h"
 
@@ -142,8 +143,8 @@ KC_INLINE void draft_strip(bool delta, int vectors, const scan *scan, block *blo
     }
 }
 
-static void replay(const scan *scan, const kc_segment *segment, float *state, size_t head) {
-    size_t size = scan->key_size, wide = scan->value_size;
+static void replay(const scan *scan, const kc_segment *segment, float *state, kc_head_piece piece) {
+    size_t size = scan->key_size, wide = scan->value_size, head = piece.head;
     float *matrix = state + head * size * wide;
     for (uint32_t accepted = segment->accepted; accepted;) {
         size_t token = segment->start - (size_t)__builtin_popcount(accepted);
@@ -151,49 +152,58 @@ static void replay(const scan *scan, const kc_segment *segment, float *state, si
         vf decay = f_splat(key[size]);
         for (size_t i = 0; i < size; i++) {
             vf along = f_splat(key[i]);
-            for (size_t at = 0; at < wide; at += KC_LANES)
+            for (size_t at = piece.first; at < piece.end; at += KC_LANES)
                 f_store(matrix + i * wide + at,
                         f_fma(along, f_load(update + at), f_mul(f_load(matrix + i * wide + at), decay)));
         }
-        flush_after(token, (strip){matrix, wide}, size, wide);
+        flush_after(token, (strip){matrix + piece.first, wide}, size, piece.end - piece.first);
     }
 }
 
-/* Declares `vectors` and `column` for each strip of a matrix, the widest first. */
-#define EACH_STRIP(scan)                                                  \
-    size_t column = 0;                                                    \
-    KC_UNROLL for (int vectors = MOST_VECTORS; vectors; vectors /= 2)     \
-        for (; column + (size_t)vectors * KC_LANES <= (scan)->value_size; column += (size_t)vectors * KC_LANES)
+/* Declares `vectors` and `column` for each strip of a piece, the widest first. */
+#define EACH_STRIP(piece)                                             \
+    size_t column = (piece).first;                                    \
+    KC_UNROLL for (int vectors = MOST_VECTORS; vectors; vectors /= 2) \
+        for (; column + (size_t)vectors * KC_LANES <= (piece).end; column += (size_t)vectors * KC_LANES)
 
 KC_INLINE void run_draft(bool delta, const scan *scan, block *block, const kc_segment *segment, float *state,
-                         size_t head) {
-    size_t size = scan->key_size;
+                         kc_head_piece piece) {
+    size_t size = scan->key_size, head = piece.head;
     prepare(delta, scan, block, head, segment->first_row + kc_sure_rows(segment), segment->drafted);
     for (size_t row = 0; row < segment->drafted; row++) {
         float *key = entry_of(scan, state, head, row) + scan->value_size;
         memcpy(key, block->floats + (2 * row + 1) * size, size * sizeof *key);
         key[size] = block->decays[row];
     }
-    EACH_STRIP(scan) draft_strip(delta, vectors, scan, block, segment, state, head, column);
+    EACH_STRIP(piece) draft_strip(delta, vectors, scan, block, segment, state, head, column);
+}
+
+KC_INLINE void run_piece(bool delta, const scan *scan, block *block, const kc_segment *segment, float *state,
+                         kc_head_piece piece, kc_work *work) {
+    size_t size = scan->key_size, wide = scan->value_size, head = piece.head, sure = kc_sure_rows(segment);
+    float *matrix = state + head * size * wide;
+    for (size_t i = 0; !segment->start && i < size; i++)
+        memset(matrix + i * wide + piece.first, 0, (piece.end - piece.first) * sizeof *matrix);
+    if (segment->start && piece.end - piece.first == wide)
+        kc_fetch_all((const uint8_t *)matrix, size * wide * sizeof *matrix, work);
+    replay(scan, segment, state, piece);
+    for (size_t first = 0; first < sure; first += BLOCK_ROWS) {
+        size_t count = kc_min(BLOCK_ROWS, sure - first);
+        prepare(delta, scan, block, head, segment->first_row + first, count);
+        EACH_STRIP(piece) run_strip(delta, vectors, scan, block, segment, head, matrix, column, first, count);
+    }
+    if (segment->drafted) run_draft(delta, scan, block, segment, state, piece);
+    kc_wrote(work, segment->rows, head * wide + piece.first, head * wide + piece.end);
 }
 
 KC_INLINE void run(bool delta, const scan *scan, kc_state declared, kc_segments segments, block *block, kc_work *work) {
-    size_t size = scan->key_size, elements = size * scan->value_size;
-    for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++)
-        KC_FOR_TILES(head, work, scan->heads) {
-            size_t sure = kc_sure_rows(segment);
-            float *state = kc_state_of(segment, declared), *matrix = state + head * elements;
-            if (!segment->start) memset(matrix, 0, elements * sizeof *matrix);
-            else kc_fetch_all((const uint8_t *)matrix, elements * sizeof *matrix, work);
-            replay(scan, segment, state, head);
-            for (size_t first = 0; first < sure; first += BLOCK_ROWS) {
-                size_t count = kc_min(BLOCK_ROWS, sure - first);
-                prepare(delta, scan, block, head, segment->first_row + first, count);
-                EACH_STRIP(scan) run_strip(delta, vectors, scan, block, segment, head, matrix, column, first, count);
-            }
-            if (segment->drafted) run_draft(delta, scan, block, segment, state, head);
-            kc_wrote(work, segment->rows, head * scan->value_size, (head + 1) * scan->value_size);
-        }
+    for (const kc_segment *segment = segments.items; segment < segments.items + segments.count; segment++) {
+        /* A draft writes over the keys in the journal, which every piece of the head would replay. */
+        size_t pieces = segment->drafted ? 1 : kc_pieces_of_head(scan->heads * segments.count, scan->value_size, work);
+        KC_FOR_TILES(tile, work, scan->heads * pieces)
+            run_piece(delta, scan, block, segment, kc_state_of(segment, declared),
+                      kc_piece_at(tile, pieces, scan->value_size), work);
+    }
 }
 
 void kc_gated_delta(float *y, const float *queries, const float *keys, const float *values, const float *steps,

@@ -83,7 +83,7 @@ fn weights_are_the_same_on_every_target_and_thread_count_with_or_without_recompu
         let (lab, options) = (Lab::new(name), format!("--steps 3 --context 150 --accumulate 2 --lr 1e-3 {options}"));
         lab.train("first", &options).words("--threads 1").stdout();
         let ways = runnable_targets().into_iter().map(|target| format!("--threads 3 --target {target}"));
-        for (index, way) in ways.chain(["--threads 2 --recompute on".into()]).enumerate() {
+        for (index, way) in ways.chain(["--threads 2 --recompute on".into(), "--threads 64".into()]).enumerate() {
             lab.train(&index.to_string(), &options).words(&way).stdout();
             assert!(lab.read(&format!("{index}/{file}")) == lab.read(&format!("first/{file}")), "{name} {way}");
         }
