@@ -62,6 +62,10 @@ static size_t count_domains(const kc_topology *topology, size_t least_speed, kc_
 }
 
 static kc_domain evenly_filled(const kc_topology *topology, size_t least_speed, size_t threads) {
+    /* Among cores that are all alike, pinning only keeps the system from making room for other processes. */
+    kc_census census = kc_take_census(topology);
+    if (census.caches == 1 && census.cpus == census.cores && !census.slow_cores) return KC_MACHINE;
+
     size_t cpus = 0;
     FOR_CORES_FROM(least_speed, core, topology) cpus += core->cpu_count;
     kc_domain domain = threads <= cpus ? KC_CORE : KC_CACHE;

@@ -129,6 +129,7 @@ fn other_counts_are_pinned_only_as_closely_as_they_spread_evenly() {
         assert_eq!(loads.iter().sum::<usize>(), threads);
         assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "{loads:?}");
     }
+    assert!(machine.seat("0-5", 6, 1).seats.iter().all(|seat| seat.cpus.is_empty() && seat.node == 0));
     for threads in [1, 3] {
         assert!(machine.seat("0-71", threads, 1).seats.iter().all(|seat| seat.cpus.is_empty() && seat.node == -1));
     }
