@@ -73,12 +73,9 @@ bool kc_draft_holds(const kc_model *model, const kc_span *span);
 size_t kc_step_memory_bytes(const kc_decoder *decoder);
 size_t kc_embed_memory_bytes(const kc_model *model);
 
-/* Memory aligned to 128 bytes, committed when touched; NULL on failure. */
+/* Memory aligned to 128 bytes, taken when touched; NULL on failure. */
 void *kc_reserve(size_t bytes);
 void kc_release(void *pages, size_t bytes);
-void kc_prefer_huge_pages(void *pages, size_t bytes);
-
-double kc_seconds(void);
 
 /* For a session whose threads have these seats, on a machine with several nodes. */
 void kc_place_weights(kc_session *session, const kc_seat *seats, size_t threads);

@@ -130,6 +130,7 @@ struct kc_model {
     size_t max_length, max_draft;
     size_t fixed_state_bytes; /* recurrent states and rings, which are written over */
     size_t state_bytes_per_token;
+    const size_t *cache_bytes_per_token; /* its parts, one for each paged cache, and then 0 */
     size_t rewind_reach, intact_length; /* a sequence can go back this far, or anywhere until it has been this long */
     kc_section weights, adapter;        /* the latter has 0 bytes if there is no adapter */
     size_t matrix_count;

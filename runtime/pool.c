@@ -2,11 +2,8 @@
  *
  * A barrier waits for tiles, not for threads: a thread that the system has set aside holds nobody up unless it
  * holds a tile. schedule.h hands the tiles out. */
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 
 #include "epilogue.h"
 #include "internal.h"
@@ -30,7 +27,7 @@ struct kc_work {
     size_t epoch;
     void *scratch;
     kc_relay relay;
-    pthread_t thread;
+    kc_thread thread;
     kc_seat seat;
 
     double *seconds, since;
@@ -41,8 +38,7 @@ struct kc_pool {
     kc_schedule schedule;
     kc_shared gates[KC_MAX_GROUPS];
     _Alignas(KC_LINE_PAIR) _Atomic size_t sleepers;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    kc_monitor parking;
 
     _Alignas(KC_LINE_PAIR) const kc_plan *plan;
     const kc_frame *frame;
@@ -76,21 +72,21 @@ static uint64_t await(kc_pool *pool, kc_shared *line, kc_shared *copy, condition
         kc_shared *polled = attempt % ATTEMPTS_A_CHECK ? copy : line;
         if (holds(value = atomic_load(&polled->value), argument)) return value;
         if (attempt < SPINS) kc_relax();
-        else sched_yield();
+        else kc_yield();
     }
-    pthread_mutex_lock(&pool->lock);
+    kc_lock(&pool->parking);
     atomic_fetch_add(&pool->sleepers, 1);
-    while (!holds(value = atomic_load(&line->value), argument)) pthread_cond_wait(&pool->changed, &pool->lock);
+    while (!holds(value = atomic_load(&line->value), argument)) kc_await_notice(&pool->parking);
     atomic_fetch_sub(&pool->sleepers, 1);
-    pthread_mutex_unlock(&pool->lock);
+    kc_unlock(&pool->parking);
     return value;
 }
 
 static void wake(kc_pool *pool) {
     if (!atomic_load(&pool->sleepers)) return;
-    pthread_mutex_lock(&pool->lock);
-    pthread_cond_broadcast(&pool->changed);
-    pthread_mutex_unlock(&pool->lock);
+    kc_lock(&pool->parking);
+    kc_notify_all(&pool->parking);
+    kc_unlock(&pool->parking);
 }
 
 kc_status kc_pool_trace(kc_pool *pool, size_t threads, kc_tracer *tracer, void *context) {
@@ -121,12 +117,6 @@ size_t kc_thread_index(const kc_work *work) { return work->taker.thread; }
 kc_pool *kc_pool_of(const kc_work *work) { return work->pool; }
 const kc_frame *kc_frame_of(const kc_work *work) { return work->pool->frame; }
 kc_reading kc_reading_of(const kc_work *work) { return work->pool->reading; }
-
-double kc_seconds(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 kc_work *kc_call(kc_work *work, size_t provider) {
     if (provider < work->pool->providers && !work->relay.ready) kc_pool_note(work->pool, KC_CALL_STARTS, 0);
@@ -173,14 +163,14 @@ static void run_step(kc_work *work) {
     kc_call(work, pool->providers);
 }
 
-static void *serve(void *argument) {
+static void serve(void *argument) {
     kc_work *work = argument;
     kc_pool *pool = work->pool;
     if (work->seat.is_pinned) kc_keep_to(&work->seat.cpus);
     kc_shared *gate = &pool->gates[work->taker.group];
     for (uint64_t last_step = 0;;) {
         uint64_t seen = await(pool, gate, gate, admits, last_step);
-        if (seen & GATE_QUIT) return NULL;
+        if (seen & GATE_QUIT) return;
         if (!atomic_compare_exchange_strong(&gate->value, &seen, seen + 1)) continue;
         last_step = seen / GATE_STEP;
         run_step(work);
@@ -234,8 +224,7 @@ kc_status kc_pool_open(size_t threads, const kc_seat *seats, size_t scratch_byte
     pool->reading = reading_of_this_cpu();
     /* Distant runs would lie on other nodes. */
     if (pool->reading == KC_READ_STREAMS && seats[0].node != seats[threads - 1].node) pool->reading = KC_READ_IN_ORDER;
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->changed, NULL);
+    kc_open_monitor(&pool->parking);
     for (; pool->started < threads; pool->started++) {
         kc_work *work = &pool->workers[pool->started];
         uint8_t *own = (uint8_t *)pool + shared_bytes + pool->started * own_bytes;
@@ -244,7 +233,8 @@ kc_status kc_pool_open(size_t threads, const kc_seat *seats, size_t scratch_byte
         kc_taker_init(&work->taker, &pool->schedule, pool->started);
         work->seconds = memset(own, 0, profile_bytes);
         work->scratch = own + profile_bytes;
-        if (pool->started && pthread_create(&work->thread, NULL, serve, work)) {
+        work->thread = (kc_thread){.run = serve, .argument = work};
+        if (pool->started && !kc_start_thread(&work->thread)) {
             kc_pool_close(pool);
             return KC_NO_THREADS;
         }
@@ -257,8 +247,7 @@ void kc_pool_close(kc_pool *pool) {
     if (!pool) return;
     FOR_GATES(gate, pool) atomic_fetch_or(&gate->value, GATE_QUIT);
     wake(pool);
-    for (size_t i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
-    pthread_cond_destroy(&pool->changed);
-    pthread_mutex_destroy(&pool->lock);
+    for (size_t i = 1; i < pool->started; i++) kc_join_thread(&pool->workers[i].thread);
+    kc_close_monitor(&pool->parking);
     kc_release(pool, pool->bytes);
 }

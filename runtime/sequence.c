@@ -19,7 +19,7 @@ kc_status kc_sequence_open(const kc_model *model, size_t capacity, kc_sequence *
     for (size_t page = 0; page < pages; page++) sequence->pages[page] = (uint32_t)page;
     sequence->memory = (kc_memory){.pool_pages = pages, .pages = sequence->pages, .page_count = pages};
     sequence->memory.fixed = kc_reserve(model->fixed_state_bytes);
-    sequence->memory.pool = kc_reserve(pool_bytes(sequence));
+    sequence->memory.pool = kc_map_addresses(pool_bytes(sequence));
     if (!sequence->memory.fixed || !sequence->memory.pool) {
         kc_sequence_close(sequence);
         return KC_OUT_OF_MEMORY;
@@ -31,7 +31,7 @@ kc_status kc_sequence_open(const kc_model *model, size_t capacity, kc_sequence *
 void kc_sequence_close(kc_sequence *sequence) {
     if (!sequence) return;
     kc_release(sequence->memory.fixed, sequence->model->fixed_state_bytes);
-    kc_release(sequence->memory.pool, pool_bytes(sequence));
+    kc_unmap_addresses(sequence->memory.pool, pool_bytes(sequence));
     free(sequence);
 }
 
@@ -46,11 +46,25 @@ size_t kc_sequence_rewind(kc_sequence *sequence, size_t length) {
     return sequence->length;
 }
 
-static void grow(kc_sequence *sequence, size_t length) {
+/* Each cache is a run of all the pool's pages, which fills from its start. */
+static bool commit_pages(kc_sequence *sequence, size_t length) {
+    size_t first = kc_round_up(sequence->longest, KC_PAGE_TOKENS);
+    size_t more = kc_excess(kc_round_up(length, KC_PAGE_TOKENS), first);
+    uint8_t *cache = sequence->memory.pool;
+    for (const size_t *per_token = sequence->model->cache_bytes_per_token; more && *per_token; per_token++) {
+        if (!kc_commit(cache + first * *per_token, more * *per_token)) return false;
+        cache += sequence->memory.pool_pages * KC_PAGE_TOKENS * *per_token;
+    }
+    return true;
+}
+
+static bool grow(kc_sequence *sequence, size_t length) {
+    if (!commit_pages(sequence, length)) return false;
     size_t per_token = sequence->model->state_bytes_per_token;
     if (sequence->longest * per_token < HUGE_PAGES_FROM && length * per_token >= HUGE_PAGES_FROM)
         kc_prefer_huge_pages(sequence->memory.pool, pool_bytes(sequence));
     sequence->longest = kc_max(sequence->longest, length);
+    return true;
 }
 
 kc_status kc_sequence_feed(kc_session *session, kc_sequence *sequence, const uint32_t *tokens, size_t count,
@@ -58,7 +72,7 @@ kc_status kc_sequence_feed(kc_session *session, kc_sequence *sequence, const uin
     const kc_decoder *decoder = sequence->model->decoder;
     if (!decoder || sequence->model != session->weights->model) return KC_BAD_ARGUMENT;
     if (count > sequence->capacity - sequence->length) return KC_SEQUENCE_FULL;
-    grow(sequence, sequence->length + count);
+    if (!grow(sequence, sequence->length + count)) return KC_OUT_OF_MEMORY;
     while (count) {
         size_t rows = kc_min(count, decoder->max_rows);
         kc_feed feed = {

@@ -9,6 +9,13 @@
 #define CPU_FOLDER "/sys/devices/system/cpu/cpu%zu/"
 #define NODE_FOLDER "/sys/devices/system/node/"
 
+/* To MinGW, `printf` is Microsoft's old one, without %zu. */
+#ifdef __MINGW_PRINTF_FORMAT
+#define C_PRINTF __MINGW_PRINTF_FORMAT
+#else
+#define C_PRINTF printf
+#endif
+
 enum {
     TEXT_BYTES = 4096,
     MOST_CACHES = 5,
@@ -22,16 +29,14 @@ typedef struct {
 } reader;
 
 /* The start of a file, which is empty if the file is missing. It lasts until the next call. */
-static __attribute__((format(printf, 2, 3))) const char *text_of(reader *files, const char *format, ...) {
+static __attribute__((format(C_PRINTF, 2, 3))) const char *text_of(reader *files, const char *format, ...) {
     char name[TEXT_BYTES], path[2 * TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(name, sizeof name, format, arguments);
     va_end(arguments);
     snprintf(path, sizeof path, "%s%s", files->root, name);
-    FILE *file = fopen(path, "re");
-    files->text[file ? fread(files->text, 1, TEXT_BYTES - 1, file) : 0] = 0;
-    if (file) fclose(file);
+    files->text[kc_read_system_file(path, files->text, TEXT_BYTES - 1)] = 0;
     return files->text;
 }
 

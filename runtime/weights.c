@@ -1,37 +1,16 @@
 /* Maps the packed weights. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "internal.h"
 
 static const char WEIGHT_FILE_MAGIC[8] = {'k', 'e', 'r', 'n', 'c', 'a', 's', 't'};
 
-static kc_status map_open_file(int file, size_t size, kc_mapping *mapping) {
-    struct stat status;
-    if (fstat(file, &status)) return KC_UNREADABLE_WEIGHTS;
-    if ((uint64_t)status.st_size != size) return KC_FOREIGN_WEIGHTS;
-    uint8_t *bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, file, 0);
-    if (bytes == MAP_FAILED) return KC_UNREADABLE_WEIGHTS;
-    kc_prefer_huge_pages(bytes, size);
-    *mapping = (kc_mapping){bytes, size};
-    return KC_OK;
-}
-
-/* The file must have exactly this size. */
 static kc_status map_file(const char *path, size_t size, kc_mapping *mapping) {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return KC_UNREADABLE_WEIGHTS;
-    kc_status status = map_open_file(file, size, mapping);
-    close(file);
+    mapping->size = size;
+    kc_status status = kc_map_file(path, size, &mapping->bytes);
+    if (!status) kc_prefer_huge_pages(mapping->bytes, size);
     return status;
-}
-
-static void unmap_file(kc_mapping mapping) {
-    if (mapping.bytes) munmap((void *)mapping.bytes, mapping.size);
 }
 
 static kc_status check_header(const uint8_t *header, const kc_section *section) {
@@ -72,7 +51,7 @@ kc_status kc_weights_open(const kc_model *model, const char *path, kc_weights **
 
 void kc_weights_close(kc_weights *weights) {
     if (!weights) return;
-    unmap_file(weights->file);
-    unmap_file(weights->adapter_file);
+    kc_unmap_file(weights->file.bytes, weights->file.size);
+    kc_unmap_file(weights->adapter_file.bytes, weights->adapter_file.size);
     free(weights);
 }

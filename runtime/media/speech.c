@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "internal.h"
 #include "media/transcriber.h"
-#include "model.h"
 
 kc_status kc_transcriber_open(const kc_model *model, const kc_speech *speech, kc_transcriber **out) {
     kc_transcriber *self = calloc(1, sizeof *self);
@@ -17,7 +17,7 @@ kc_status kc_transcriber_open(const kc_model *model, const kc_speech *speech, kc
         .logits = calloc(speech->vocabulary, sizeof(float)),
         .counting = calloc(counted, sizeof(uint32_t)),
         .tokens = calloc(model->max_length, sizeof(uint32_t)),
-        .memory = aligned_alloc(64, kc_round_up(speech->memories * speech->memory_bytes, 64)),
+        .memory = kc_reserve(speech->memories * speech->memory_bytes),
         .inputs = calloc(speech->encoder_inputs, sizeof(void *)),
         .outputs = calloc(speech->memories + 1, sizeof(void *)),
         .queries = calloc(model->max_length * speech->alignment_width + 1, sizeof(float)),
@@ -40,7 +40,8 @@ void kc_transcriber_close(kc_transcriber *self) {
     kc_sequence_close(self->sequence);
     free(self->frames), free(self->features), free(self->logits), free(self->counting);
     free(self->queries), free(self->keys), free(self->align_inputs);
-    free(self->tokens), free(self->memory), free(self->inputs), free(self->outputs), free(self);
+    kc_release(self->memory, self->speech->memories * self->speech->memory_bytes);
+    free(self->tokens), free(self->inputs), free(self->outputs), free(self);
 }
 
 typedef struct {

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "handle.h"
 #include "stops.h"
@@ -56,7 +55,7 @@ static kc_status open_files(kcm_handle *self, const char *folder) {
     if (kc_checksum(self->tokenizer, KC_TOKENIZER_BYTES) != KC_TOKENIZER_CHECKSUM) return KC_FOREIGN_WEIGHTS;
     kc_mapping weights = self->weights->file;
     /* The checksum would read all of them from the disk at every start. */
-    if (weights.size / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES)) {
+    if (weights.size > kc_physical_bytes()) {
         kc_weights_page_experts(self->weights, NULL, NULL);
         return KC_OK;
     }

@@ -45,7 +45,7 @@ typedef struct {
     const char *target; /* the best instruction set that this CPU has */
 } kcm_options;
 
-/* Maps and checks the two files in `folder`. `options` may be NULL. */
+/* Maps and checks the two files in `folder`, which is UTF-8 on Windows. `options` may be NULL. */
 kcm_status kcm_open(const char *folder, const kcm_options *options, kcm_handle **handle);
 void kcm_close(kcm_handle *handle);
 size_t kcm_vocabulary(const kcm_handle *handle);

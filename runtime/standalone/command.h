@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "kcm_api.h"
+#include "process.h"
 
 #define IS(spelling) !strcmp(name, spelling)
 #define COMMON_USAGE                                   \
@@ -14,8 +14,15 @@
 
 extern const char USAGE[];
 
+/* Starts an error message with the user's own words. */
+static void blame(const char *given) {
+    fputs("error: ", stderr);
+    write_text(stderr, given, strlen(given));
+}
+
 static _Noreturn void refuse(const char *option, const char *problem) {
-    fprintf(stderr, "error: %s %s\n\n%s", option, problem, USAGE);
+    blame(option);
+    fprintf(stderr, " %s\n\n%s", problem, USAGE);
     exit(2);
 }
 
@@ -30,7 +37,7 @@ static uint64_t whole_number(const char *option, const char *text, uint64_t leas
 
 static int fail(kcm_status status) { return fprintf(stderr, "error: %s\n", kcm_status_text(status)), 1; }
 
-static int bad_file(const char *path, const char *problem) { return fprintf(stderr, "error: %s: %s\n", path, problem), 1; }
+static int bad_file(const char *path, const char *problem) { return blame(path), fprintf(stderr, ": %s\n", problem), 1; }
 
 static int end_output(const char *last) {
     return fputs(last, stdout) >= 0 && !fflush(stdout) && !ferror(stdout) ? 0 : (perror("error: cannot write"), 1);
@@ -51,8 +58,7 @@ static void set_common(common_arguments *args, const char *name, const char *val
 }
 
 static kcm_status open_model(const char *program, const common_arguments *args, kcm_handle **handle) {
-    char *beside = realpath(strchr(program, '/') ? program : "/proc/self/exe", NULL);
-    if (beside) *strrchr(beside, '/') = 0;
+    char *beside = program_folder(program);
     kcm_status status = kcm_open(args->files ? args->files : beside ? beside : ".", &args->options, handle);
     free(beside);
     return status;
@@ -60,12 +66,12 @@ static kcm_status open_model(const char *program, const common_arguments *args, 
 
 /* Of a file, or of standard input for "-", with a NUL after it. On failure it says why, and gives NULL. */
 static char *read_whole(const char *path, size_t *bytes) {
-    FILE *file = strcmp(path, "-") ? fopen(path, "rb") : stdin;
+    FILE *file = strcmp(path, "-") ? open_to_read(path) : stdin;
     char *all = NULL;
     *bytes = 0;
     for (size_t room = 4096; file; room *= 2) {
         char *grown = realloc(all, room);
-        if (grown) all = grown, *bytes += fread(all + *bytes, 1, room - *bytes, file);
+        if (grown) all = grown, *bytes += read_bytes(file, all + *bytes, room - *bytes);
         if (!grown || ferror(file)) free(all), all = NULL;
         if (!all || *bytes < room) break;
     }

@@ -1,12 +1,32 @@
 /* The chat of the `run` program: a turn for each line of standard input. It needs command.h. */
 
 static bool write_out(void *context, const char *text, size_t bytes) {
-    return fwrite(text, 1, bytes, context) == bytes && !fflush(context);
+    return write_text(context, text, bytes) && !fflush(context);
 }
 
-/* Prints a piece of the answer, and keeps it in the stream `context`. */
+/* A text that grows, with a NUL after it. */
+typedef struct {
+    char *text;
+    size_t bytes, room;
+    bool has_failed;
+} growing;
+
+static bool append(growing *self, const char *text, size_t bytes) {
+    if (self->bytes + bytes >= self->room) {
+        size_t room = 2 * (self->bytes + bytes + 1);
+        char *grown = realloc(self->text, room);
+        if (!grown) return self->has_failed = true, false;
+        self->text = grown;
+        self->room = room;
+    }
+    memcpy(self->text + self->bytes, text, bytes);
+    self->text[self->bytes += bytes] = 0;
+    return true;
+}
+
+/* Prints a piece of the answer, and appends it to `context`. */
 static bool write_and_keep(void *context, const char *text, size_t bytes) {
-    return write_out(stdout, text, bytes) && write_out(context, text, bytes);
+    return write_out(stdout, text, bytes) && append(context, text, bytes);
 }
 
 typedef struct {
@@ -20,17 +40,16 @@ static void forget_from(conversation *self, size_t first) {
 
 /* Answers `question`, and keeps both unless that fails. */
 static kcm_status take_turn(conversation *self, kcm_handle *handle, const kcm_request *request, const char *question) {
-    size_t earlier = self->count, bytes = 0;
+    size_t earlier = self->count;
     kcm_message *grown = realloc(self->messages, (earlier + 2) * sizeof *grown);
     if (!grown) return KCM_OUT_OF_MEMORY;
     self->messages = grown;
-    char *answer = NULL;
-    FILE *kept = open_memstream(&answer, &bytes);
-    grown[self->count++] = (kcm_message){strdup(question), strlen(question)};
-    kcm_status status = KCM_OUT_OF_MEMORY;
-    if (kept && grown[earlier].text) status = kcm_chat(handle, grown, self->count, request, write_and_keep, kept);
-    if (kept && (ferror(kept) | fclose(kept))) status = KCM_OUT_OF_MEMORY;
-    grown[self->count++] = (kcm_message){answer, bytes};
+    growing asked = {0}, answer = {0};
+    bool has_room = append(&asked, question, strlen(question)) && append(&answer, "", 0);
+    grown[self->count++] = (kcm_message){asked.text, asked.bytes};
+    kcm_status status = has_room ? kcm_chat(handle, grown, self->count, request, write_and_keep, &answer) : KCM_OK;
+    if (!has_room || answer.has_failed) status = KCM_OUT_OF_MEMORY;
+    grown[self->count++] = (kcm_message){answer.text, answer.bytes};
     if (status) forget_from(self, earlier);
     return status;
 }
@@ -42,28 +61,35 @@ static char *trimmed(char *line) {
     return line;
 }
 
+/* Gives false at the end of the input, or if memory is short. */
+static bool read_line(growing *line) {
+    line->bytes = 0;
+    for (char next = 0; next != '\n' && read_bytes(stdin, &next, 1);)
+        if (!append(line, &next, 1)) return false;
+    return line->bytes;
+}
+
 static int converse(kcm_handle *handle, const kcm_request *request) {
-    bool is_terminal = isatty(STDIN_FILENO);
+    bool is_typed = is_terminal(stdin);
     conversation self = {0};
-    char *line = NULL;
-    size_t room = 0;
+    growing line = {0};
     int code = 0;
-    if (is_terminal) fputs("/clear starts over, Ctrl-D leaves.\n", stderr);
+    if (is_typed) fputs("/clear starts over, " WAY_OUT " leaves.\n", stderr);
     while (!code) {
-        if (is_terminal) fputs("> ", stderr);
-        if (getline(&line, &room, stdin) < 0) break;
-        const char *question = trimmed(line);
+        if (is_typed) fputs("> ", stderr);
+        if (!read_line(&line)) break;
+        const char *question = trimmed(line.text);
         if (!strcmp(question, "/exit")) break;
         if (!strcmp(question, "/clear")) {
             forget_from(&self, 0);
         } else if (*question) {
             kcm_status status = take_turn(&self, handle, request, question);
             /* At a terminal, a turn that fails is dropped and the chat goes on. */
-            code = status ? fail(status) && !is_terminal : end_output("\n");
+            code = status ? fail(status) && !is_typed : end_output("\n");
         }
     }
     forget_from(&self, 0);
     free(self.messages);
-    free(line);
-    return code;
+    free(line.text);
+    return line.has_failed ? fail(KCM_OUT_OF_MEMORY) : code;
 }

@@ -40,6 +40,7 @@ static int answer(kcm_handle *handle, const char *query, const kcm_message *text
 
 int main(int argc, char **argv) {
     if (argc < 1) return 2;
+    argv = start_process(argv);
     const char *program = *argv, *path = NULL, *query = NULL;
     char **given = argv;
     size_t count = 0;

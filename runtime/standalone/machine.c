@@ -1,11 +1,7 @@
 #include "machine.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
 #elif defined(__aarch64__) && defined(__linux__)
@@ -60,22 +56,6 @@ size_t kc_usable_cores(void) {
     size_t threads = topology ? kc_default_threads(topology, 1) : 1;
     free(topology);
     return threads;
-}
-
-kc_status kc_map_file(const char *path, size_t bytes, const uint8_t **mapped) {
-    struct stat status;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0) return KC_UNREADABLE_WEIGHTS;
-    bool fits = !fstat(file, &status) && (uint64_t)status.st_size == bytes;
-    void *pages = fits ? mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
-    close(file);
-    if (pages == MAP_FAILED) return fits ? KC_UNREADABLE_WEIGHTS : KC_FOREIGN_WEIGHTS;
-    *mapped = pages;
-    return KC_OK;
-}
-
-void kc_unmap_file(const uint8_t *mapped, size_t bytes) {
-    if (mapped) munmap((void *)mapped, bytes);
 }
 
 static uint64_t mix(uint64_t state, uint64_t word) {

@@ -1,4 +1,4 @@
-/* What the library asks of the machine: an instruction set, a number of threads, and its files. */
+/* What the library asks of the machine: an instruction set, a number of threads, and intact files. */
 #ifndef KC_MACHINE_H
 #define KC_MACHINE_H
 
@@ -24,8 +24,6 @@ typedef struct {
 const kc_variant *kc_pick_variant(const char *target);
 size_t kc_usable_cores(void);
 
-kc_status kc_map_file(const char *path, size_t bytes, const uint8_t **mapped);
-void kc_unmap_file(const uint8_t *mapped, size_t bytes);
 /* Notices damage and mix-ups. It is no defence against a forger. */
 uint64_t kc_checksum(const uint8_t *bytes, size_t count);
 

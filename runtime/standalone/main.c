@@ -1,6 +1,4 @@
 /* The `run` program. It uses only the public header, so it is also an example. */
-#include <time.h>
-
 #include "command.h"
 #include "conversation.h"
 
@@ -58,9 +56,7 @@ static void set(arguments *args, const char *name, const char *value) {
 
 static arguments parse(char **argv) {
     arguments args = {.request = kcm_defaults()};
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    args.request.seed = (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+    args.request.seed = seed_from_clock();
     for (const char *name; (name = *++argv);) {
         if (IS("-h") || IS("--help")) fputs(USAGE, stdout), exit(0);
         else if (IS("--raw")) args.request.form = KCM_RAW;
@@ -70,7 +66,7 @@ static arguments parse(char **argv) {
     }
     bool needs_a_prompt = args.image_count || args.prints_tokens || args.request.form == KCM_RAW;
     if (args.chats && (args.prompt || needs_a_prompt)) refuse("--chat", "takes no -p, --image, --raw or --tokens");
-    args.chats |= !args.prompt && isatty(STDIN_FILENO);
+    args.chats |= !args.prompt && is_terminal(stdin);
     if (args.chats && needs_a_prompt) refuse("-p", "or piped text is needed");
     return args;
 }
@@ -80,7 +76,7 @@ static arguments parse(char **argv) {
 static size_t header_number(const char **at) {
     for (; **at && strchr(" \t\r\n#", **at); ++*at)
         if (**at == '#') *at += strcspn(*at, "\r\n") - 1;
-    return **at >= '0' && **at <= '9' ? strtoul(*at, (char **)at, 10) : 0;
+    return **at >= '0' && **at <= '9' ? (size_t)strtoull(*at, (char **)at, 10) : 0;
 }
 
 static bool parse_ppm(const char *file, size_t bytes, kcm_image *image) {
@@ -131,7 +127,7 @@ static int answer(kcm_handle *handle, const arguments *args, const char *prompt,
 static char *gather_prompt(const char *text, size_t *bytes) {
     char *input = NULL;
     size_t piped = 0, typed = text ? strlen(text) : 0;
-    if (!isatty(STDIN_FILENO) && !(input = read_whole("-", &piped))) return NULL;
+    if (!is_terminal(stdin) && !(input = read_whole("-", &piped))) return NULL;
     size_t order_mark = piped >= 3 && !memcmp(input, "\xef\xbb\xbf", 3) ? 3 : 0;
     size_t gap = piped > order_mark && typed ? 2 : 0;
     while (gap && piped > order_mark && (input[piped - 1] == '\n' || input[piped - 1] == '\r')) piped--;
@@ -152,6 +148,7 @@ static char *gather_prompt(const char *text, size_t *bytes) {
 
 int main(int argc, char **argv) {
     if (argc < 1) return 2;
+    argv = start_process(argv);
     arguments args = parse(argv);
     args.request.stops = args.stops;
     size_t bytes = 0;

@@ -97,8 +97,9 @@ static bool print(void *context, const kcm_segment *segment) {
     printing *state = context;
     const char *text = segment->text + (state->has_begun && !state->timestamps ? 0 : strspn(segment->text, " "));
     state->has_begun = true;
-    if (state->timestamps) printf("%.2f\t%.2f\t%s\n", segment->start, segment->end, text);
-    else fputs(text, stdout);
+    if (state->timestamps) printf("%.2f\t%.2f\t", segment->start, segment->end);
+    write_text(stdout, text, strlen(text));
+    if (state->timestamps) putchar('\n');
     return !fflush(stdout);
 }
 
@@ -110,7 +111,7 @@ static int transcribe(kcm_handle *handle, const char *path, kcm_transcription wa
     size_t count = audio.frames;
     float *samples = count ? downmix(&audio, rate) : NULL;
     free(file);
-    if (!count) return fprintf(stderr, "error: %s: this is no WAV file of 16-bit or float samples at %zu Hz\n", path, rate), 1;
+    if (!count) return blame(path), fprintf(stderr, ": this is no WAV file of 16-bit or float samples at %zu Hz\n", rate), 1;
     if (!samples) return fail(KCM_OUT_OF_MEMORY);
     kcm_status status = kcm_transcribe(handle, samples, count, &wanted, print, &(printing){wanted.timestamps, false});
     free(samples);
@@ -119,6 +120,7 @@ static int transcribe(kcm_handle *handle, const char *path, kcm_transcription wa
 
 int main(int argc, char **argv) {
     if (argc < 1) return 2;
+    argv = start_process(argv);
     const char *program = *argv, *path = NULL;
     common_arguments common = {0};
     kcm_transcription wanted = {0};

@@ -43,7 +43,7 @@ fn recorded(name: &str) -> Vec<Vec<f32>> {
     serde_json::from_value(RECORDED[name]["results"].clone()).unwrap()
 }
 
-fn vectors_in(lines: &str) -> Vec<Vec<f32>> {
+pub fn vectors_in(lines: &str) -> Vec<Vec<f32>> {
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

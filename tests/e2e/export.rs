@@ -114,7 +114,7 @@ fn inverted_stereo(mono: &Path) -> Vec<u8> {
         .concat()
 }
 
-fn hears_as_kerncast_does(tiny: &Encoded, run: impl Fn() -> Run) {
+pub fn hears_as_kerncast_does(tiny: &Encoded, run: impl Fn() -> Run) {
     let audio = tiny.recording(150_000);
     let expected = kerncast("transcribe --quant q8_0").arg(tiny.path()).arg(&audio).stdout();
     assert_ne!(expected.trim(), "");

@@ -64,4 +64,5 @@ mod training_ranks;
 mod training_stops;
 mod user_kernels;
 mod walk_throughs;
+mod windows;
 mod xray;

@@ -15,7 +15,7 @@ impl Program {
         let path = scratch().join(format!("{name}-{}", compiler.split(' ').next().unwrap()));
         let mut build = program(compiler).words("-std=c11 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE -O2 -pthread");
         build.0.current_dir(repository()).args(runtime.iter().map(|file| format!("runtime/{file}")));
-        build.words(&format!("-Icommon -Iruntime tests/programs/{name}.c -o")).arg(&path).stdout();
+        build.words(&format!("-Icommon -Iruntime tests/programs/{name}.c -o")).arg(&path).arg("-lm").stdout();
         Self(path)
     }
 

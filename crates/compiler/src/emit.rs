@@ -84,10 +84,13 @@ fn descriptor(out: &mut String, lowered: &Lowered) {
     let embedder = descriptors::embedder(lowered);
     out.extend(decoder.iter().chain(&embedder).map(String::as_str));
     matrices(out, lowered);
+    let caches = states.iter().filter(|state| state.is_paged()).map(|state| format!("{}, ", state.bytes_per_token()));
+    line!(out, "\nstatic const size_t CACHE_BYTES_PER_TOKEN[] = {{{}0}};", caches.collect::<String>());
     line!(out, "\nconst kc_model *kc_compiled_model(void) {{\n    static const kc_model model = {{");
     line!(out, "        .decoder = {},", if decoder.is_some() { "&DECODER" } else { "NULL" });
     line!(out, "        .embedder = {},", if embedder.is_some() { "&EMBEDDER" } else { "NULL" });
     line!(out, "        .plans = PLANS,\n        .matrices = MATRICES,\n        .provider_count = PROVIDER_COUNT,");
+    line!(out, "        .cache_bytes_per_token = CACHE_BYTES_PER_TOKEN,");
     for (field, value) in [
         ("matrix_count", lowered.weights.base.items.len()),
         ("plan_count", lowered.plans.len()),

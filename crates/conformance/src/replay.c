@@ -27,7 +27,6 @@ static void unguard(void *memory, size_t bytes) {
 
 void *kc_reserve(size_t bytes) { return guarded(kc_round_up(bytes, 128)); }
 void kc_release(void *pages, size_t bytes) { unguard(pages, kc_round_up(bytes, 128)); }
-void kc_prefer_huge_pages(void *pages, size_t bytes) { (void)pages, (void)bytes; }
 
 static void check(kc_status status) {
     if (!status) return;

@@ -33,6 +33,8 @@ const STANDALONE: [&str; 10] = [
 /// The runtime's files that use vectors, or call what does.
 const BY_TARGET: [&str; 4] = ["sampler.c", "media/decoding.c", "media/speech.c", "standalone/variant.c"];
 
+const NAMED_BY_MAKEFILE: [&str; 2] = ["standalone/process.c", "system/fma.h"];
+
 type Contents<'a> = dyn FnMut(&mut dyn Write) -> Result<()> + 'a;
 
 /// What a project has for the inputs that its model takes.
@@ -148,7 +150,9 @@ impl Project<'_> {
         let (mut each, once): (Vec<String>, Vec<String>) =
             own.into_iter().partition(|path| BY_TARGET.contains(&path.as_str()));
         let functions = |paths: &[String]| -> BTreeSet<String> {
-            paths.iter().filter_map(|path| sources.text_of(path)).flat_map(defined_in).map(String::from).collect()
+            let files = sources.with_includes(paths.iter().map(String::as_str), "");
+            let code = files.into_iter().filter(|(path, _)| path.ends_with(".c"));
+            code.flat_map(|(_, text)| defined_in(text)).map(String::from).collect()
         };
         let (shared, mut by_target) = (functions(&once), functions(&each));
         let providers = sources.registry.providers().iter();
@@ -158,7 +162,7 @@ impl Project<'_> {
         each.extend(kernels);
 
         let model = emit(lowered, program);
-        let roots = once.iter().chain(&each).map(String::as_str).chain([kind.main]);
+        let roots = once.iter().chain(&each).map(String::as_str).chain([kind.main]).chain(NAMED_BY_MAKEFILE);
         let mut files = BTreeMap::new();
         for (path, text) in sources.with_includes(roots, &model) {
             let text = if path.starts_with("standalone/") { self.named(text) } else { text.to_owned() };
