@@ -8,19 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use include_dir::{Dir, DirEntry, include_dir};
+use include_dir::{Dir, DirEntry};
 use kerncast_checkpoint::read_text;
 use kerncast_circuit::Library;
+use kerncast_embedded::{CIRCUITS, COMMON, KERNELS, RUNTIME};
 use kerncast_ir::Model;
 use kerncast_registry::{Document, Provider, Registry, format_table};
 
 use crate::cache::Key;
-
-// `embedded` holds links to the folders, so that a packaged crate has them too.
-static CIRCUITS: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/circuits");
-static COMMON: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/common");
-static KERNELS: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/kernels");
-static RUNTIME: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/runtime");
 
 /// How many folders deep a user's files may lie. It also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 4;

@@ -3,13 +3,10 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use anyhow::{Context, Result, ensure};
-use include_dir::{Dir, include_dir};
+use kerncast_embedded::SYNTAXES;
 use serde::Deserialize;
 
 use crate::pattern::{Pattern, Piece};
-
-// `embedded` holds a link to the folder, so that a packaged crate has it too.
-static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/embedded/syntaxes");
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -135,7 +132,7 @@ impl Description {
             check_ends(ignored)?;
         }
         for name in &self.also {
-            ensure!(FILES.contains(format!("{name}.toml")), "also names {name}, which is not built in");
+            ensure!(SYNTAXES.contains(format!("{name}.toml")), "also names {name}, which is not built in");
         }
         self.calls.iter().try_for_each(Form::check)
     }
@@ -147,7 +144,7 @@ impl Description {
                 let name = file.path().file_stem().unwrap_or_default().to_string_lossy();
                 Description::parse(&name, &String::from_utf8_lossy(file.contents())).expect("it is well formed")
             };
-            let mut all = Vec::from_iter(FILES.files().map(parse));
+            let mut all = Vec::from_iter(SYNTAXES.files().map(parse));
             all.sort_by(|left, right| left.name.cmp(&right.name));
             all
         });
