@@ -20,6 +20,7 @@ mod gradients;
 mod hub;
 mod images;
 mod library;
+mod macos;
 mod memory_plan;
 mod modelled;
 mod mpi;
