@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kerncast_conformance::Bench;
+use kerncast_conformance::{Bench, References};
 use kerncast_engine::Sources;
 use kerncast_registry::Target;
 use serde_json::{Value, json};
@@ -41,23 +41,20 @@ fn every_provider_has_all_four_kinds_of_evidence_in_each_of_its_phases() {
     }
 }
 
-fn check_leaves(target: Target, compiler: &str, runner: &str) {
-    let (bench, sources) = (Bench::new(shared_cache(), target, compiler, runner).unwrap(), Sources::load(&[]).unwrap());
+#[test]
+#[ignore = "needs clang, aarch64-linux-gnu-gcc and qemu-aarch64"]
+fn providers_match_their_contracts_with_clang_and_on_emulated_neon() {
+    let with_clang = runnable_targets().into_iter().map(|target| (target, CLANG, ""));
+    let builds = with_clang.chain([(Target::Neon, NEON_CC, NEON_RUNNER)]);
+    let benches =
+        Vec::from_iter(builds.map(|(target, cc, runner)| Bench::new(shared_cache(), target, cc, runner).unwrap()));
+    let sources = Sources::load(&[]).unwrap();
     for provider in sources.registry.providers() {
-        assert!(bench.check_provider(&sources, provider).unwrap() > 0);
+        let references = References::default();
+        for bench in &benches {
+            assert!(bench.check_provider(&sources, provider, &references).unwrap() > 0);
+        }
     }
-}
-
-#[test]
-#[ignore = "needs clang"]
-fn providers_match_their_contracts_with_clang() {
-    runnable_targets().into_iter().for_each(|target| check_leaves(target, CLANG, ""));
-}
-
-#[test]
-#[ignore = "needs aarch64-linux-gnu-gcc and qemu-aarch64"]
-fn providers_match_their_contracts_on_emulated_neon() {
-    check_leaves(Target::Neon, NEON_CC, NEON_RUNNER);
 }
 
 /// Where the CPU lacks AVX-VNNI, this is all that covers the target.

@@ -1,12 +1,12 @@
 //! Runs the evidence that maps cite.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     io::BufWriter,
     path::{Path, PathBuf},
-    rc::Rc,
     slice,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -20,7 +20,7 @@ use kerncast_registry::{Provider, Target, schema::Lifecycle};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::{Bench, Shares, Trial, record_prompt, texts::record_texts};
+use crate::{Bench, References, Shares, Trial, record_prompt, texts::record_texts};
 
 const THREADS: usize = 2;
 /// Enough for a wrong update to show in a loss.
@@ -56,10 +56,12 @@ pub enum Route {
     Favoured,
 }
 
+/// A phase, and a provider's id.
+type Use = (String, String);
+
 /// One trial, passed on one registry.
 struct Run {
-    /// Phases and providers.
-    ran: Vec<(String, String)>,
+    ran: Vec<Use>,
     stitched_steps: usize,
     oracle: String,
 }
@@ -68,39 +70,46 @@ pub struct Audit<'a> {
     bench: &'a Bench,
     sources: &'a Sources,
     folder: TempDir,
-    /// With the registry as it is. Many providers share these.
-    plain_runs: BTreeMap<String, Result<Rc<Run>, String>>,
+    /// What each trial calls with the registry as it is, and how it then runs. Many providers share these.
+    plain_calls: BTreeMap<String, BTreeSet<Use>>,
+    plain_runs: BTreeMap<String, Result<Arc<Run>, String>>,
 }
 
 impl<'a> Audit<'a> {
     /// This CPU must run the bench's target.
     pub fn new(bench: &'a Bench, sources: &'a Sources) -> Result<Self> {
-        Ok(Self { bench, sources, folder: tempfile::tempdir()?, plain_runs: BTreeMap::new() })
+        Ok(Self {
+            bench,
+            sources,
+            folder: tempfile::tempdir()?,
+            plain_calls: BTreeMap::new(),
+            plain_runs: BTreeMap::new(),
+        })
     }
 
-    pub fn check(&mut self, provider: &Provider) -> Result<Verdict> {
+    pub fn check(&mut self, provider: &Provider, references: &References) -> Result<Verdict> {
         let (id, document) = (provider.id(), &provider.document);
         for phase in &provider.map.provides.phases {
             let covered =
                 provider.map.selection.lifecycle != Lifecycle::Production || !provider.evidence(phase).is_empty();
             ensure!(covered, document.error("evidence", format!("{id} is in production with no evidence for {phase}")));
         }
-        let leaf_steps = self.bench.check_provider(self.sources, provider)?;
+        let leaf_steps = self.bench.check_provider(self.sources, provider, references)?;
         let mut trials = Vec::new();
         for (phase, trial) in provider.map.evidence.iter().flat_map(|(phase, all)| std::iter::repeat(phase).zip(all)) {
             let place = || format!("{}: {id} fails the trial {trial}", document.locate(&format!("evidence.{phase}")));
-            trials.push(self.try_in(provider, phase, trial).with_context(place)?);
+            trials.push(self.try_in(provider, phase, trial, references).with_context(place)?);
         }
         Ok(Verdict { target: self.bench.target, leaf_steps, trials })
     }
 
-    fn try_in(&mut self, provider: &Provider, phase: &str, trial: &str) -> Result<Passed> {
-        let (plain, wanted) = (self.compile(trial, self.sources.clone()), (phase.to_owned(), provider.id().to_owned()));
-        let (public_route, run) = match plain {
-            Ok(plain) if is_called(&plain, provider, phase)? => {
+    fn try_in(&mut self, provider: &Provider, phase: &str, trial: &str, references: &References) -> Result<Passed> {
+        let wanted = (phase.to_owned(), provider.id().to_owned());
+        let (public_route, run) = match self.is_selected(trial, &wanted) {
+            Ok(true) => {
                 if !self.plain_runs.contains_key(trial) {
-                    let run = self.run(plain).map(Rc::new).map_err(|error| format!("{error:#}"));
-                    self.plain_runs.insert(trial.to_owned(), run);
+                    let run = self.run(trial, self.compile(trial, self.sources.clone())?, references);
+                    self.plain_runs.insert(trial.to_owned(), run.map(Arc::new).map_err(|error| format!("{error:#}")));
                 }
                 (Route::Selected, self.plain_runs[trial].clone().map_err(|error| anyhow!(error))?)
             }
@@ -110,13 +119,21 @@ impl<'a> Audit<'a> {
                 let mut sources = self.sources.clone();
                 sources.registry = sources.registry.favouring(provider);
                 let favoured = self.compile(trial, sources)?;
-                ensure!(is_called(&favoured, provider, phase)?, "no operation there fits it in {phase}");
-                (Route::Favoured, Rc::new(self.run(favoured)?))
+                ensure!(calls_of_trial(&favoured)?.contains(&wanted), "no operation there fits it in {phase}");
+                (Route::Favoured, Arc::new(self.run(trial, favoured, references)?))
             }
         };
         ensure!(run.ran.contains(&wanted), "no step there runs it in {phase}");
         let (stitched_steps, end_to_end) = (run.stitched_steps, run.oracle.clone());
         Ok(Passed { phase: wanted.0, trial: trial.to_owned(), public_route, stitched_steps, end_to_end })
+    }
+
+    fn is_selected(&mut self, trial: &str, wanted: &Use) -> Result<bool> {
+        if !self.plain_calls.contains_key(trial) {
+            let compiled = self.compile(trial, self.sources.clone())?;
+            self.plain_calls.insert(trial.to_owned(), calls_of_trial(&compiled)?);
+        }
+        Ok(self.plain_calls[trial].contains(wanted))
     }
 
     fn compile(&self, name: &str, sources: Sources) -> Result<(Trial, Compilation)> {
@@ -130,7 +147,7 @@ impl<'a> Audit<'a> {
     }
 
     /// The replay comes first: it has a process of its own, so a kernel that crashes is reported.
-    fn run(&self, (trial, compilation): (Trial, Compilation)) -> Result<Run> {
+    fn run(&self, name: &str, (trial, compilation): (Trial, Compilation), references: &References) -> Result<Run> {
         let weights = self.folder.path().join("weights.bin");
         if let Some(shares) = trial.shares(&compilation)? {
             return self.run_ranks(trial, &compilation, &shares, &weights);
@@ -139,7 +156,7 @@ impl<'a> Audit<'a> {
         let Bench { cache, toolchain, .. } = self.bench;
         if let Some(lesson) = &trial.training {
             let (Compilation { sources, lowered, program, .. }, vocabulary) = (&compilation, trial.vocabulary);
-            let recording = lesson.record(&compilation, vocabulary)?;
+            let recording = references.trials.get(name, || lesson.record(&compilation, vocabulary))?;
             self.bench.replay(&recording, sources, (lowered, program), &weights).context("stitched")?;
             let trainable = Trainable::build(&compilation, cache, toolchain, |_| Ok(weights.into()))?;
             let mut trainer = trainable.trainer(THREADS)?;
@@ -150,7 +167,7 @@ impl<'a> Audit<'a> {
         }
         if compilation.lowered.model.embedding.is_some() {
             let Compilation { sources, lowered, program, .. } = &compilation;
-            let recording = record_texts(&compilation, &trial.inputs())?;
+            let recording = references.trials.get(name, || record_texts(&compilation, &trial.inputs()))?;
             self.bench.replay(&recording, sources, (lowered, program), &weights).context("stitched")?;
             let mut embedder = TokenEmbedder::with_weights(&compilation, cache, toolchain, weights.into(), THREADS)?;
             embedder.profile(true);
@@ -160,7 +177,8 @@ impl<'a> Audit<'a> {
         }
         let model = Model::with_weights(compilation, cache, toolchain.clone(), |_| Ok(weights.clone().into()))?;
         let (Compilation { sources, lowered, program, .. }, steps) = (&*model.compilation, trial.unbroken_steps());
-        let (recording, _) = record_prompt(&model.compilation, &trial.prompt(&model)?, &steps)?;
+        let record = || Ok(record_prompt(&model.compilation, &trial.prompt(&model)?, &steps)?.0);
+        let recording = references.trials.get(name, record)?;
         self.bench.replay(&recording, sources, (lowered, program), &weights).context("stitched")?;
         let ran = trial.run(&model, THREADS).context("end to end")?;
         Ok(Run { ran, stitched_steps: steps.len(), oracle: trial.oracle })
@@ -190,22 +208,23 @@ impl<'a> Audit<'a> {
 }
 
 /// Each phase, with each provider that has taken some of these `seconds`.
-fn ran_in_any_phase(Compilation { lowered, program, .. }: &Compilation, seconds: Vec<f64>) -> Vec<(String, String)> {
+fn ran_in_any_phase(Compilation { lowered, program, .. }: &Compilation, seconds: Vec<f64>) -> Vec<Use> {
     let used = program.providers.iter().zip(seconds).filter(|(_, seconds)| *seconds > 0.0);
     let phases = || lowered.model.entries.iter().flat_map(|graph| &graph.phases);
     used.flat_map(|(provider, _)| phases().map(|phase| (phase.name.clone(), provider.id().to_owned()))).collect()
 }
 
 /// Each phase, with each provider that it calls.
-fn calls(lowered: &Lowered) -> impl Iterator<Item = (String, String)> {
+fn calls(lowered: &Lowered) -> impl Iterator<Item = Use> {
     lowered.plans.iter().flat_map(|plan| {
         let phase = &lowered.graph(plan).phases[plan.phase].name;
         plan.steps.iter().map(|step| (phase.clone(), step.choice.provider().id().to_owned()))
     })
 }
 
-fn is_called((trial, compilation): &(Trial, Compilation), provider: &Provider, phase: &str) -> Result<bool> {
+/// On any of its ranks.
+fn calls_of_trial((trial, compilation): &(Trial, Compilation)) -> Result<BTreeSet<Use>> {
     let shares = trial.shares(compilation)?;
     let models = shares.as_ref().map_or(slice::from_ref(&compilation.lowered), |shares| &shares.lowered);
-    Ok(models.iter().flat_map(calls).any(|call| call.0 == phase && call.1 == provider.id()))
+    Ok(models.iter().flat_map(calls).collect())
 }

@@ -16,7 +16,7 @@ use kerncast_registry::{
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::{Bench, Recording, encode::POISON, peers::RandomPeers, random};
+use crate::{Bench, Recording, References, encode::POISON, peers::RandomPeers, random};
 
 /// One way to use a provider: a dtype for each read port, and a contract for each operation.
 #[derive(Clone, Default)]
@@ -254,16 +254,69 @@ fn random_draft(random: &mut StdRng, lowered: &Lowered, [length, rows]: [usize; 
     Draft { paths, accepted: random.random_range(0..1 << lowered.max_draft().min(length)) }
 }
 
+/// Random weights, and the interpreter's steps with them.
+pub(crate) struct Reference {
+    weights: BTreeMap<String, Vec<u8>>,
+    recording: Recording,
+}
+
+fn record(lowered: &Lowered, entries: &[(&Case, Vec<usize>)]) -> Result<Reference> {
+    let (model, mut random) = (&lowered.model, StdRng::seed_from_u64(0));
+    let weights = model
+        .weights
+        .iter()
+        .map(|weight| (weight.name.clone(), random::weight(&mut random, weight.format, weight.rows(), weight.width())));
+    let weights: BTreeMap<String, Vec<u8>> = weights.collect();
+    let mut interpreter = Interpreter::new(model, |weight| Ok(weights[&weight.name].clone()))?;
+
+    let mut recording = Recording::with_variables(model);
+    recording.link(&mut interpreter, RandomPeers);
+    for (index, plan) in lowered.plans.iter().enumerate() {
+        let (graph, (case, dims)) = (lowered.graph(plan), &entries[plan.entry]);
+        let bound = |floats: &mut [f32]| {
+            case.with.get("largest").into_iter().for_each(|&most| floats.iter_mut().for_each(|x| *x %= most as f32));
+        };
+        let inputs = graph.input_types().into_iter().map(|ty| random::activation(&mut random, ty, dims));
+        let mut inputs: Vec<Data> = inputs.collect();
+        for input in &mut inputs {
+            if let Data::Floats(floats) = input {
+                bound(floats);
+            }
+        }
+        for value in &graph.values {
+            let Storage::Variable(index) = value.storage else { continue };
+            let weight = &model.variables[index].weight;
+            let own = &mut recording.variables[model.variable_spans()[index].clone()];
+            own.copy_from_slice(&random::floats(&mut random, weight.rows(), weight.width()));
+            bound(own);
+        }
+        let mut sequences: Vec<_> =
+            case.segments.iter().map(|&segment| filled_sequence(&mut random, model, graph, segment)).collect();
+        let mut runs = vec![sequences.clone()];
+        if lowered.max_draft() > 0 && graph.input_types().iter().all(|ty| ty.limit.is_none()) {
+            for (sequence, &segment) in sequences.iter_mut().zip(&case.segments) {
+                sequence.draft = random_draft(&mut random, lowered, segment);
+            }
+            runs.push(sequences);
+        }
+        for sequences in &mut runs {
+            let mut spans = Vec::from_iter(sequences.iter_mut().zip(case.segments.iter().map(|[_, rows]| *rows)));
+            recording.step((lowered, &interpreter), index, dims, &inputs, &mut spans)?;
+        }
+    }
+    Ok(Reference { weights, recording })
+}
+
 impl Bench {
     /// Runs every case in every dtype and contract that the provider claims, and every phase that it is eligible for.
     /// Gives the number of steps.
-    pub fn check_provider(&self, sources: &Sources, provider: &Provider) -> Result<usize> {
-        self.check(sources, provider).with_context(|| {
+    pub fn check_provider(&self, sources: &Sources, provider: &Provider, references: &References) -> Result<usize> {
+        self.check(sources, provider, references).with_context(|| {
             format!("{}: {} fails its leaf test", provider.document.locate("impl.symbol"), provider.id())
         })
     }
 
-    fn check(&self, sources: &Sources, provider: &Provider) -> Result<usize> {
+    fn check(&self, sources: &Sources, provider: &Provider, references: &References) -> Result<usize> {
         ensure!(provider.map.evidence.values().any(|trials| !trials.is_empty()), "it has evidence for no phase");
         let segments = provider.interface.cases.iter().flat_map(|case| &case.segments);
         let max_length = segments.map(|[length, rows]| length + rows).max().unwrap_or(1);
@@ -288,59 +341,15 @@ impl Bench {
         }
         cases.model.size_rings();
         let lowered = lower(cases.model, &sources.registry, self.target)?;
-        let (model, mut random) = (&lowered.model, StdRng::seed_from_u64(0));
-        let weights = model
-            .weights
-            .iter()
-            .map(|weight| (&weight.name, random::weight(&mut random, weight.format, weight.rows(), weight.width())));
-        let weights: BTreeMap<&String, Vec<u8>> = weights.collect();
-        let mut interpreter = Interpreter::new(model, |weight| Ok(weights[&weight.name].clone()))?;
-
-        let mut recording = Recording::with_variables(model);
-        recording.link(&mut interpreter, RandomPeers);
-        for (index, plan) in lowered.plans.iter().enumerate() {
-            let (graph, (case, dims)) = (lowered.graph(plan), &cases.entries[plan.entry]);
-            let bound = |floats: &mut [f32]| {
-                case.with
-                    .get("largest")
-                    .into_iter()
-                    .for_each(|&most| floats.iter_mut().for_each(|x| *x %= most as f32));
-            };
-            let inputs = graph.input_types().into_iter().map(|ty| random::activation(&mut random, ty, dims));
-            let mut inputs: Vec<Data> = inputs.collect();
-            for input in &mut inputs {
-                if let Data::Floats(floats) = input {
-                    bound(floats);
-                }
-            }
-            for value in &graph.values {
-                let Storage::Variable(index) = value.storage else { continue };
-                let weight = &model.variables[index].weight;
-                let own = &mut recording.variables[model.variable_spans()[index].clone()];
-                own.copy_from_slice(&random::floats(&mut random, weight.rows(), weight.width()));
-                bound(own);
-            }
-            let mut sequences: Vec<_> =
-                case.segments.iter().map(|&segment| filled_sequence(&mut random, model, graph, segment)).collect();
-            let mut runs = vec![sequences.clone()];
-            if lowered.max_draft() > 0 && graph.input_types().iter().all(|ty| ty.limit.is_none()) {
-                for (sequence, &segment) in sequences.iter_mut().zip(&case.segments) {
-                    sequence.draft = random_draft(&mut random, &lowered, segment);
-                }
-                runs.push(sequences);
-            }
-            for sequences in &mut runs {
-                let mut spans = Vec::from_iter(sequences.iter_mut().zip(case.segments.iter().map(|[_, rows]| *rows)));
-                recording.step((&lowered, &interpreter), index, dims, &inputs, &mut spans)?;
-            }
-        }
+        let reference = references.leaf.get(provider.id(), || record(&lowered, &cases.entries))?;
+        let Reference { weights, recording } = &*reference;
         let file = tempfile::NamedTempFile::new()?;
         let rows = |weight: &Weight, rows: std::ops::Range<usize>| {
             let row_bytes = weight.format.bytes(weight.width());
             Ok(weights[&weight.name][rows.start * row_bytes..rows.end * row_bytes].to_vec())
         };
-        lowered.weights.write(&lowered.weights.base, model, &rows, &mut BufWriter::new(&file))?;
-        self.replay(&recording, sources, (&lowered, &bind(&lowered)?), file.path())?;
+        lowered.weights.write(&lowered.weights.base, &lowered.model, &rows, &mut BufWriter::new(&file))?;
+        self.replay(recording, sources, (&lowered, &bind(&lowered)?), file.path())?;
         Ok(recording.steps())
     }
 }

@@ -10,6 +10,7 @@ mod peers;
 mod random;
 mod ranks;
 mod recording;
+mod references;
 mod step;
 mod texts;
 mod trial;
@@ -23,6 +24,7 @@ use kerncast_registry::Target;
 pub use lesson::Lesson;
 pub use ranks::Shares;
 pub use recording::Recording;
+pub use references::References;
 pub use trial::Trial;
 pub use whole::{Reading, record_prompt};
 
@@ -53,7 +55,8 @@ impl Bench {
     /// Fails unless each provider that the model takes from a user's folder passes its leaf test. A pass is cached.
     pub fn vet(&self, Compilation { sources, program, .. }: &Compilation) -> Result<()> {
         program.providers.iter().filter(|provider| !sources.is_built_in(provider)).try_for_each(|provider| {
-            self.builder(sources).check_once(provider, || self.check_provider(sources, provider).map(drop))
+            self.builder(sources)
+                .check_once(provider, || self.check_provider(sources, provider, &References::default()).map(drop))
         })
     }
 }

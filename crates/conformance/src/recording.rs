@@ -129,6 +129,9 @@ impl Recording {
     fn compare(&self, mut results: &[u8]) -> Result<()> {
         for Expected { what, element_bytes, bytes } in &self.expected {
             let got = results.split_off(..bytes.len()).with_context(|| format!("it crashed computing {what}"))?;
+            if got == bytes {
+                continue;
+            }
             let mut pairs = got.chunks(*element_bytes).zip(bytes.chunks(*element_bytes)).enumerate();
             if let Some((at, (got, wanted))) = pairs.find(|(_, (got, wanted))| got != wanted) {
                 let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte));

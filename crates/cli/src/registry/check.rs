@@ -1,10 +1,10 @@
 //! `kerncast registry check`
 
-use std::sync::Arc;
+use std::thread;
 
 use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish};
-use kerncast_conformance::{Audit, Bench, Verdict};
+use indicatif::{ProgressFinish, ProgressIterator};
+use kerncast_conformance::{Audit, Bench, References, Verdict};
 use kerncast_engine::{Sources, missing_feature};
 use kerncast_registry::{Provider, Target};
 use serde::Serialize;
@@ -45,21 +45,14 @@ impl Checked<'_> {
     }
 }
 
-/// For each provider, its verdict, or `None` if it does not claim the target.
-fn audit(
-    target: Target,
-    sources: &Sources,
-    providers: &[&Arc<Provider>],
-    bar: &ProgressBar,
-) -> Result<Vec<Option<Result<Verdict>>>> {
-    let bench = Bench::on_this_cpu(target)?;
-    let mut audit = Audit::new(&bench, sources)?;
-    let claims = |provider: &Provider| provider.map.execution.targets.contains(&target);
-    Ok(providers
-        .iter()
-        .map(|provider| claims(provider).then(|| audit.check(provider)))
-        .inspect(|_| bar.inc(1))
-        .collect())
+/// On each target that it claims, side by side.
+fn verdicts(provider: &Provider, audits: &mut [(Target, Audit)]) -> Vec<Result<Verdict>> {
+    let references = &References::default();
+    let claimed = audits.iter_mut().filter(|(target, _)| provider.map.execution.targets.contains(target));
+    thread::scope(|scope| {
+        let workers = Vec::from_iter(claimed.map(|(_, audit)| scope.spawn(|| audit.check(provider, references))));
+        workers.into_iter().map(|worker| worker.join().expect("no audit panics")).collect()
+    })
 }
 
 impl Args {
@@ -71,21 +64,17 @@ impl Args {
         let runs = |target: &Target| {
             if self.target.is_empty() { missing_feature(*target).is_none() } else { self.target.contains(target) }
         };
-        let targets: Vec<Target> = Target::ALL.into_iter().filter(runs).collect();
-        let bar = ProgressBar::new((targets.len() * providers.len()) as u64).with_finish(ProgressFinish::AndClear);
-        let mut audits = std::thread::scope(|scope| {
-            let bar = &bar;
-            let workers: Vec<_> =
-                targets.iter().map(|&target| scope.spawn(move || audit(target, sources, providers, bar))).collect();
-            workers.into_iter().map(|worker| worker.join().expect("no audit panics")).collect::<Result<Vec<_>>>()
-        })?;
-        drop(bar);
+        let benches: Vec<Bench> =
+            Target::ALL.into_iter().filter(runs).map(Bench::on_this_cpu).collect::<Result<_>>()?;
+        let audits = benches.iter().map(|bench| Ok((bench.target, Audit::new(bench, sources)?)));
+        let mut audits = audits.collect::<Result<Vec<_>>>()?;
 
         let mut results = Vec::new();
-        for (index, Provider { map, document, .. }) in providers.iter().map(AsRef::as_ref).enumerate() {
+        for provider in providers.iter().progress().with_finish(ProgressFinish::AndClear) {
+            let Provider { map, document, .. } = provider.as_ref();
             let not_run = map.execution.targets.iter().copied().filter(|target| !runs(target)).collect();
             let mut checked = Checked { id: &map.id, map: &document.origin, passed: Vec::new(), not_run, error: None };
-            for verdict in audits.iter_mut().filter_map(|audit| audit[index].take()) {
+            for verdict in verdicts(provider, &mut audits) {
                 match verdict {
                     Ok(verdict) => checked.passed.push(verdict),
                     Err(error) => checked.error = checked.error.or(Some(format!("{error:#}"))),
