@@ -16,7 +16,7 @@ use kerncast_registry::{
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::{Bench, Recording, References, encode::POISON, peers::RandomPeers, random};
+use crate::{Bench, Recording, References, encode::POISON, peers::RandomPeers, random, state_memory::uses_state};
 
 /// One way to use a provider: a dtype for each read port, and a contract for each operation.
 #[derive(Clone, Default)]
@@ -220,8 +220,10 @@ fn copied(graph: &mut Graph, value: ValueId) -> Result<ValueId> {
 
 /// A sequence whose states hold `length` random tokens, and `rows` more in caches that the graph only reads.
 fn filled_sequence(random: &mut StdRng, model: &Model, graph: &Graph, [length, rows]: [usize; 2]) -> Sequence {
-    let mut sequence = Sequence::new(model, length + rows, POISON);
-    sequence.length = length;
+    let capacity = length + rows;
+    let held = |index: usize| if uses_state(graph, index) { model.states[index].bytes(capacity) } else { 0 };
+    let states = (0..model.states.len()).map(|index| vec![POISON; held(index)]).collect();
+    let mut sequence = Sequence { length, capacity, states, draft: Draft::default() };
     let appended = graph.nodes.iter().any(|node| node.signature.writes_state);
     for value in &graph.values {
         let Storage::State(index) = value.storage else { continue };

@@ -11,6 +11,7 @@ mod random;
 mod ranks;
 mod recording;
 mod references;
+mod state_memory;
 mod step;
 mod texts;
 mod trial;

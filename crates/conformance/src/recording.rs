@@ -11,13 +11,14 @@ use anyhow::{Context, Result, bail, ensure};
 use bytemuck::cast_slice;
 use kerncast_compiler::{Lowered, Program};
 use kerncast_engine::Sources;
-use kerncast_ir::{KvLayout, Model};
+use kerncast_ir::KvLayout;
 use kerncast_ops::{Data, Interpreter, Peers, Sequence};
 
 use crate::{
     Bench,
     encode::encode,
     peers::{Exchange, Noted},
+    state_memory::excerpts,
 };
 
 /// One thread meets the guard page behind its scratch; three share the work unevenly.
@@ -39,20 +40,6 @@ pub struct Recording {
     /// As the next step finds them.
     pub(crate) variables: Vec<f32>,
     peers: Option<Arc<Noted>>,
-}
-
-/// A sequence's fixed memory, and a pool that has its pages in reverse, as `replay.c` takes them.
-fn memory_of(sequence: &Sequence, model: &Model) -> [Vec<u8>; 2] {
-    let mut fixed = Vec::new();
-    let mut pool = Vec::new();
-    for (state, bytes) in model.states.iter().zip(&sequence.states) {
-        if state.is_paged() {
-            pool.extend(bytes.chunks(KvLayout::CHUNK * state.bytes_per_token()).rev().flatten());
-        } else {
-            fixed.extend(bytes);
-        }
-    }
-    [fixed, pool]
 }
 
 impl Recording {
@@ -96,7 +83,10 @@ impl Recording {
             self.put(&[*rows, sequence.length, sequence.draft.accepted as usize]);
             self.put_buffer(cast_slice(&sequence.draft.paths));
             self.put(&[sequence.capacity.div_ceil(KvLayout::CHUNK)]);
-            memory_of(sequence, &lowered.model).iter().for_each(|bytes| self.put_buffer(bytes));
+            for excerpt in excerpts(sequence, &lowered.model, graph) {
+                self.put(&[excerpt.whole_bytes, excerpt.start]);
+                self.put_buffer(&excerpt.bytes);
+            }
         }
 
         self.script.extend(cast_slice(&self.variables));
@@ -116,7 +106,7 @@ impl Recording {
             self.expected.push(Expected { what: format!("{port} of {name}"), element_bytes: 4, bytes });
         }
         for (sequence, _) in spans.iter() {
-            let bytes = memory_of(sequence, &lowered.model).concat();
+            let bytes = excerpts(sequence, &lowered.model, graph).map(|excerpt| excerpt.bytes).concat();
             self.expected.push(Expected { what: format!("the state after {name}"), element_bytes: 2, bytes });
         }
         Ok(outputs)

@@ -14,12 +14,17 @@ enum { POISON = 0xff, MOST = 512, POISONED_BYTES = 64 << 20 };
 
 static size_t whole_pages(size_t bytes) { return kc_round_up(bytes, (size_t)sysconf(_SC_PAGESIZE)); }
 
-static void *guarded(size_t bytes) {
-    uint8_t *pages =
-        mmap(NULL, whole_pages(bytes) + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED || mprotect(pages + whole_pages(bytes), 1, PROT_NONE)) exit(3);
-    return memset(pages + whole_pages(bytes) - bytes, POISON, kc_min(bytes, POISONED_BYTES));
+/* Only the pages that hold `length` bytes from `start` on can be touched. */
+static uint8_t *guarded_part(size_t bytes, size_t start, size_t length) {
+    uint8_t *pages = mmap(NULL, whole_pages(bytes) + 1, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED) exit(3);
+    uint8_t *end = pages + whole_pages(bytes), *memory = end - bytes, *first = end - whole_pages(bytes - start);
+    if (mprotect(first, (size_t)(memory + start + length - first), PROT_READ | PROT_WRITE)) exit(3);
+    memset(memory + start, POISON, kc_min(length, POISONED_BYTES));
+    return memory;
 }
+
+static void *guarded(size_t bytes) { return guarded_part(bytes, 0, bytes); }
 
 static void unguard(void *memory, size_t bytes) {
     munmap((uint8_t *)memory + bytes - whole_pages(bytes), whole_pages(bytes) + 1);
@@ -56,21 +61,42 @@ static size_t pool_bytes(const kc_memory *memory) {
     return memory->pool_pages * KC_PAGE_TOKENS * kc_compiled_model()->state_bytes_per_token;
 }
 
+/* Some memory of a sequence, with the part of it that the step may touch. */
+typedef struct {
+    uint8_t *memory;
+    size_t bytes, start, length;
+} excerpt;
+
+static excerpt read_excerpt(size_t bytes) {
+    if (read_size() != bytes) exit(2);
+    excerpt part = {.bytes = bytes, .start = read_size()};
+    part.length = read_size();
+    part.memory = guarded_part(bytes, part.start, part.length);
+    if (fread(part.memory + part.start, 1, part.length, stdin) != part.length) exit(2);
+    return part;
+}
+
+static void write_excerpt(excerpt part) {
+    fwrite(part.memory + part.start, 1, part.length, stdout);
+    unguard(part.memory, part.bytes);
+}
+
 /* The pages lie in reverse, so a kernel that takes a cache for one run of memory gives wrong bits. */
-static kc_span read_span(void) {
+static kc_span read_span(excerpt *fixed, excerpt *pool) {
     kc_span span = {.rows = read_size()};
     span.start = read_size();
     span.draft.accepted = (uint32_t)read_size();
     size_t path_bytes;
     span.draft.paths = read_buffer(&path_bytes);
     span.draft.rows = path_bytes / sizeof *span.draft.paths;
-    size_t count = read_size(), fixed_bytes, paged_bytes;
+    size_t count = read_size();
     uint32_t *pages = guarded(count * sizeof *pages);
     for (size_t page = 0; page < count; page++) pages[page] = (uint32_t)(count - 1 - page);
     span.memory = (kc_memory){.pool_pages = count, .pages = pages, .page_count = count};
-    span.memory.fixed = read_buffer(&fixed_bytes);
-    span.memory.pool = read_buffer(&paged_bytes);
-    if (fixed_bytes != kc_compiled_model()->fixed_state_bytes || paged_bytes != pool_bytes(&span.memory)) exit(2);
+    *fixed = read_excerpt(kc_compiled_model()->fixed_state_bytes);
+    *pool = read_excerpt(pool_bytes(&span.memory));
+    span.memory.fixed = fixed->memory;
+    span.memory.pool = pool->memory;
     return span;
 }
 
@@ -125,6 +151,7 @@ static void replay_step(const kc_weights *weights, size_t threads) {
     size_t dims[MOST], input_bytes[MOST], output_bytes[MOST];
     void *inputs[MOST], *outputs[MOST];
     kc_span spans[MOST];
+    excerpt fixed[MOST], pools[MOST];
     size_t plan = read_size(), dim_count = read_count();
     for (size_t i = 0; i < dim_count; i++) dims[i] = read_size();
     size_t input_count = read_count();
@@ -132,7 +159,7 @@ static void replay_step(const kc_weights *weights, size_t threads) {
     size_t output_count = read_count();
     for (size_t i = 0; i < output_count; i++) outputs[i] = guarded(output_bytes[i] = read_size());
     size_t span_count = read_count();
-    for (size_t i = 0; i < span_count; i++) spans[i] = read_span();
+    for (size_t i = 0; i < span_count; i++) spans[i] = read_span(&fixed[i], &pools[i]);
 
     kc_session *session;
     check(kc_session_open(weights, threads, &session));
@@ -151,8 +178,8 @@ static void replay_step(const kc_weights *weights, size_t threads) {
     for (size_t i = 0; i < output_count; i++) write_and_free(outputs[i], output_bytes[i]);
     for (size_t i = 0; i < span_count; i++) {
         const kc_memory *memory = &spans[i].memory;
-        write_and_free(memory->fixed, kc_compiled_model()->fixed_state_bytes);
-        write_and_free(memory->pool, pool_bytes(memory));
+        write_excerpt(fixed[i]);
+        write_excerpt(pools[i]);
         unguard((void *)spans[i].draft.paths, spans[i].draft.rows * sizeof *spans[i].draft.paths);
         unguard((void *)memory->pages, memory->page_count * sizeof *memory->pages);
     }
