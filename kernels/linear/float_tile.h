@@ -65,22 +65,37 @@ KC_INLINE void product_tile(kc_element type, kc_fetch fetch, int rows, int vecto
     if (fetch == KC_FETCH_B) *product->stream = stream;
 }
 
+/* From `column` on, as many tiles of this width as fit. Gives the column after them. */
+KC_INLINE size_t product_tiles(kc_element type, kc_fetch fetch, int rows, int vectors, const kc_product *product,
+                               size_t row, size_t column) {
+    enum { MOST_SUMS = KC_REGISTERS * 3 / 4 };
+    size_t width = (size_t)vectors * KC_LANES;
+    bool nothing_left = vectors < KC_PRODUCT_VECTORS && width < 16 && 2 * rows * vectors <= MOST_SUMS;
+    bool skips_ahead = kc_in_panels(type) && width > KC_PANEL;
+    if (rows * vectors > MOST_SUMS || nothing_left || skips_ahead) return column;
+    for (; column + width <= product->columns; column += width)
+        product_tile(type, fetch, rows, vectors, product, row, column);
+    return column;
+}
+
+/* Each shape is spelled out, here and below. From an unrolled loop, newer clang keeps the sums in memory. */
+KC_INLINE void product_rows(kc_element type, kc_fetch fetch, int rows, const kc_product *product, size_t row) {
+    size_t column = product_tiles(type, fetch, rows, KC_PRODUCT_VECTORS, product, row, 0);
+    column = product_tiles(type, fetch, rows, 4, product, row, column);
+    column = product_tiles(type, fetch, rows, 2, product, row, column);
+    product_tiles(type, fetch, rows, 1, product, row, column);
+}
+
 /* `type` and `fetch` are constants. */
 KC_INLINE void kc_multiply(kc_element type, kc_fetch fetch, const kc_product *product) {
-    enum { MOST_SUMS = KC_REGISTERS * 3 / 4 };
     for (size_t row = 0; row < product->rows; row += KC_PRODUCT_ROWS)
-        KC_UNROLL for (int rows = 1; rows <= KC_PRODUCT_ROWS; rows++) {
-            if (kc_min(product->rows - row, KC_PRODUCT_ROWS) != (size_t)rows) continue;
-            size_t column = 0;
-            KC_UNROLL for (int halvings = 0; halvings < 4; halvings++) {
-                int vectors = KC_PRODUCT_VECTORS >> halvings;
-                size_t width = (size_t)vectors * KC_LANES;
-                bool nothing_left = halvings && width < 16 && 2 * rows * vectors <= MOST_SUMS;
-                bool skips_ahead = kc_in_panels(type) && width > KC_PANEL;
-                if (rows * vectors > MOST_SUMS || nothing_left || skips_ahead) continue;
-                for (; column + width <= product->columns; column += width)
-                    product_tile(type, fetch, rows, vectors, product, row, column);
-            }
+        switch (product->rows - row) {
+        case 1: product_rows(type, fetch, 1, product, row); break;
+        case 2: product_rows(type, fetch, 2, product, row); break;
+        case 3: product_rows(type, fetch, 3, product, row); break;
+        case 4: product_rows(type, fetch, 4, product, row); break;
+        case 5: product_rows(type, fetch, 5, product, row); break;
+        default: product_rows(type, fetch, KC_PRODUCT_ROWS, product, row);
         }
 }
 

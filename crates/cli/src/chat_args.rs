@@ -1,6 +1,6 @@
 //! The options that go to a chat template.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use kerncast_text::{ChatOptions, Message, Text};
 
@@ -27,14 +27,6 @@ impl ChatArgs {
     }
 
     pub fn options(&self, text: &Text) -> Result<ChatOptions> {
-        let date = Some(self.date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime()));
-        let with = |think: Option<bool>| ChatOptions {
-            date,
-            variables: think.iter().map(|&think| (ChatOptions::THINKING.to_owned(), think.into())).collect(),
-        };
-        let render = |think: bool| text.render_chat(&[Message::new("user", "Hello")], &with(Some(think)));
-        let has_effect = self.think.is_none() || render(true)? != render(false)?;
-        ensure!(has_effect, "this model's chat template has no switch for thinking");
-        Ok(with(self.think))
+        Ok(text.chat_options(self.date, self.think)?)
     }
 }

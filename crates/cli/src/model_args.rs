@@ -128,8 +128,7 @@ impl ModelArgs {
 
     /// For a command that may be given images.
     pub fn locate_with_projector(&self) -> Result<PathBuf> {
-        let is_needless = self.mmproj.is_some() || self.image_tokens == Some(0);
-        self.locate_for(if is_needless { Need::Weights } else { Need::WeightsAndProjector })
+        self.locate_for(kerncast::need_with_projector(&self.options()))
     }
 
     /// The files that no output may replace.

@@ -72,10 +72,9 @@ pub struct Args {
     more: Vec<PathBuf>,
 }
 
-/// This program again. On Linux that holds even after an upgrade has replaced its file.
+/// This program again.
 pub fn grammar_worker() -> Result<Vec<OsString>> {
-    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-    Ok(vec![program.into(), "grammar-worker".into()])
+    Ok([crate::PROGRAM.get().context("no command is running")?, &["grammar-worker".into()][..]].concat())
 }
 
 /// A model, and what the API calls it.

@@ -1,6 +1,7 @@
 //! `kerncast train`
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     process,
     sync::atomic::{AtomicBool, AtomicI32, Ordering},
@@ -8,9 +9,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use clap::builder::BoolishValueParser;
+use clap::{Args as _, FromArgMatches, builder::BoolishValueParser};
 use kerncast_checkpoint::adapter::Settings;
 use kerncast_compiler::Split;
+use kerncast_error::ErrorKind;
 use kerncast_hub::{Need, split_off_revision};
 use kerncast_training::{Choices, Ending, Job, note, train};
 use signal_hook::{
@@ -72,6 +74,16 @@ pub struct Args {
     model: ModelArgs,
 }
 
+/// Trains as the command would with these arguments, for a program that handles signals itself.
+pub fn train_with_flags(arguments: Vec<OsString>, watch: fn() -> Result<&'static AtomicBool>) -> Result<Ending> {
+    let command = Args::augment_args(clap::Command::new("train").no_binary_name(true));
+    let args = command.try_get_matches_from(arguments).and_then(|matches| Args::from_arg_matches(&matches));
+    // Only the first paragraph is about the arguments.
+    let reason =
+        |error: clap::Error| error.to_string().split("\n\n").next().unwrap_or_default().replacen("error: ", "", 1);
+    args.map_err(|error| ErrorKind::Input.error(reason(error)))?.train(watch)
+}
+
 impl Args {
     /// How an adapter names the base at `path`, and any revision of it.
     fn base(&self, path: &Path, adapter: Option<&Path>) -> Result<(String, Option<String>)> {
@@ -88,7 +100,7 @@ impl Args {
         Ok((name, own_revision.or(revision)))
     }
 
-    pub fn run(self) -> Result<()> {
+    fn train(self, watch_for_interruption: fn() -> Result<&'static AtomicBool>) -> Result<Ending> {
         ensure!(
             self.model.options().kv.is_none(),
             "training has no KV cache, and its attention is FP32: leave out --kv"
@@ -96,7 +108,7 @@ impl Args {
         let path = self.model.locate_for(if self.choices.from_scratch { Need::Tokenizer } else { Need::Weights })?;
         let options = self.model.options();
         let (base, revision) = self.base(&path, options.adapter.as_deref())?;
-        let ending = train(&Job {
+        train(&Job {
             model: (&path, &base),
             revision: revision.as_deref(),
             data: &self.data,
@@ -113,12 +125,16 @@ impl Args {
             threads: self.model.threads(),
             recompute: self.recompute,
             watch_for_interruption,
-        })?;
-        if let Ending::Interrupted(step) = ending {
+        })
+    }
+
+    pub fn run(self) -> Result<()> {
+        let output = self.output.clone();
+        if let Ending::Interrupted(step) = self.train(watch_for_interruption)? {
             note(&format!("Saved after step {step}. The same command with --resume goes on from there."));
             ranks::exit(EXIT_CODE.load(Ordering::SeqCst));
         }
-        note(&format!("Wrote {}, which `run`, `serve` and `convert` take as a model.", self.output.display()));
+        note(&format!("Wrote {}, which `run`, `serve` and `convert` take as a model.", output.display()));
         Ok(())
     }
 }

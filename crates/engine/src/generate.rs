@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use kerncast_error::Result;
+use kerncast_text::TextStream;
 
 use crate::{
     Capacity, Constraint, Drafter, Job, Model, Outcome, Picking, Pool, Prompt, Request, Scheduler, Sequence, Session,
@@ -45,6 +46,22 @@ impl Generator {
 
     pub fn context(&self) -> usize {
         self.context
+    }
+
+    /// Like [`Generator::generate`], giving `write` the text that `stream` makes of the tokens, up to any of its stops.
+    pub fn generate_text(
+        &mut self,
+        prompt: &Prompt,
+        request: &Request,
+        mut stream: TextStream,
+        mut write: impl FnMut(String) -> anyhow::Result<()>,
+    ) -> Result<Outcome> {
+        let outcome = self.generate(prompt, request, |token| {
+            write(stream.push(token)?)?;
+            Ok(if stream.stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        write(stream.finish()?)?;
+        Ok(outcome)
     }
 
     /// Continues `prompt`, giving each new token but an end token to `receive`.

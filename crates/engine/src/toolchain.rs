@@ -1,6 +1,6 @@
 //! The C compiler, and which targets this CPU runs.
 
-use std::{ffi::OsString, path::Path, process::Command};
+use std::{ffi::OsString, path::Path, process::Command, sync::OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kerncast_registry::Target;
@@ -27,6 +27,19 @@ pub(crate) fn target_flags(target: Target) -> Vec<String> {
     }
     flags
 }
+
+/// `zig cc` would build for this very CPU, and with debug information. It also has its own words for Arm's features.
+fn zig_flags(target: Target) -> Vec<String> {
+    let mut flags = target_flags(target);
+    match target {
+        Target::Neon => flags[1] = "-mcpu=baseline+v8_2a+dotprod".into(),
+        _ => flags.insert(1, "-mcpu=baseline".into()),
+    }
+    flags.push("-g0".into());
+    flags
+}
+
+static DEFAULT_COMPILER: OnceLock<Vec<OsString>> = OnceLock::new();
 
 fn cpu_has(feature: &str) -> bool {
     #[allow(unused_macros, reason = "other architectures have only the scalar target")]
@@ -60,21 +73,36 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    /// The compiler that `CC` names, or `cc`, for a target that this CPU runs.
+    /// For a package that brings its own compiler: the program and its arguments, in place of `cc`. The first call counts.
+    pub fn set_default_compiler(words: Vec<OsString>) {
+        DEFAULT_COMPILER.get_or_init(|| words);
+    }
+
+    /// The compiler that `CC` names, or the default one, for a target that this CPU runs.
     pub fn for_this_cpu(target: Target) -> Result<Self> {
         if let Some(feature) = missing_feature(target) {
             bail!("this CPU cannot run the target {target}: it lacks {feature}");
         }
-        Self::new(&std::env::var("CC").ok().filter(|command| !command.trim().is_empty()).unwrap_or("cc".into()), target)
+        match std::env::var("CC").ok().filter(|command| !command.trim().is_empty()) {
+            Some(command) => Self::new(&command, target),
+            None => Self::of_words(DEFAULT_COMPILER.get().cloned().unwrap_or(vec!["cc".into()]), target),
+        }
     }
 
     /// `command` is a path, or words as Make would split them.
     pub fn new(command: &str, target: Target) -> Result<Self> {
         let words = if Path::new(command).is_file() { vec![command] } else { command.split_whitespace().collect() };
+        Self::of_words(words.into_iter().map(OsString::from).collect(), target)
+    }
+
+    fn of_words(words: Vec<OsString>, target: Target) -> Result<Self> {
         ensure!(!words.is_empty(), "the C compiler's name is empty");
-        let flags = [FLAGS.map(String::from).into(), target_flags(target)].concat();
-        let mut toolchain =
-            Self { words: words.into_iter().map(OsString::from).collect(), version: String::new(), flags };
+        let command = words.join(" ".as_ref());
+        let is_zig =
+            words.iter().filter_map(|word| Path::new(word).file_stem()).any(|name| name == "zig" || name == "ziglang");
+        let flags =
+            [FLAGS.map(String::from).into(), if is_zig { zig_flags(target) } else { target_flags(target) }].concat();
+        let mut toolchain = Self { words, version: String::new(), flags };
         let version = Command::new(&toolchain.words[0]).args(&toolchain.words[1..]).arg("--version").output();
         let version = version.map_err(anyhow::Error::from).and_then(|output| {
             output.status.success().then_some(output.stdout).ok_or_else(|| anyhow!("--version failed"))

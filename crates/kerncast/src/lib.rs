@@ -132,6 +132,13 @@ impl Compiled {
     }
 }
 
+/// What to download for a model that may be given images.
+#[doc(hidden)]
+pub fn need_with_projector(options: &Options) -> Need {
+    let is_needless = options.mmproj.is_some() || options.image_tokens == Some(0);
+    if is_needless { Need::Weights } else { Need::WeightsAndProjector }
+}
+
 /// Finds or downloads a model and its adapter. Refuses an unsupported architecture before its weights are downloaded,
 /// and an adapter whose base has changed.
 #[doc(hidden)]

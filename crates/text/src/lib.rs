@@ -99,6 +99,20 @@ impl Text {
         self.named(self.chat.encode(&self.description, &self.encoder, messages, options))
     }
 
+    /// For a chat at this `date`, or now, with thinking on, off or as the template has it. Refuses a switch that the
+    /// template does not heed.
+    pub fn chat_options(&self, date: Option<jiff::civil::DateTime>, think: Option<bool>) -> Result<ChatOptions> {
+        let date = Some(date.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime()));
+        let with = |think: Option<bool>| ChatOptions {
+            date,
+            variables: think.iter().map(|&think| (ChatOptions::THINKING.to_owned(), think.into())).collect(),
+        };
+        let render = |think: bool| self.render_chat(&[Message::new("user", "Hello")], &with(Some(think)));
+        let has_effect = think.is_none() || render(true)? != render(false)?;
+        kerncast_error::require!(has_effect, Input, "this model's chat template has no switch for thinking");
+        Ok(with(think))
+    }
+
     /// Whether each chat gets one BOS whatever its template writes, as a GGUF file may ask.
     pub fn adds_chat_bos(&self) -> bool {
         self.description.chat_bos.is_some()

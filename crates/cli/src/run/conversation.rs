@@ -2,10 +2,9 @@
 
 use std::{
     path::{Path, PathBuf},
-    slice,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use kerncast_checkpoint::read_json;
 use kerncast_engine::{Image, Model};
 use kerncast_text::{Message, Part};
@@ -55,25 +54,9 @@ impl Turn {
 
     /// An image's path starts from `folder`.
     fn from_json(given: &Value, model: &Model, folder: &Path) -> Result<Self> {
-        let role = given["role"].as_str().context("it has no role")?.to_owned();
-        let parts = match &given["content"] {
-            Value::Array(parts) => &parts[..],
-            Value::Null => &[json!("")],
-            one => slice::from_ref(one),
-        };
-        let mut content = Vec::new();
-        let mut attachments = Vec::new();
-        for part in parts {
-            match (part.as_str().or(part["text"].as_str()), part["path"].as_str()) {
-                (Some(text), _) => content.push(Part::Text(text.to_owned())),
-                (_, Some(path)) => {
-                    attachments.push(Attachment::read(model, &folder.join(path))?);
-                    content.push(Part::Image);
-                }
-                _ => bail!("its content is neither text nor an image with a path"),
-            }
-        }
-        Ok(Self { message: Message { role, content, more: Message::more_fields(given)? }, attachments })
+        let (message, images) = Message::from_json(given)?;
+        let attachments = images.into_iter().map(|path| Attachment::read(model, &folder.join(path)));
+        Ok(Self { message, attachments: attachments.collect::<Result<_>>()? })
     }
 }
 

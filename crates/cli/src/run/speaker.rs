@@ -2,7 +2,6 @@
 
 use std::{
     io::{self, Write},
-    ops::ControlFlow,
     sync::{
         Once,
         atomic::{AtomicBool, Ordering},
@@ -49,24 +48,20 @@ impl Speaker<'_> {
     /// Prints the answer to a prompt and returns it. A `continuation` goes on from the prompt's own text.
     pub fn speak(&mut self, tokens: &[u32], images: &[Image], continuation: bool) -> Result<String> {
         let prompt = &self.model.prompt(self.text, tokens, images)?;
-        let mut stream = self.text.stream(if continuation { tokens } else { &[] }, self.stops);
+        let stream = self.text.stream(if continuation { tokens } else { &[] }, self.stops);
         let (mut answer, mut out) = (String::new(), io::stdout().lock());
-        let mut print = |piece: String| {
+        let print = |piece: String| {
             answer.push_str(&piece);
-            out.write_all(piece.as_bytes()).and_then(|()| out.flush())
+            Ok(out.write_all(piece.as_bytes()).and_then(|()| out.flush())?)
         };
         let Self { sampling, seed, max_tokens, .. } = *self;
         let request = Request { sampling, seed, max_tokens, end_tokens: self.text.end_tokens(), cancelled: &IDLE };
         self.generator.constraint = self.schema.as_ref().map(|schema| schema.constraint(tokens)).transpose()?;
         catch_interrupts()?;
         IDLE.store(false, Ordering::Relaxed);
-        let outcome = self.generator.generate(prompt, &request, |token| {
-            print(stream.push(token)?)?;
-            Ok(if stream.stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        });
+        let outcome = self.generator.generate_text(prompt, &request, stream, print);
         IDLE.store(true, Ordering::Relaxed);
         let outcome = outcome?;
-        print(stream.finish()?)?;
         writeln!(out)?;
         self.report(&outcome, prompt.tokens.len());
         Ok(answer)

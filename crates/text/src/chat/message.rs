@@ -1,6 +1,8 @@
 //! What a chat template is given.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use std::slice;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +29,32 @@ impl Message {
     pub fn with_images(role: &str, images: usize, text: &str) -> Self {
         let content = [vec![Part::Image; images], vec![Part::Text(text.into())]].concat();
         Self { role: role.into(), content, more: Default::default() }
+    }
+
+    /// As transformers spells a message. Also gives the `path` of each of its images.
+    pub fn from_json(given: &Value) -> Result<(Self, Vec<&str>)> {
+        let role = given["role"].as_str().context("it has no role")?.to_owned();
+        let mut content = Vec::new();
+        let mut images = Vec::new();
+        let parts = match &given["content"] {
+            Value::Array(parts) => &parts[..],
+            Value::Null => {
+                content.push(Part::Text(String::new()));
+                &[]
+            }
+            one => slice::from_ref(one),
+        };
+        for part in parts {
+            match (part.as_str().or(part["text"].as_str()), part["path"].as_str()) {
+                (Some(text), _) => content.push(Part::Text(text.to_owned())),
+                (_, Some(path)) => {
+                    images.push(path);
+                    content.push(Part::Image);
+                }
+                _ => bail!("its content is neither text nor an image with a path"),
+            }
+        }
+        Ok((Self { role, content, more: Self::more_fields(given)? }, images))
     }
 
     /// What a message in OpenAI's format has for [`Message::more`].
