@@ -21,7 +21,7 @@ bool kc_take_block(kc_work *work, const kc_grid *grid, kc_block *block);
 #define KC_FOR_BLOCKS(block, work, ...) \
     for (kc_block block; kc_take_block(work, &(kc_grid){__VA_ARGS__}, &block);)
 
-/* Says that the tile at hand has written the result's columns from `first` up to `end`, in so many `rows`. A kernel
+/* Says that this thread has written the result's columns from `first` up to `end`, in so many `rows`. A kernel
  * that is partitioned by `tiles` must say so of each element exactly once; kc_take_block does that for its blocks. */
 void kc_wrote(kc_work *work, size_t rows, size_t first, size_t end);
 

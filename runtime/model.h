@@ -146,6 +146,8 @@ void kc_begin_producer(kc_work *work, const kc_node *producer);
 void kc_end_producer(kc_work *work);
 /* With several rows this is a barrier, after which each row's owner runs the epilogues that are `by_rows`. */
 void kc_share_rows(kc_work *work, const kc_node *first, const kc_node *last);
+/* While it waits at the next barrier, a thread will fetch the start of its share of a matrix. */
+void kc_read_ahead(kc_work *work, const void *matrix, size_t bytes);
 void *kc_thread_scratch(kc_work *work);
 /* Where experts are paged, returns once the `count` chosen ones of a stack can be read. */
 void kc_page_in(kc_work *work, const kc_frame *frame, const void *experts, size_t expert_bytes, const uint32_t *chosen,

@@ -10,7 +10,7 @@
 #include "reading.h"
 #include "schedule.h"
 
-enum { SPINS = 64, YIELDS = 4096, ATTEMPTS_A_CHECK = 128 };
+enum { SPINS = 64, YIELDS = 4096, ATTEMPTS_A_CHECK = 128, CACHE_LINE = 64, LINES_A_POLL = 8 };
 
 /* If the system keeps moving the calling thread off its seat, it has a reason, and each move back waits its turn. */
 static const double SECONDS_BETWEEN_MOVES = 0.1;
@@ -21,12 +21,20 @@ static const double SECONDS_BETWEEN_MOVES = 0.1;
 #define GATE_QUIT ((uint64_t)1 << 30)
 #define GATE_INSIDE (GATE_QUIT - 1)
 
+/* The part of a matrix that a thread may fetch while it waits. */
+typedef struct {
+    const uint8_t *matrix;
+    size_t next, end;
+    bool is_wanted; /* at the next barrier */
+} read_ahead;
+
 struct kc_work {
     _Alignas(KC_LINE_PAIR) kc_pool *pool;
     kc_taker taker;
     size_t epoch;
     void *scratch;
     kc_relay relay;
+    read_ahead ahead;
     kc_thread thread;
     kc_seat seat;
 
@@ -131,11 +139,35 @@ kc_work *kc_call(kc_work *work, size_t provider) {
 
 kc_work *kc_wait(kc_work *work) { return kc_call(work, work->pool->providers); }
 
+void kc_read_ahead(kc_work *work, const void *matrix, size_t bytes) {
+    if (work->ahead.matrix != matrix) {
+        const uint64_t *share = &work->pool->schedule.share_before[work->taker.thread];
+        size_t lines = bytes / CACHE_LINE;
+        size_t first = (size_t)(lines * share[0] >> 32) * CACHE_LINE, end = (size_t)(lines * share[1] >> 32) * CACHE_LINE;
+        work->ahead = (read_ahead){.matrix = matrix, .next = first, .end = kc_min(end, first + KC_MOST_READ_AHEAD)};
+    }
+    work->ahead.is_wanted = work->pool->reading != KC_READ_STREAMS; /* those start elsewhere */
+}
+
+/* Keeps the memory busy while a few threads finish. */
+static void read_while_waiting(kc_work *work) {
+    read_ahead *ahead = &work->ahead;
+    kc_taker *taker = &work->taker;
+    while (ahead->is_wanted && ahead->next < ahead->end && kc_shared_load(taker, kc_watched_line(taker)) < taker->tiles_due)
+        for (int line = 0; line < LINES_A_POLL && ahead->next < ahead->end; line++, ahead->next += CACHE_LINE)
+            __builtin_prefetch(ahead->matrix + ahead->next, 0, 2);
+}
+
 void kc_finish_tiles(kc_work *work) {
     kc_pool *pool = work->pool;
     kc_taker *taker = &work->taker;
-    if (kc_report_tiles(taker)) wake(pool);
-    else await(pool, &pool->schedule.finished, kc_watched_line(taker), reached, taker->tiles_due);
+    if (kc_report_tiles(taker)) {
+        wake(pool);
+    } else {
+        read_while_waiting(work);
+        await(pool, &pool->schedule.finished, kc_watched_line(taker), reached, taker->tiles_due);
+    }
+    work->ahead.is_wanted = false;
     kc_pool_note(pool, KC_BARRIER_PASSED, 0);
 }
 
@@ -156,6 +188,7 @@ static void run_step(kc_work *work) {
     kc_pool *pool = work->pool;
     kc_taker_reset(&work->taker);
     work->epoch = 0;
+    work->ahead.matrix = NULL;
     work->activity = pool->providers;
     if (pool->hooks.seconds) work->since = kc_seconds();
     pool->plan->run(work, pool->frame);

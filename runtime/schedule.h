@@ -17,6 +17,7 @@
 enum {
     KC_LINE_PAIR = 128, /* some CPUs fetch cache lines in pairs */
     KC_MAX_GROUPS = 64,
+    KC_MOST_READ_AHEAD = 256 * 1024, /* bytes that a waiting thread fetches; they must stay in its cache */
     KC_SMALLEST_GROUP = 8,
     KC_LONGEST_SPLIT = 0xffff, /* what a cursor can count; a longer loop is several splits */
     KC_PATIENCE = 32           /* spins that an idle thread gives other groups to take their own tiles */

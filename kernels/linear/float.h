@@ -4,7 +4,7 @@
 #include "linear/strips.h"
 #include "linear/widened.h"
 
-enum { GEMV_MAX_ROWS = 8, SLICE_LINES = 32, SLICE_LEAD = 3 * SLICE_LINES };
+enum { GEMV_MAX_ROWS = 8, SLICE_LINES = 32, SLICE_LEAD = 12 * SLICE_LINES };
 
 typedef struct {
     kc_widened wide;
@@ -57,7 +57,7 @@ static void gemv_slice(float *sums, const float *x, size_t rows, const uint8_t *
     for (size_t at = 0, fetched = 0; at < depth; at += SLICE_LINES) {
         for (; fetched < kc_min(depth, at + SLICE_LEAD); fetched++)
             for (size_t byte = 0; byte < width * kc_float_bytes(FORMAT); byte += KC_CACHE_LINE)
-                kc_prefetch_near(slice, fetched * line_bytes() + byte);
+                kc_prefetch(slice, fetched * line_bytes() + byte);
         kc_product product = product_of(sums, x, rows, weights, column, depth, at, SLICE_LINES);
         product.b = slice + at * line_bytes();
         product.columns = width;

@@ -118,6 +118,10 @@ KC_INLINE size_t gemv_streams(float *y, const void *x, const uint8_t *weights, s
     return part * KC_STREAMS * KC_PANEL;
 }
 
+KC_INLINE void report_panels(size_t first, size_t end, size_t rows, size_t columns, kc_work *work) {
+    if (first < end) kc_wrote(work, rows, first * KC_PANEL, kc_min(columns, end * KC_PANEL));
+}
+
 static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, size_t columns, size_t depth,
                  kc_work *work) {
     size_t panel_bytes = kc_panel_bytes(FORMAT, depth);
@@ -126,15 +130,22 @@ static void gemv(float *y, const void *x, const uint8_t *weights, size_t rows, s
     size_t panels = rows ? kc_ceil_div(columns, KC_PANEL) : 0;
     size_t per_tile = kc_ceil_div(GEMV_TILE_BYTES, 2 * panel_bytes);
     kc_stream stream = kc_stream_for_rows(rows, work);
-    KC_FOR_TILES(tile, work, kc_ceil_div(panels - done, per_tile))
-        for (size_t panel = done + tile * per_tile, end = kc_min(panels, panel + per_tile); panel < end; panel++) {
+    size_t first = 0, panel = 0; /* neighbours are reported at once: even a short pause costs bandwidth */
+    KC_FOR_TILES(tile, work, kc_ceil_div(panels - done, per_tile)) {
+        if (panel != done + tile * per_tile) {
+            report_panels(first, panel, rows, columns, work);
+            first = panel = done + tile * per_tile;
+        }
+        for (size_t end = kc_min(panels, panel + per_tile); panel < end; panel++) {
             _Alignas(KC_LINE) float sums[GEMV_MAX_ROWS * KC_PANEL];
             for (size_t at = 0; at < rows * KC_PANEL; at += KC_PANEL) memset(sums + at, 0, KC_PANEL * sizeof *sums);
             /* Taking the next tile waits for the stores, so their lines are asked for now. */
             for (size_t row = 0; row < rows; row++) __builtin_prefetch(y + row * columns + panel * KC_PANEL, 1);
             gemv_panel(sums, x, weights + panel * panel_bytes, rows, depth, &stream);
-            store_result(y, columns, panel * KC_PANEL, sums, KC_PANEL, rows, work);
+            store_rows(y + panel * KC_PANEL, columns, sums, KC_PANEL, rows, columns - panel * KC_PANEL);
         }
+    }
+    report_panels(first, panel, rows, columns, work);
 }
 
 static void unpack_chunk(const uint8_t *chunk, size_t slabs, uint8_t *codes, tile_factors *factors) {

@@ -2,7 +2,8 @@
  *
  * A tile takes as long as it did, but all that read memory slow down alike while they ask for more than it gives. A
  * shared line takes time to move to a thread that lacks it, and one thread at a time can write it.
- * A part of an epilogue goes to the thread that counts its last input, as in epilogue.c. */
+ * A part of an epilogue goes to the thread that counts its last input, as in epilogue.c. What a
+ * waiting thread reads ahead takes its share of the memory then, and none later; the tile is no faster for it. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -40,9 +41,10 @@ typedef struct {
     double bytes_a_second; /* what a tile reads at full speed */
     bool ends_at_barrier;
     const kc_list *feeds; /* for each tile, the parts that wait for it */
+    size_t read_ahead;    /* the loop whose weights are fetched at its barrier, if it is one */
 } kc_recorded_loop;
 
-typedef enum { ENTERING, LOOKING, READING, COUNTING, AT_BARRIER, WAITING, FINISHED } activity;
+typedef enum { ENTERING, LOOKING, READING, COUNTING, AT_BARRIER, READING_AHEAD, WAITING, FINISHED } activity;
 
 typedef struct replay replay;
 
@@ -54,6 +56,8 @@ typedef struct {
     double demand;
     size_t loop, next_tile;
     bool is_set_up;
+    size_t ahead_loop;
+    double ahead_bytes; /* from the start of its own range of that loop */
     size_t *uncounted, first_uncounted; /* for each part, the inputs that it has finished */
 } modelled_thread;
 
@@ -136,6 +140,49 @@ static void feed(modelled_thread *thread, kc_list parts) {
     }
 }
 
+static bool is_reading(const modelled_thread *thread) {
+    return thread->activity == READING || thread->activity == READING_AHEAD;
+}
+
+/* From now until the thread's next move. */
+static void start_reading(replay *self, modelled_thread *thread, activity activity, double bytes) {
+    thread->activity = activity;
+    thread->demand = bytes / (thread->clock - self->now);
+    thread->clock += self->memory_clock - self->now;
+    self->demand += thread->demand;
+}
+
+/* What the tiles of a loop from `first` up to `end` read. */
+static double bytes_of(const kc_recorded_loop *loop, size_t first, size_t end) {
+    double seconds = 0;
+    for (size_t tile = first; tile < end; tile++) seconds += loop->tile_seconds[tile];
+    return seconds * loop->bytes_a_second;
+}
+
+static bool read_ahead(replay *self, modelled_thread *thread) {
+    size_t index = self->loops[thread->loop].read_ahead;
+    if (index >= self->loop_count) return false;
+    const kc_recorded_loop *loop = &self->loops[index];
+    if (thread->ahead_loop != index) thread->ahead_bytes = 0;
+    thread->ahead_loop = index;
+    double share = bytes_of(loop, 0, loop->tiles) / (double)self->machine.threads;
+    if (thread->ahead_bytes >= fmin(share, KC_MOST_READ_AHEAD)) return false;
+    thread->ahead_bytes += BYTES_IN_FLIGHT;
+    thread->clock += BYTES_IN_FLIGHT / loop->bytes_a_second;
+    start_reading(self, thread, READING_AHEAD, BYTES_IN_FLIGHT);
+    return true;
+}
+
+/* What a tile reads that the thread has not read ahead. */
+static double bytes_to_read(const replay *self, const modelled_thread *thread, size_t tile) {
+    const kc_recorded_loop *loop = &self->loops[thread->loop];
+    size_t own = thread->taker.thread, first = kc_first_tile(&self->schedule, own, loop->tiles);
+    bool is_own = first <= tile && tile < kc_first_tile(&self->schedule, own + 1, loop->tiles);
+    double bytes = bytes_of(loop, tile, tile + 1);
+    if (!is_own || thread->ahead_loop != thread->loop || !thread->ahead_bytes) return bytes;
+    return fmin(bytes, bytes_of(loop, first, tile + 1) - thread->ahead_bytes);
+}
+
 static void start_tile(replay *self, modelled_thread *thread, size_t tile) {
     const kc_recorded_loop *loop = &self->loops[thread->loop];
     double seconds = loop->tile_seconds[tile];
@@ -146,11 +193,8 @@ static void start_tile(replay *self, modelled_thread *thread, size_t tile) {
     thread->next_tile = tile + 1;
     feed(thread, loop->feeds[tile]);
     thread->clock += delay + seconds;
-    if (!loop->bytes_a_second) return;
-    thread->activity = READING;
-    thread->demand = loop->bytes_a_second * seconds / (thread->clock - self->now);
-    thread->clock += self->memory_clock - self->now;
-    self->demand += thread->demand;
+    double bytes = bytes_to_read(self, thread, tile);
+    if (bytes > 0) start_reading(self, thread, READING, bytes);
 }
 
 static void reach_barrier(replay *self, modelled_thread *thread) {
@@ -211,12 +255,13 @@ static void move(replay *self, modelled_thread *thread) {
     case LOOKING: look(self, thread); break;
     case COUNTING: count(self, thread); break;
     case READING:
+    case READING_AHEAD:
         self->demand -= thread->demand;
-        thread->activity = LOOKING;
+        thread->activity = thread->activity == READING ? LOOKING : AT_BARRIER;
         break;
     default:
         if (kc_shared_load(taker, kc_watched_line(taker)) >= taker->tiles_due) leave_loop(self, thread);
-        else thread->activity = WAITING;
+        else if (!read_ahead(self, thread)) thread->activity = WAITING;
     }
 }
 
@@ -227,8 +272,7 @@ static modelled_thread *advance(replay *self) {
     double soonest = INFINITY;
     for (modelled_thread *thread = self->threads; thread < self->threads + self->machine.threads; thread++) {
         if (thread->activity == WAITING || thread->activity == FINISHED) continue;
-        double wait = thread->activity == READING ? (thread->clock - self->memory_clock) * slowdown
-                                                  : thread->clock - self->now;
+        double wait = is_reading(thread) ? (thread->clock - self->memory_clock) * slowdown : thread->clock - self->now;
         if (wait < soonest) {
             soonest = wait;
             next = thread;

@@ -79,6 +79,7 @@ fn barriers_by_layer(compilation: &Compilation) -> Vec<(usize, usize)> {
             Statement::Section(name) => sections.push((name, (0, 0))),
             Statement::Barrier => pending.0 += 1,
             Statement::ShareRows { .. } => pending.1 += 1,
+            Statement::ReadAhead(_) => {}
             _ => {
                 let (barriers, more) = std::mem::take(&mut pending);
                 let Some((_, counts)) = sections.last_mut() else { continue };

@@ -49,6 +49,18 @@ fn a_part_of_an_epilogue_runs_once_after_its_last_input() {
 }
 
 #[test]
+fn what_waiting_threads_read_ahead_is_not_read_again() {
+    let machine = ModelledMachine { bytes_a_second: 1e6, ..MACHINE };
+    let product = TileLoop { bytes: 32.0 * 65536.0, ..stage(&[0.5; 32]) };
+    let time_after = |serial: TileLoop| machine.replay(&[serial, product.clone()]).unwrap()[1];
+    assert!((time_after(stage(&[10.0])) - product.bytes / 1e6).abs() < 1e-3);
+    assert!((time_after(TileLoop { read_ahead: Some(1), ..stage(&[10.0]) }) - 0.5).abs() < 1e-3);
+    // The memory gives no more for it: after one second, all that it could not deliver is still to come.
+    let rest = time_after(TileLoop { read_ahead: Some(1), ..stage(&[1.0]) });
+    assert!(1.0 + rest >= product.bytes / 1e6, "{rest}");
+}
+
+#[test]
 fn a_barrier_costs_a_few_transfers_on_any_number_of_threads() {
     for threads in [16, 64, 256] {
         let machine = ModelledMachine { threads, ..MACHINE };

@@ -23,6 +23,8 @@ pub struct Function {
 pub enum Statement {
     Section(String),
     Barrier,
+    /// The item of the weight file that threads fetch while they wait at the next barrier.
+    ReadAhead(usize),
     PageIn(PageIn),
     Call(Call),
     /// A call that has epilogues. Like those, it is named by its step.
@@ -97,6 +99,7 @@ pub fn bind(lowered: &Lowered) -> Result<Program> {
             for stage in 0..=step.last_epoch() - step.epoch {
                 if std::mem::replace(&mut epoch, step.epoch + stage) < epoch {
                     statements.extend(share_rows(plan, epoch - 1));
+                    statements.extend(read_ahead(lowered, plan, epoch - 1));
                     statements.push(Statement::Barrier);
                 }
                 if std::mem::replace(&mut section, &node.section) != section {
@@ -131,6 +134,14 @@ fn share_rows(plan: &Plan, epoch: usize) -> Option<Statement> {
     let mut shared = within.filter(|&index| plan.steps[index].is_by_rows());
     let first = shared.next()?;
     Some(Statement::ShareRows { first, last: shared.last().unwrap_or(first) })
+}
+
+fn read_ahead(lowered: &Lowered, plan: &Plan, epoch: usize) -> Option<Statement> {
+    let (index, port) = plan.read_ahead(lowered.graph(plan), epoch)?;
+    match argument(lowered, plan, &plan.steps[index], 0, &Source::Port(port.to_owned())) {
+        Argument::Weight(item) => Some(Statement::ReadAhead(item)),
+        _ => None,
+    }
 }
 
 fn page_ins(lowered: &Lowered, plan: &Plan, step: &Step) -> impl Iterator<Item = PageIn> {
@@ -215,6 +226,7 @@ impl fmt::Display for Program {
                 match statement {
                     Statement::Section(section) => writeln!(out, "  # {}", section.escape_debug())?,
                     Statement::Barrier => writeln!(out, "  barrier")?,
+                    Statement::ReadAhead(item) => writeln!(out, "  read weight {item} ahead")?,
                     Statement::PageIn(PageIn { item, chosen, .. }) => {
                         writeln!(out, "  page in weight {item} by {chosen}")?;
                     }

@@ -168,6 +168,10 @@ impl Emitter<'_> {
             match statement {
                 Statement::Section(section) => line!(out, "\n    {}", comment(section)),
                 Statement::Barrier => line!(out, "    kc_barrier(work);"),
+                Statement::ReadAhead(item) => {
+                    let bytes = self.lowered.weights.items[*item].bytes;
+                    line!(out, "    kc_read_ahead(work, {}, {bytes});", weight_name(self.lowered, *item));
+                }
                 Statement::PageIn(page_in) => self.page_in(out, page_in, &mut declared),
                 Statement::Call(call) => self.call(out, call, &mut declared),
                 Statement::Producer { step, call } => {

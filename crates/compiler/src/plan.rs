@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kerncast_ir::{Graph, Storage, ValueId};
+use kerncast_ir::{Graph, Layout, Storage, ValueId};
 use kerncast_registry::{Choice, Resolution, schema::Access};
 
 use crate::{Buffer, Epilogue};
@@ -28,6 +28,17 @@ pub struct Step {
 }
 
 impl Plan {
+    /// The step and the port of the matrix that threads fetch while they wait for an epoch to end. Only a plan with
+    /// epilogues has so few rows that it waits for memory, and nobody knows beforehand which experts it will read.
+    pub fn read_ahead(&self, graph: &Graph, epoch: usize) -> Option<(usize, &str)> {
+        self.steps.iter().find(|step| step.epilogue.is_some())?;
+        let later = self.steps.iter().enumerate().skip(self.steps.partition_point(|step| step.epoch <= epoch));
+        let mut matrices =
+            later.flat_map(|(index, step)| step.matrices().map(move |(port, value)| (index, port, value)));
+        let (index, port, value) = matrices.next()?;
+        (graph.values[value.0].ty.shape.len() == 2).then_some((index, port.as_str()))
+    }
+
     /// The steps that wait for one as its epilogues.
     pub(crate) fn epilogues_of(&self, producer: usize) -> Vec<usize> {
         let epoch = self.steps[producer].last_epoch();
@@ -49,6 +60,13 @@ impl Step {
     pub fn ports(&self, access: Access) -> impl Iterator<Item = (&String, ValueId)> {
         let ports = self.choice.ports().iter().map(|(name, value)| (name, *value));
         ports.filter(move |(name, _)| self.choice.provider().interface.ports[*name].access == access)
+    }
+
+    /// The weights that it reads in panels.
+    fn matrices(&self) -> impl Iterator<Item = (&String, ValueId)> {
+        let ports = &self.choice.provider().interface.ports;
+        self.ports(Access::Read)
+            .filter(|(port, _)| matches!(ports[*port].layout, Layout::QuantizedPanels | Layout::FloatPanels))
     }
 
     /// The port that says which matrices of a stack of weights it reads, if it reads no others.

@@ -14,6 +14,8 @@ pub struct TileLoop {
     /// What all its tiles read from memory. A recording leaves it 0.
     pub bytes: f64,
     pub ends_at_barrier: bool,
+    /// The loop whose weights threads fetch while they wait at that barrier. A recording leaves it `None`.
+    pub read_ahead: Option<usize>,
     /// The epilogues whose last operands it wrote, each with its index in the plan and its seconds.
     pub epilogues: Vec<(usize, f64)>,
     /// Their parts. A recording leaves this empty, and the next too.

@@ -112,6 +112,23 @@ fn add_epilogues(model: &Model, loops: &mut [TileLoop]) {
     }
 }
 
+/// For a step of one row, whose stages are the epochs of its plans.
+fn add_read_ahead(model: &Model, loops: &mut [TileLoop]) {
+    let lowered = &model.compilation.lowered;
+    let mut epochs: BTreeMap<usize, usize> = BTreeMap::new();
+    for at in 0..loops.len() {
+        if !loops[at].ends_at_barrier {
+            continue;
+        }
+        let plan = &lowered.plans[loops[at].plan];
+        let epoch = epochs.entry(loops[at].plan).or_default();
+        let step = plan.read_ahead(lowered.graph(plan), *epoch).map(|(step, _)| step);
+        *epoch += 1;
+        let reads_it = |tiles: &TileLoop| tiles.bytes > 0.0 && Some(step_of(model, tiles).1) == step;
+        loops[at].read_ahead = (at..loops.len()).find(|&later| reads_it(&loops[later]));
+    }
+}
+
 fn stages(loops: &[TileLoop]) -> impl Iterator<Item = &[TileLoop]> {
     loops.split_inclusive(|tiles| tiles.ends_at_barrier)
 }
@@ -132,9 +149,14 @@ struct Depth {
 }
 
 impl Depth {
-    /// The last layer counts once, as it drops the rows that need no logits.
+    /// The last layer counts once, as it drops the rows that need no logits. So does the first stage of a plan with
+    /// epilogues: in each later layer, that norm is an epilogue of the layer before.
     fn weight(&self, model: &Model, stage: &[TileLoop]) -> f64 {
         let (graph, _, step) = step_of(model, &stage[stage.len() - 1]);
+        let steps = &model.compilation.lowered.plans[stage[0].plan].steps;
+        if step.epoch == 0 && steps.iter().any(|step| step.epilogue.is_some()) {
+            return 1.0;
+        }
         match layer_of(&graph.nodes[step.choice.last_node()]) {
             Some(layer) if layer + 1 < self.own_layers => (self.layers - 1) as f64 / (self.own_layers - 1) as f64,
             _ => 1.0,
@@ -189,6 +211,7 @@ impl Modelling {
         let mut cuts: Vec<Vec<TileLoop>> = rounds.iter().map(|rounds| typical(rounds)).collect();
         cuts.iter_mut().for_each(|loops| add_bytes(model, loops, feeder.depth, rows));
         cuts.iter_mut().for_each(|loops| add_epilogues(model, loops));
+        cuts.iter_mut().filter(|_| rows == 1).for_each(|loops| add_read_ahead(model, loops));
         Ok(Recordings { alone: cuts.remove(0), cuts })
     }
 

@@ -28,6 +28,7 @@ struct RawLoop {
     bytes_a_second: f64,
     ends_at_barrier: bool,
     feeds: *const RawList,
+    read_ahead: usize,
 }
 
 #[repr(C)]
@@ -86,6 +87,7 @@ impl ModelledMachine {
         let feeds: Vec<Vec<RawList>> = loops.iter().map(feeds_of).collect();
         let raw = loops.iter().zip(&feeds).map(|(each, feeds)| RawLoop {
             feeds: feeds.as_ptr(),
+            read_ahead: each.read_ahead.unwrap_or(usize::MAX),
             tile_seconds: each.tile_seconds.as_ptr(),
             tiles: each.tile_seconds.len(),
             entry_seconds: each.entry_seconds,
