@@ -1,8 +1,10 @@
-/* Packed weights. docs/kernels.md draws both layouts.
+/* Packed weights. docs/kernels.md draws these layouts.
  *
  * quantized_panels.v1: panels of 16 output columns, each a run of chunks of 256 inputs. Everything in a chunk is a
  * line of 64 bytes, in which a column owns 4 bytes. A "group" is 4 consecutive values of each column. Values narrower
  * than a byte are split into a low and a high plane, and several groups share a line of a plane.
+ *
+ * quantized_pairs.v1: the same, but that codes in planes lie as Arm's matrix instruction takes them: see kc_paired_place.
  *
  * float_panels.v1: panels of 64 output columns, each [input][64]. */
 #ifndef KC_WEIGHTS_H
@@ -43,6 +45,16 @@ KC_INLINE vi kc_group(const uint8_t *planes, int group, int groups, int bits) {
     vi values = kc_plane_group(planes, group, low, 0);
     if (bits == low) return values;
     return i_or(values, kc_plane_group(planes + kc_plane_bytes(groups, low), group, bits - low, low));
+}
+
+typedef struct {
+    size_t group, column;
+} kc_place;
+
+/* Of two groups and four columns, the first group's lanes hold all 8 codes of two columns, and the second's the rest. */
+KC_INLINE kc_place kc_paired_place(kc_place own) {
+    return (kc_place){.group = own.group / 2 * 2 + own.column % 4 / 2,
+                      .column = own.column / 4 * 4 + own.column % 2 * 2 + own.group % 2};
 }
 
 /* A chunk is its steps, then the scales and minimums, then the codes. FP16 steps come 16 at a time, each with any 16

@@ -7,7 +7,7 @@ enum { UNPACKING_ROWS = 24 };
 static size_t rows_per_block(size_t rows, size_t strips, size_t threads) {
     size_t best = 0, least = SIZE_MAX;
     for (size_t blocks = kc_ceil_div(rows, GEMM_BLOCK_ROWS); !best || blocks * UNPACKING_ROWS <= rows; blocks++) {
-        size_t tall = kc_round_up(kc_ceil_div(rows, blocks), gemm_rows());
+        size_t tall = kc_min(GEMM_BLOCK_ROWS, kc_round_up(kc_ceil_div(rows, blocks), gemm_rows()));
         size_t time = kc_ceil_div(kc_ceil_div(rows, tall) * strips, threads) * (tall + UNPACKING_ROWS);
         if (time >= least - least / 8) continue;
         best = tall;

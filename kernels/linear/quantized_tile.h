@@ -5,17 +5,25 @@
 
 #include "layout/expand.h"
 
+#ifdef KC_IN_PAIRS
+#include "vector/i8mm.h"
+#else
+#define KC_IN_PAIRS 0
+#endif
+
 enum { MAX_ROWS = 8, MAX_VECTORS = 8, UNPACKED_SLAB = KC_SLAB_GROUPS * KC_LINE };
+enum { DOT_ROWS = 16, DOT_COLUMNS = 2 * KC_PANEL };
 
 typedef struct {
     kc_factors stored;
     int32_t offset_pairs[8][KC_PANEL]; /* late_offset times the scales of runs 2i and 2i + 1, as 16-bit halves */
 } tile_factors;
 
-/* What a tile of many rows makes of one row's chunk beforehand, where dot products gather in 16 bits. */
+/* What a tile of many rows makes of one row's chunk beforehand. */
 typedef union {
     _Alignas(KC_LINE) int32_t starts[KC_CHUNK / 4]; /* if it is centred: for each group, that of its batch */
     int16_t halves[KC_CHUNK];                       /* if it multiplies halves: the codes */
+    int8_t pair[2 * KC_CHUNK];                      /* in pairs: 8 codes of this row and 8 of the next, in turns */
 } prepared_row;
 
 typedef struct {
@@ -33,6 +41,8 @@ typedef struct {
     const void *x;              /* the first row's record */
     const prepared_row *prepared; /* one for each row, if it `is_prepared` */
     bool is_prepared;
+    bool has_dots;              /* matrix instructions have made the integer sums, with any scales in them */
+    const int32_t *dots;        /* [run, or byte of the scaled weights][DOT_ROWS][DOT_COLUMNS], from the first row */
     float *sums;                /* [row][stride], from the first panel's first column */
     size_t stride;
 } quantized_tile;
@@ -44,6 +54,8 @@ typedef struct {
 #define PANEL_OF(tile, v) (((tile).column + (v) * KC_LANES) / KC_PANEL)
 #define LANE_OF(tile, v) (((tile).column + (v) * KC_LANES) % KC_PANEL)
 #define FACTOR(tile, v, field, index) (&(tile).factors[PANEL_OF(tile, v)].field[index][LANE_OF(tile, v)])
+#define DOTS(tile, r, v, index) \
+    i_load((tile).dots + ((index) * DOT_ROWS + (size_t)(r)) * DOT_COLUMNS + (tile).column + (v) * KC_LANES)
 #define SUM(tile, r, v) ((tile).sums + (size_t)(r) * (tile).stride + (tile).column + (v) * KC_LANES)
 
 /* Whether weights span all 8 bits once unpacked. */
@@ -80,6 +92,11 @@ KC_INLINE bool is_centred(quantized_tile tile) { return tile.is_prepared && gain
 KC_INLINE vi unpack_group(kc_format format, const uint8_t *slab, int group) {
     const vi top_bits = i_splat((int32_t)0x80808080u);
     vi codes = kc_group(slab, group, KC_SLAB_GROUPS, format.code_bits);
+#if KC_IN_PAIRS
+    if (format.coding != KC_IN_PLANES) /* they are expanded column by column */
+        codes = i_interleave(kc_group(slab, group & ~1, KC_SLAB_GROUPS, format.code_bits),
+                             kc_group(slab, group | 1, KC_SLAB_GROUPS, format.code_bits), group % 2);
+#endif
     if (format.has_codebook)
         return KC_WIDE_ZERO != 0 && is_wide(format) ? i_xor(i_look_up(format.codebook, codes), top_bits) : i_look_up(format.codebook, codes);
     return format.code_bits == 8 && !KC_WIDE_ZERO ? i_xor(codes, top_bits) : codes;
@@ -143,65 +160,19 @@ KC_INLINE vi dot_start(quantized_tile tile, int r, size_t run) {
     return i_shift_left(negated_sum, __builtin_ctz((unsigned)zero_byte(format)));
 }
 
-KC_INLINE void dot_groups(quantized_tile tile, size_t slab, int first, int count, vi dots[MAX_ROWS][MAX_VECTORS]) {
-    KC_UNROLL for (int i = 0; i < count; i++) {
-        vi weights[MAX_VECTORS];
-        EACH_ROW(tile) {
-            const uint8_t *codes = (const uint8_t *)tile.x + (size_t)r * record_bytes(tile.format);
-            vi x = i_splat_from(codes + slab * KC_SLAB + 4 * (first + i));
-#if KC_DOT_IS_16_BIT
-            /* The first group has nothing to add to, unless it is centred. */
-            if (tile.vectors == 2 && (i || is_centred(tile)) && !is_wide(tile.format)) {
-                EACH_VECTOR(tile) if (!r) weights[v] = weight_group(tile, slab, first + i, v);
-                i_dot_twice(&dots[r][0], &dots[r][1], weights, x);
-                continue;
-            }
-#endif
-            EACH_VECTOR(tile) {
-                if (!r) weights[v] = weight_group(tile, slab, first + i, v);
-                dots[r][v] =
-                    is_wide(tile.format) ? i_dot_wide(dots[r][v], weights[v], x) : i_dot(dots[r][v], weights[v], x);
-            }
-        }
-    }
+KC_INLINE const uint8_t *record_of(quantized_tile tile, int r) {
+    return (const uint8_t *)tile.x + (size_t)r * record_bytes(tile.format);
 }
 
-#if KC_DOT_IS_16_BIT
-KC_INLINE void prepare_row(kc_format format, prepared_row *to, const int8_t *codes, size_t slabs) {
-    for (size_t at = 0; at < slabs * KC_SLAB; at += KC_SLAB)
-        if (gains_by_halves(format)) {
-            KC_UNROLL for (size_t i = 0; i < KC_SLAB; i += 16) i_store(to->halves + at + i, i_load_as_halves(codes + at + i));
-        } else if (gains_by_centring(format)) {
-            i_store(to->starts + at / 4, i_centring(i_load(codes + at), format.zero_point, centred_batch(format)));
-        }
+/* A field of the first row's record, as this row has it. */
+KC_INLINE vi row_word(quantized_tile tile, int r, const void *first) {
+    return i_splat_from((const uint8_t *)first + (size_t)r * record_bytes(tile.format));
 }
 
-/* Two groups of a centred tile. Row by row, their 16-bit sums need so few registers that the totals can stay in theirs. */
-KC_INLINE void add_two_groups(quantized_tile tile, size_t slab, int first, const vi scales[MAX_VECTORS],
-                              vi totals[MAX_ROWS][MAX_VECTORS]) {
-    vi weights[2][2];
-    KC_UNROLL for (int i = 0; i < 2; i++) EACH_VECTOR(tile) weights[i][v] = weight_group(tile, slab, first + i, v);
-    EACH_ROW(tile) {
-        const uint8_t *codes = (const uint8_t *)tile.x + (size_t)r * record_bytes(tile.format) + slab * KC_SLAB;
-        vi start = i_splat(tile.prepared[r].starts[slab * KC_SLAB_GROUPS + (size_t)first]), dots[2];
-        EACH_VECTOR(tile) dots[v] = i_dot(start, weights[0][v], i_splat_from(codes + 4 * first));
-        i_dot_twice(&dots[0], &dots[1], weights[1], i_splat_from(codes + 4 * (first + 1)));
-        EACH_VECTOR(tile) totals[r][v] = i_dot_halves(totals[r][v], dots[v], scales[v]);
-    }
-}
-
-/* For two vectors of columns, whose unpacked slabs have a line for each pair of weights. */
-KC_INLINE void dot_halves(quantized_tile tile, size_t slab, vi dots[MAX_ROWS][MAX_VECTORS]) {
-    KC_UNROLL for (int pair = 0; pair < KC_SLAB / 2; pair++) {
-        vi weights[2];
-        EACH_VECTOR(tile) weights[v] = i_load(tile.codes + 2 * slab * UNPACKED_SLAB + pair * KC_LINE + 4 * LANE_OF(tile, v));
-        EACH_ROW(tile) {
-            vi x = i_splat_from(tile.prepared[r].halves + slab * KC_SLAB + 2 * pair);
-            if (pair) i_dot_halves_twice(&dots[r][0], &dots[r][1], x, weights[0], weights[1]);
-            else EACH_VECTOR(tile) dots[r][v] = i_dot_halves(i_splat(0), x, weights[v]);
-        }
-    }
-}
+#if KC_IN_PAIRS
+#include "linear/lanes_in_pairs.h"
+#else
+#include "linear/lanes_in_a_row.h"
 #endif
 
 /* Adds one run's exact dot products to `totals`, times the run's scale if the format has one. */
@@ -210,32 +181,32 @@ KC_INLINE void add_run(quantized_tile tile, size_t slab, int run_in_slab, vi tot
     int groups = format.run / 4, first = run_in_slab * groups;
     size_t run = slab * (size_t)(KC_SLAB / format.run) + (size_t)run_in_slab;
     vi dots[MAX_ROWS][MAX_VECTORS];
-#define SCALE(v) (format.scale_bits ? i_load(FACTOR(tile, v, stored.scales, run)) : i_splat(0x10001))
+#define SCALE(r, v) (format.scale_bits ? of_columns(tile, r, FACTOR(tile, v, stored.scales, run)) : i_splat(0x10001))
     if (sums_in_halves(format)) {
         int batch = is_centred(tile) ? centred_batch(format) : batch_for(format, format.largest);
         KC_UNROLL for (int done = 0; done < groups; done += batch) {
 #if KC_DOT_IS_16_BIT
             if (is_centred(tile) && batch == 2) {
-                add_two_groups(tile, slab, first + done, (vi[MAX_VECTORS]){SCALE(0), SCALE(1)}, totals);
+                add_two_groups(tile, slab, first + done, (vi[MAX_VECTORS]){SCALE(0, 0), SCALE(0, 1)}, totals);
                 continue;
             }
 #endif
             size_t group = slab * KC_SLAB_GROUPS + (size_t)(first + done);
             EACH_OUTPUT(tile) dots[r][v] = i_splat(is_centred(tile) ? tile.prepared[r].starts[group] : 0);
             dot_groups(tile, slab, first + done, batch, dots);
-            EACH_OUTPUT(tile) totals[r][v] = i_dot_halves(totals[r][v], dots[r][v], SCALE(v));
+            EACH_OUTPUT(tile) totals[r][v] = i_dot_halves(totals[r][v], dots[r][v], SCALE(r, v));
         }
         if (!is_centred(tile)) EACH_OUTPUT(tile) totals[r][v] = i_add(totals[r][v], dot_start(tile, r, run));
         return;
     }
-    EACH_OUTPUT(tile) dots[r][v] = dot_start(tile, r, run);
+    EACH_OUTPUT(tile) dots[r][v] = OF_ROW(dot_start, tile, r, run);
 #if KC_DOT_IS_16_BIT
     if (tile.is_prepared) dot_halves(tile, slab, dots);
 #endif
-    if (!tile.is_prepared) dot_groups(tile, slab, first, groups, dots);
+    if (!KC_DOT_IS_16_BIT || !tile.is_prepared) dot_groups(tile, slab, first, groups, dots);
     EACH_OUTPUT(tile)
-        if (scales_as_half(format)) totals[r][v] = i_dot_halves(totals[r][v], dots[r][v], SCALE(v));
-        else totals[r][v] = i_add(totals[r][v], format.scale_bits ? i_mul(dots[r][v], SCALE(v)) : dots[r][v]);
+        if (scales_as_half(format)) totals[r][v] = i_dot_halves(totals[r][v], dots[r][v], SCALE(r, v));
+        else totals[r][v] = i_add(totals[r][v], format.scale_bits ? i_mul(dots[r][v], SCALE(r, v)) : dots[r][v]);
 #undef SCALE
 }
 
@@ -244,67 +215,80 @@ KC_INLINE void prefetch_slab(quantized_tile tile, size_t slab) {
         kc_stream_advance(tile.stream, tile.codes + slab * (kc_chunk_bytes(tile.format, KC_SLABS) / KC_SLABS));
 }
 
+#define F_FACTOR(tile, r, v, field, index) f_from_bits(of_columns(tile, r, FACTOR(tile, v, stored.field, index)))
+
 /* linear.blocks_of_32.v1 */
 KC_INLINE void add_small_blocks(quantized_tile tile) {
     const kc_q8x32 *x = tile.x;
+    const int runs = KC_SLAB / tile.format.run;
     vf sums[MAX_ROWS][MAX_VECTORS];
-    EACH_OUTPUT(tile) sums[r][v] = f_load(SUM(tile, r, v));
+    EACH_OUTPUT(tile) sums[r][v] = load_sums(tile, r, v);
     _Pragma("GCC unroll 1") for (size_t slab = 0; slab < tile.slabs; slab++) {
         prefetch_slab(tile, slab);
-        KC_UNROLL for (int run = 0; run < KC_SLAB / tile.format.run; run++) {
+        KC_UNROLL for (int run = 0; run < runs; run++) {
             size_t step = (slab * KC_SLAB + (size_t)(run * tile.format.run)) / (size_t)tile.format.step_len;
             vi totals[MAX_ROWS][MAX_VECTORS];
-            EACH_OUTPUT(tile) totals[r][v] = i_splat(0);
-            add_run(tile, slab, run, totals);
+            EACH_OUTPUT(tile) totals[r][v] = tile.has_dots ? DOTS(tile, r, v, slab * (size_t)runs + (size_t)run) : i_splat(0);
+            if (!tile.has_dots) add_run(tile, slab, run, totals);
             EACH_OUTPUT(tile) {
-                vf x_step = f_splat(x[r].steps[slab]), both = f_mul(f_load(FACTOR(tile, v, stored.steps, step)), x_step);
+                vf x_step = f_from_bits(OF_ROW(row_word, tile, r, &x->steps[slab]));
+                vf both = f_mul(F_FACTOR(tile, r, v, steps, step), x_step);
                 sums[r][v] = f_fma(f_from_int(totals[r][v]), both, sums[r][v]);
                 if (!tile.format.has_minimum) continue;
-                vf negated_sum = f_mul(f_from_int(i_splat(x[r].negated_sums[slab])), x_step);
-                sums[r][v] = f_fma(f_load(FACTOR(tile, v, stored.floors, slab)), negated_sum, sums[r][v]);
+                vf negated_sum = f_mul(f_from_int(OF_ROW(row_word, tile, r, &x->negated_sums[slab])), x_step);
+                sums[r][v] = f_fma(F_FACTOR(tile, r, v, floors, slab), negated_sum, sums[r][v]);
             }
         }
     }
-    EACH_OUTPUT(tile) f_store(SUM(tile, r, v), sums[r][v]);
+    EACH_OUTPUT(tile) store_sums(tile, r, v, sums[r][v]);
 }
 
 /* Adds each run's sum of activations, times its minimum or its offset. */
 KC_INLINE void add_run_sums(quantized_tile tile, bool minimums, vi totals[MAX_ROWS][MAX_VECTORS]) {
     const kc_q8x256 *x = tile.x;
-    _Pragma("GCC unroll 1") for (int pair = 0; pair < kc_runs(tile.format) / 2; pair++) {
-        vi factors[MAX_VECTORS];
-        EACH_VECTOR(tile)
-        factors[v] = !tile.format.scale_bits ? i_splat((int32_t)(0x10001u * (uint16_t)late_offset(tile.format))) :
-            i_load(minimums ? FACTOR(tile, v, stored.minimum_pairs, pair) : FACTOR(tile, v, offset_pairs, pair));
-        EACH_ROW(tile) {
-            vi sums = i_splat_from((tile.format.run == 16 ? x[r].sums_of_16 : x[r].sums_of_32) + 2 * pair);
-            EACH_VECTOR(tile) totals[r][v] = i_dot_halves(totals[r][v], factors[v], sums);
+    const int16_t *run_sums = tile.format.run == 16 ? x->sums_of_16 : x->sums_of_32;
+    _Pragma("GCC unroll 1") for (int pair = 0; pair < kc_runs(tile.format) / 2; pair++)
+        EACH_OUTPUT(tile) {
+            const int32_t *own = minimums ? FACTOR(tile, v, stored.minimum_pairs, pair) : FACTOR(tile, v, offset_pairs, pair);
+            vi factors = tile.format.scale_bits ? of_columns(tile, r, own)
+                                                : i_splat((int32_t)(0x10001u * (uint16_t)late_offset(tile.format)));
+            totals[r][v] = i_dot_halves(totals[r][v], factors, OF_ROW(row_word, tile, r, run_sums + 2 * pair));
         }
-    }
 }
 
-/* linear.blocks_of_256.v1 */
-KC_INLINE void add_large_block(quantized_tile tile) {
-    const kc_q8x256 *x = tile.x;
+KC_INLINE void sum_large_block(quantized_tile tile, vi totals[MAX_ROWS][MAX_VECTORS]) {
     kc_format format = tile.format;
-    vi totals[MAX_ROWS][MAX_VECTORS];
-    EACH_OUTPUT(tile) totals[r][v] = i_splat(0);
+    EACH_OUTPUT(tile) totals[r][v] = tile.has_dots ? DOTS(tile, r, v, 0) : i_splat(0);
+    if (tile.has_dots) {
+        EACH_OUTPUT(tile) if (format.scale_bits) totals[r][v] = i_add(totals[r][v], i_shift_left(DOTS(tile, r, v, 1), 8));
+        return;
+    }
     _Pragma("GCC unroll 1") for (size_t slab = 0; slab < KC_SLABS; slab++) {
         prefetch_slab(tile, slab);
         KC_UNROLL for (int run = 0; run < KC_SLAB / format.run; run++) add_run(tile, slab, run, totals);
     }
     if (late_offset(format) && !is_centred(tile)) add_run_sums(tile, false, totals);
+}
+
+/* linear.blocks_of_256.v1 */
+KC_INLINE void add_large_block(quantized_tile tile) {
+    const kc_q8x256 *x = tile.x;
+    vi totals[MAX_ROWS][MAX_VECTORS];
+    sum_large_block(tile, totals);
     vf blocks[MAX_ROWS][MAX_VECTORS];
-    EACH_OUTPUT(tile) blocks[r][v] = f_mul(f_from_int(totals[r][v]), f_load(FACTOR(tile, v, stored.steps, 0)));
-    if (format.has_minimum) {
+    EACH_OUTPUT(tile) blocks[r][v] = f_mul(f_from_int(totals[r][v]), F_FACTOR(tile, r, v, steps, 0));
+    if (tile.format.has_minimum) {
         EACH_OUTPUT(tile) totals[r][v] = i_splat(0);
         add_run_sums(tile, true, totals);
         EACH_OUTPUT(tile) {
-            vi negated_floor = i_xor(f_bits(f_load(FACTOR(tile, v, stored.floors, 0))), i_splat(INT32_MIN));
+            vi negated_floor = i_xor(f_bits(F_FACTOR(tile, r, v, floors, 0)), i_splat(INT32_MIN));
             blocks[r][v] = f_fma(f_from_int(totals[r][v]), f_from_bits(negated_floor), blocks[r][v]);
         }
     }
-    EACH_OUTPUT(tile) f_store(SUM(tile, r, v), f_fma(blocks[r][v], f_splat(x[r].step), f_load(SUM(tile, r, v))));
+    EACH_OUTPUT(tile) {
+        vf x_step = f_from_bits(OF_ROW(row_word, tile, r, &x->step));
+        store_sums(tile, r, v, f_fma(blocks[r][v], x_step, load_sums(tile, r, v)));
+    }
 }
 
 KC_INLINE void add_chunk(quantized_tile tile) {

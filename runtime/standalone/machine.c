@@ -6,12 +6,14 @@
 #include <cpuid.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 #include "topology.h"
 
 typedef struct {
-    bool scalar, avx2, avx_vnni, avx512, neon;
+    bool scalar, avx2, avx_vnni, avx512, neon, i8mm;
 } abilities;
 
 static bool all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
@@ -29,8 +31,12 @@ static abilities of_this_cpu(void) {
     can.avx_vnni = can.avx2 && a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && all(a, 1u << 4);
 #elif defined(__aarch64__) && defined(__linux__)
     can.neon = all((unsigned)getauxval(AT_HWCAP), HWCAP_ASIMDDP);
+    can.i8mm = can.neon && all((unsigned)getauxval(AT_HWCAP2), 1u << 13);
 #elif defined(__aarch64__) && defined(__APPLE__)
+    unsigned answer = 0;
+    size_t size = sizeof answer;
     can.neon = true;
+    can.i8mm = !sysctlbyname("hw.optional.arm.FEAT_I8MM", &answer, &size, NULL, 0) && all(answer, 1);
 #else
     (void)all;
 #endif

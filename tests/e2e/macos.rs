@@ -21,8 +21,8 @@ struct Mac {
 }
 
 const MACS: [Mac; 2] = [
-    Mac { architecture: "aarch64", target: Target::Neon, cpu_type: 0x0100_000c },
-    Mac { architecture: "x86_64", target: Target::Avx2, cpu_type: 0x0100_0007 },
+    Mac { architecture: "aarch64", target: Target::I8mm, cpu_type: 0x0100_000c },
+    Mac { architecture: "x86_64", target: Target::Amx, cpu_type: 0x0100_0007 },
 ];
 
 impl Mac {
@@ -44,8 +44,7 @@ fn every_kernel_links_with_the_runtime() {
         let Compilation { sources, lowered, program, .. } =
             &mut Compilation::new(&Tiny::new("qwen3").path(), &options).unwrap();
         let providers = sources.registry.providers().iter();
-        program.providers =
-            providers.filter(|each| each.map.execution.targets.contains(&mac.target)).cloned().collect();
+        program.providers = providers.filter(|each| each.serves(mac.target)).cloned().collect();
         assert!(program.providers.len() >= 100);
         let toolchain = &Toolchain::new(&mac.compiler(), mac.target).unwrap();
         let builder = Builder { cache: &shared_cache(), toolchain, sources, progress: &|_, _| {} };

@@ -21,6 +21,7 @@ mod hub;
 mod images;
 mod library;
 mod macos;
+mod matrix_instructions;
 mod memory_plan;
 mod modelled;
 mod mpi;

@@ -18,10 +18,16 @@ fn items(value: &Value) -> &[Value] {
 
 #[test]
 fn every_provider_has_all_four_kinds_of_evidence_in_each_of_its_phases() {
-    let (listed, checked) = (kerncast("registry list --json").json(), kerncast("registry check --json").json());
+    let targets: String = runnable_targets().iter().map(|target| format!(" --target {target}")).collect();
+    let listed = kerncast("registry list --json").json();
+    let checked = kerncast(&format!("registry check --json{targets}")).json();
     let (listed, checked) = (items(&listed["providers"]), items(&checked["providers"]));
     assert!(listed.len() >= 100 && listed.len() == checked.len());
     for (map, result) in listed.iter().zip(checked) {
+        if [json!(["amx"]), json!(["i8mm"])].contains(&map["targets"]) {
+            assert_eq!((&result["not_run"], &result["passed"]), (&map["targets"], &json!([])));
+            continue;
+        }
         assert_eq!((&map["id"], &map["lifecycle"]), (&result["id"], &json!("production")));
         assert_eq!(items(&result["passed"]).len(), runnable_targets().len(), "{result}");
         for (verdict, phase) in
@@ -49,7 +55,7 @@ fn providers_match_their_contracts_with_clang_and_on_emulated_neon() {
     let benches =
         Vec::from_iter(builds.map(|(target, cc, runner)| Bench::new(shared_cache(), target, cc, runner).unwrap()));
     let sources = Sources::load(&[]).unwrap();
-    for provider in sources.registry.providers() {
+    for provider in sources.registry.providers().iter().filter(|provider| provider.serves(Target::Scalar)) {
         let references = References::default();
         for bench in &benches {
             assert!(bench.check_provider(&sources, provider, &references).unwrap() > 0);

@@ -103,7 +103,7 @@ fn clang_gives_the_same_bits() {
 }
 
 /// Replays a whole model, with poisoned memory, against the interpreter; and the interpreter against this CPU.
-fn replay(bench: &Bench, name: &'static str, quant: &str, step_rows: &[usize]) {
+pub fn replay(bench: &Bench, name: &'static str, quant: &str, step_rows: &[usize]) {
     let (tiny, tokens) = (Tiny::new(name), tiny::tokens(step_rows.iter().sum()));
     let compilation = Compilation::new(&tiny.path(), &options(bench.target, quant)).unwrap();
     let (recording, logits) = record_prompt(&compilation, &(&tokens).into(), step_rows).unwrap();

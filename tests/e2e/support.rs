@@ -34,8 +34,9 @@ pub fn shared_cache() -> Cache {
     Cache::at(&scratch().join("cache")).unwrap()
 }
 
+/// Those that have vectors of their own. `matrix_instructions` has the others.
 pub fn runnable_targets() -> Vec<Target> {
-    Target::ALL.into_iter().filter(|&target| missing_feature(target).is_none()).collect()
+    Target::ALL.into_iter().filter(|&target| target == target.base() && missing_feature(target).is_none()).collect()
 }
 
 pub fn load(path: &Path, options: &Options) -> Model {

@@ -27,8 +27,9 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         write_folder(&self.output, |folder| {
-            let (path, options) =
-                (self.model.locate_with_projector()?, kerncast::Options { speculates: false, ..self.model.options() });
+            let path = self.model.locate_with_projector()?;
+            let target = self.model.target.for_export();
+            let options = kerncast::Options { target, speculates: false, ..self.model.options() };
             let compilation = Compilation::new(&path, &options)?;
             let text = Text::of(&compilation.checkpoint)?;
             if !options.kernels.is_empty() {

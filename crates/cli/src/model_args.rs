@@ -22,9 +22,9 @@ pub struct ModelArgs {
     /// Threads to use [default: the physical cores that this process may use]
     #[arg(short, long, value_name = "N", value_parser = thread_count(), help_heading = SHARED)]
     threads: Option<usize>,
-    /// native, scalar, avx2, avx_vnni, avx512 or neon
-    #[arg(long, default_value = "native", value_parser = target, help_heading = SHARED)]
-    target: Target,
+    /// native, scalar, avx2, avx_vnni, avx512, amx, neon or i8mm
+    #[arg(long, default_value = "native", value_parser = Wanted::parse, help_heading = SHARED)]
+    pub target: Wanted,
     /// The most tokens that a sequence may hold [default: the model's limit]
     #[arg(long, value_name = "N", value_parser = positive(), help_heading = SHARED)]
     pub context: Option<usize>,
@@ -73,8 +73,32 @@ pub fn thread_count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=1024)
 }
 
-pub fn target(name: &str) -> Result<Target> {
-    if name == "native" { Ok(native_target()) } else { name.parse() }
+/// What `--target` says.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    Native,
+    Named(Target),
+}
+
+impl Wanted {
+    pub fn parse(name: &str) -> Result<Self> {
+        if name == "native" { Ok(Self::Native) } else { name.parse().map(Self::Named) }
+    }
+
+    pub fn on_this_cpu(self) -> Target {
+        match self {
+            Self::Native => native_target(),
+            Self::Named(target) => target,
+        }
+    }
+
+    /// A project runs on other CPUs too, so it does not get this one's own layout of weights unasked.
+    pub fn for_export(self) -> Target {
+        match self {
+            Self::Native => native_target().base(),
+            Self::Named(target) => target,
+        }
+    }
 }
 
 impl ModelArgs {
@@ -86,7 +110,7 @@ impl ModelArgs {
     /// Call it once the model is located: only that shows whether it is an adapter.
     pub fn options(&self) -> Options {
         Options {
-            target: self.target,
+            target: self.target.on_this_cpu(),
             numerics: self.numerics.clone().unwrap_or_else(|| Options::default().numerics),
             kv: self.kv.clone(),
             quant: self.quant.as_deref().map(str::to_lowercase),

@@ -16,7 +16,7 @@ use kerncast_text::Text;
 use crate::{
     feeding::{Feeding, read_tokens},
     media_args::MediaArgs,
-    model_args::{ModelArgs, target},
+    model_args::{ModelArgs, Wanted},
     output::{Inputs, say, write_file},
     training_args::TrainingArgs,
 };
@@ -92,8 +92,8 @@ impl Args {
             None | Some(INTERPRETER) => return Ok(Against::Interpreter),
             Some(name) => name,
         };
-        if let Ok(target) = target(name) {
-            return Ok(Against::Target(target));
+        if let Ok(wanted) = Wanted::parse(name) {
+            return Ok(Against::Target(wanted.on_this_cpu()));
         }
         let dump = Dump::read(Path::new(name))?;
         ensure!(!self.has_input(), "a dump brings its own tokens; leave out --tokens and --prompt");

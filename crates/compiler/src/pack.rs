@@ -20,7 +20,7 @@ pub struct Packing {
 impl Packing {
     pub fn panel_rows(self) -> usize {
         match self.layout {
-            Layout::QuantizedPanels => COLUMNS,
+            Layout::QuantizedPanels | Layout::QuantizedPairs => COLUMNS,
             Layout::FloatPanels => FLOAT_COLUMNS,
             _ => 1,
         }
@@ -39,8 +39,8 @@ impl Packing {
     }
 
     fn chunks(self) -> Option<Chunks> {
-        let scheme = self.format.scheme().filter(|_| self.layout == Layout::QuantizedPanels)?;
-        Some(Chunks { format: self.format, scheme })
+        let scheme = self.format.scheme().filter(|_| self.layout.is_quantized_weights())?;
+        Some(Chunks { format: self.format, scheme, in_pairs: self.layout == Layout::QuantizedPairs })
     }
 
     /// Packs whole rows; the last panel is padded with zeros.
@@ -73,6 +73,7 @@ fn transpose<const BYTES: usize>(rows: &[u8], row_bytes: usize, panel: &mut [u8]
 struct Chunks {
     format: Format,
     scheme: Scheme,
+    in_pairs: bool,
 }
 
 impl Chunks {
@@ -119,7 +120,7 @@ impl Chunks {
     }
 
     fn pack_chunk(self, blocks: &[u8], column: usize, chunk: &mut [u8]) {
-        let Self { format, scheme } = self;
+        let Self { format, scheme, in_pairs } = self;
         let depth = blocks.len() / format.block_bytes() * format.block_len();
         let (header, codes) = chunk.split_at_mut(self.codes_offset(depth));
         for (index, bytes) in blocks.chunks(format.block_bytes()).enumerate() {
@@ -135,7 +136,10 @@ impl Chunks {
                     let slabs =
                         codes.chunks_mut(planes_bytes(SLAB, scheme.code_bits)).skip(index * format.block_len() / SLAB);
                     for (codes, slab) in block.codes[..format.block_len()].chunks(SLAB).zip(slabs) {
-                        write_planes(slab, column, codes, scheme.code_bits);
+                        match in_pairs {
+                            true => place_in_planes(slab, codes, scheme.code_bits, |group| paired_place(group, column)),
+                            false => write_planes(slab, column, codes, scheme.code_bits),
+                        }
                     }
                 }
                 Coding::Ternary => pack_ternary(&block, column, codes),
@@ -200,7 +204,16 @@ fn planes_bytes(values: usize, bits: usize) -> usize {
     plane_bits(bits).into_iter().map(|bits| plane_bytes(values, bits)).sum()
 }
 
+/// The group and the column in whose lane a group of a column lies, in the layout of pairs.
+fn paired_place(group: usize, column: usize) -> (usize, usize) {
+    (group / 2 * 2 + column % 4 / 2, column / 4 * 4 + column % 2 * 2 + group % 2)
+}
+
 fn write_planes(planes: &mut [u8], column: usize, values: &[u8], bits: usize) {
+    place_in_planes(planes, values, bits, |group| (group, column));
+}
+
+fn place_in_planes(planes: &mut [u8], values: &[u8], bits: usize, place: impl Fn(usize) -> (usize, usize)) {
     let [low, high] = plane_bits(bits);
     for (start, bits, from) in [(0, low, 0), (plane_bytes(values.len(), low), high, low)] {
         if bits == 0 {
@@ -208,6 +221,7 @@ fn write_planes(planes: &mut [u8], column: usize, values: &[u8], bits: usize) {
         }
         let (lanes, mask) = (planes[start..].as_chunks_mut::<4>().0, 0x0101_0101 * ((1u32 << bits) - 1));
         for (group, values) in values.as_chunks::<4>().0.iter().enumerate() {
+            let (group, column) = place(group);
             let lane = &mut lanes[group * bits / 8 * COLUMNS + column];
             let field = (u32::from_le_bytes(*values) >> from & mask) << (group * bits % 8);
             *lane = (u32::from_le_bytes(*lane) | field).to_le_bytes();

@@ -65,8 +65,9 @@ impl Step {
     /// The weights that it reads in panels.
     fn matrices(&self) -> impl Iterator<Item = (&String, ValueId)> {
         let ports = &self.choice.provider().interface.ports;
-        self.ports(Access::Read)
-            .filter(|(port, _)| matches!(ports[*port].layout, Layout::QuantizedPanels | Layout::FloatPanels))
+        self.ports(Access::Read).filter(|(port, _)| {
+            ports[*port].layout.is_quantized_weights() || ports[*port].layout == Layout::FloatPanels
+        })
     }
 
     /// The port that says which matrices of a stack of weights it reads, if it reads no others.

@@ -21,7 +21,7 @@ use anyhow::Result;
 pub use audit::{Audit, Passed, Route, Verdict};
 pub use encode::decode;
 use kerncast_engine::{Builder, Cache, Compilation, Sources, Toolchain};
-use kerncast_registry::Target;
+use kerncast_registry::{Provider, Target, schema::Lifecycle};
 pub use lesson::Lesson;
 pub use ranks::Shares;
 pub use recording::Recording;
@@ -53,9 +53,13 @@ impl Bench {
         Builder { cache: &self.cache, toolchain: &self.toolchain, sources, progress: &|_, _| {} }
     }
 
-    /// Fails unless each provider that the model takes from a user's folder passes its leaf test. A pass is cached.
+    /// Fails unless each provider of the model that is a user's, or not in production, passes its leaf test.
+    /// A pass is cached.
     pub fn vet(&self, Compilation { sources, program, .. }: &Compilation) -> Result<()> {
-        program.providers.iter().filter(|provider| !sources.is_built_in(provider)).try_for_each(|provider| {
+        let is_proven = |provider: &Provider| {
+            sources.is_built_in(provider) && provider.map.selection.lifecycle == Lifecycle::Production
+        };
+        program.providers.iter().filter(|provider| !is_proven(provider)).try_for_each(|provider| {
             self.builder(sources)
                 .check_once(provider, || self.check_provider(sources, provider, &References::default()).map(drop))
         })

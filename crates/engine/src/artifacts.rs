@@ -34,10 +34,12 @@ fn line_directive(line: usize, origin: &str) -> String {
 }
 
 impl Builder<'_> {
-    /// Runs `check`, unless it has passed for this very provider, these C files and this compiler.
+    /// Runs `check`, unless it has passed on this machine for this very provider, these C files and this compiler.
     pub fn check_once(&self, provider: &Provider, check: impl FnOnce() -> Result<()>) -> Result<()> {
         let code = &self.sources.trees[self.sources.trees.len() - 1].key;
-        let key = code.with(self.toolchain.identity()).with(format!("{} {provider:?}", env!("CARGO_PKG_VERSION")));
+        let machine = sysinfo::System::host_name();
+        let subject = format!("{} {machine:?} {provider:?}", env!("CARGO_PKG_VERSION"));
+        let key = code.with(self.toolchain.identity()).with(subject);
         self.cache.entry("checks", &key, |_| check()).map(drop)
     }
 

@@ -105,6 +105,8 @@ impl Project<'_> {
             && self.name.chars().all(|next| next.is_ascii_lowercase() || next.is_ascii_digit() || next == '_');
         ensure!(is_name, "the name {:?} must be lowercase letters, digits and _, starting with a letter", self.name);
         ensure!(self.name != "kc", "the name kc is the runtime's own");
+        let target = self.compilation.lowered.target;
+        ensure!(!target.is_candidate(), "the target {target} cannot be exported: each machine must test its kernels");
         let mut files = self.code()?;
 
         let bytes = self.compilation.lowered.weights.bytes;
@@ -202,14 +204,18 @@ impl Project<'_> {
 
     fn makefile(&self, template: &str, once: &[String], each: &[String]) -> String {
         let providers = &self.compilation.program.providers;
-        let served = |target: &Target| providers.iter().all(|provider| provider.map.execution.targets.contains(target));
+        // The providers of a target's base gain nothing from being built for it too.
+        let is_distinct = |target: Target| target.base() == target || target == self.compilation.lowered.target;
+        let served = |target: &Target| is_distinct(*target) && providers.iter().all(|each| each.serves(*target));
         let targets: Vec<&str> = Target::ALL.into_iter().filter(served).map(Target::name).collect();
-        let flags =
-            Target::ALL.map(|target| format!("FLAGS_{target} := {}\n", toolchain::target_flags(target).join(" ")));
+        let flags = Target::ALL
+            .into_iter()
+            .filter(|target| !target.is_candidate())
+            .map(|target| format!("FLAGS_{target} := {}\n", toolchain::target_flags(target).join(" ")));
         let needed: Vec<&str> = toolchain::FLAGS.into_iter().filter(|flag| !flag.starts_with("-O")).collect();
         template
             .replace("@TARGETS@", &targets.join(" "))
-            .replace("@TARGET_FLAGS@", &flags.concat())
+            .replace("@TARGET_FLAGS@", &flags.collect::<String>())
             .replace("@FLAGS@", &needed.join(" "))
             .replace("@ONCE@", &once.join(" "))
             .replace("@EACH@", &each.join(" "))

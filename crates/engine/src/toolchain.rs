@@ -1,9 +1,11 @@
-//! The C compiler, and which targets this CPU runs.
+//! The C compiler.
 
 use std::{ffi::OsString, path::Path, process::Command, sync::OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kerncast_registry::Target;
+
+use crate::missing_feature;
 
 /// After any flags in `CC`, so that these win.
 pub(crate) const FLAGS: [&str; 10] = [
@@ -19,20 +21,27 @@ pub(crate) const FLAGS: [&str; 10] = [
     "-pthread",
 ];
 
+/// AMX needs none of its own, since its instructions are written as assembly.
 pub(crate) fn target_flags(target: Target) -> Vec<String> {
-    let mut flags = vec![format!("-DKC_TARGET_{}", target.name().to_uppercase())];
-    match target {
-        Target::Neon => flags.push("-march=armv8.2-a+dotprod".into()),
-        _ => flags.extend(target.features().iter().map(|feature| format!("-m{feature}"))),
+    let base = target.base();
+    let mut flags = vec![format!("-DKC_TARGET_{}", base.name().to_uppercase())];
+    match base {
+        Target::Neon => flags.push(format!("-march=armv8.2-a+{}", arm_extensions(target))),
+        _ => flags.extend(base.features().iter().map(|feature| format!("-m{feature}"))),
     }
     flags
+}
+
+/// All but NEON itself.
+fn arm_extensions(target: Target) -> String {
+    target.features()[1..].join("+")
 }
 
 /// `zig cc` would build for this very CPU, and with debug information. It also has its own words for Arm's features.
 fn zig_flags(target: Target) -> Vec<String> {
     let mut flags = target_flags(target);
-    match target {
-        Target::Neon => flags[1] = "-mcpu=baseline+v8_2a+dotprod".into(),
+    match target.base() {
+        Target::Neon => flags[1] = format!("-mcpu=baseline+v8_2a+{}", arm_extensions(target)),
         _ => flags.insert(1, "-mcpu=baseline".into()),
     }
     flags.push("-g0".into());
@@ -40,29 +49,6 @@ fn zig_flags(target: Target) -> Vec<String> {
 }
 
 static DEFAULT_COMPILER: OnceLock<Vec<OsString>> = OnceLock::new();
-
-fn cpu_has(feature: &str) -> bool {
-    #[allow(unused_macros, reason = "other architectures have only the scalar target")]
-    macro_rules! detect {
-        ($detected:ident: $($name:tt)*) => { $(feature == $name && std::arch::$detected!($name))||* };
-    }
-    std::cfg_select! {
-        target_arch = "x86_64" => {
-            detect!(is_x86_feature_detected: "avx2" "fma" "f16c" "avxvnni" "avx512f" "avx512bw" "avx512dq" "avx512vl" "avx512vnni")
-        }
-        target_arch = "aarch64" => { detect!(is_aarch64_feature_detected: "neon" "dotprod") }
-        _ => { feature.is_empty() }
-    }
-}
-
-/// The first thing that a target needs and this CPU lacks.
-pub fn missing_feature(target: Target) -> Option<&'static str> {
-    target.features().iter().copied().find(|feature| !cpu_has(feature))
-}
-
-pub fn native_target() -> Target {
-    Target::ALL.into_iter().rfind(|&target| missing_feature(target).is_none()).unwrap_or(Target::Scalar)
-}
 
 #[derive(Clone, Debug)]
 pub struct Toolchain {

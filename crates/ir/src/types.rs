@@ -95,14 +95,26 @@ pub enum Layout {
     Rows,
     Q8Records,
     QuantizedPanels,
+    QuantizedPairs,
     FloatPanels,
     KvChunks,
     KvCodes,
 }
 
 impl Layout {
-    pub const ALL: [Self; 6] =
-        [Self::Rows, Self::Q8Records, Self::QuantizedPanels, Self::FloatPanels, Self::KvChunks, Self::KvCodes];
+    pub const ALL: [Self; 7] = [
+        Self::Rows,
+        Self::Q8Records,
+        Self::QuantizedPanels,
+        Self::QuantizedPairs,
+        Self::FloatPanels,
+        Self::KvChunks,
+        Self::KvCodes,
+    ];
+
+    pub fn is_quantized_weights(self) -> bool {
+        matches!(self, Self::QuantizedPanels | Self::QuantizedPairs)
+    }
 }
 
 impl fmt::Display for Layout {
@@ -111,6 +123,7 @@ impl fmt::Display for Layout {
             Self::Rows => "rows.v1",
             Self::Q8Records => "q8_records.v1",
             Self::QuantizedPanels => "quantized_panels.v1",
+            Self::QuantizedPairs => "quantized_pairs.v1",
             Self::FloatPanels => "float_panels.v1",
             Self::KvChunks => "kv_chunks.v1",
             Self::KvCodes => "kv_codes.v1",

@@ -142,7 +142,7 @@ impl Query<'_> {
         }
         self.filter_shapes(choice)?;
         let targets = &map.execution.targets;
-        check(targets.contains(&self.target), "target", || format!("runs on {}, not {}", list(targets), self.target))?;
+        check(provider.serves(self.target), "target", || format!("runs on {}, not {}", list(targets), self.target))?;
         for wanted in requirements().filter_map(|required| required.threading) {
             let offered = map.execution.threading;
             check(offered == wanted, "threading", || format!("is {offered:?}, not {wanted:?}").to_lowercase())?;
@@ -159,7 +159,9 @@ impl Query<'_> {
             named = true;
         }
         let lifecycle = map.selection.lifecycle;
-        check(named || lifecycle == Lifecycle::Production, "lifecycle", || {
+        let is_asked_for =
+            lifecycle == Lifecycle::Candidate && self.target.is_candidate() && !provider.serves(self.target.base());
+        check(named || is_asked_for || lifecycle == Lifecycle::Production, "lifecycle", || {
             format!("is marked {lifecycle:?}, so it is chosen only where a circuit names it").to_lowercase()
         })
     }

@@ -6,7 +6,7 @@ use kerncast_ir::{DType, Threading};
 use kerncast_quant::Format;
 
 use crate::{
-    Document, Partition, formats,
+    Document, Partition, Target, formats,
     schema::{Interface, Map, Parameter},
 };
 
@@ -27,6 +27,11 @@ impl Provider {
 
     pub fn is_fusion(&self) -> bool {
         self.interface.computes.len() > 1
+    }
+
+    pub fn serves(&self, target: Target) -> bool {
+        let targets = &self.map.execution.targets;
+        targets.contains(&target) || targets.contains(&target.base())
     }
 
     pub fn partition(&self) -> Option<&Partition> {

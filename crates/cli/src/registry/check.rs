@@ -11,15 +11,15 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::scope::Scope;
-use crate::{model_args::target, output::say};
+use crate::{model_args::Wanted, output::say};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     scope: Scope,
     /// Runs the evidence on this target; can be repeated [default: all that this CPU runs]
-    #[arg(long, value_parser = target)]
-    target: Vec<Target>,
+    #[arg(long, value_parser = Wanted::parse)]
+    target: Vec<Wanted>,
 }
 
 #[derive(Serialize)]
@@ -35,11 +35,14 @@ struct Checked<'a> {
 impl Checked<'_> {
     fn line(&self) -> String {
         let list = |targets: Vec<Target>| targets.into_iter().map(Target::name).collect::<Vec<_>>().join(", ");
-        let (None, Some(Verdict { leaf_steps, trials, .. })) = (&self.error, self.passed.first()) else {
+        if self.error.is_some() {
             return format!("FAILED  {}", self.id);
+        }
+        let left = list(self.not_run.clone());
+        let Some(Verdict { leaf_steps, trials, .. }) = self.passed.first() else {
+            return format!("not run {:25} is for {left}", self.id);
         };
-        let (ran, left) =
-            (list(self.passed.iter().map(|verdict| verdict.target).collect()), list(self.not_run.clone()));
+        let ran = list(self.passed.iter().map(|verdict| verdict.target).collect());
         let left = if left.is_empty() { left } else { format!("; not run on {left}") };
         format!("ok      {:25} {leaf_steps:3} leaf steps and {:2} trial runs on {ran}{left}", self.id, trials.len())
     }
@@ -61,9 +64,14 @@ impl Args {
         let providers = &self
             .scope
             .providers(sources, |provider| self.scope.kernels.is_empty() || !sources.is_built_in(provider))?;
+        let named = self.target.iter().map(|wanted| wanted.on_this_cpu());
+        let named: Vec<Target> = named.flat_map(|target| [target, target.base()]).collect();
         let runs = |target: &Target| {
-            if self.target.is_empty() { missing_feature(*target).is_none() } else { self.target.contains(target) }
+            if named.is_empty() { missing_feature(*target).is_none() } else { named.contains(target) }
         };
+        let can_run = |provider: &Provider| provider.map.execution.targets.iter().any(runs);
+        // Some built-in providers are for other CPUs. That is a failure only if nothing else is checked.
+        let runs_any = providers.iter().any(|provider| can_run(provider));
         let benches: Vec<Bench> =
             Target::ALL.into_iter().filter(runs).map(Bench::on_this_cpu).collect::<Result<_>>()?;
         let audits = benches.iter().map(|bench| Ok((bench.target, Audit::new(bench, sources)?)));
@@ -80,7 +88,7 @@ impl Args {
                     Err(error) => checked.error = checked.error.or(Some(format!("{error:#}"))),
                 }
             }
-            if checked.passed.is_empty() && checked.error.is_none() {
+            if !can_run(provider) && !(runs_any && sources.is_built_in(provider)) {
                 checked.error = Some(document.error("execution.targets", "none of these targets was run").to_string());
             }
             results.push(checked);

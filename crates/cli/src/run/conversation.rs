@@ -1,8 +1,6 @@
 //! The messages of a chat, and how many of them the model sees.
 
-use std::{
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kerncast_checkpoint::read_json;

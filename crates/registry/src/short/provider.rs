@@ -110,7 +110,8 @@ fn for_formats(entries: &[String], formats: &[Format]) -> Vec<String> {
 
 fn targets_with(features: &[String]) -> Result<Vec<Target>> {
     let has_all = |target: &Target| features.iter().all(|feature| target.features().contains(&feature.as_str()));
-    let targets: Vec<Target> = Target::ALL.into_iter().filter(has_all).collect();
+    let is_implied = |target: &Target| target.base() != *target && has_all(&target.base());
+    let targets: Vec<Target> = Target::ALL.into_iter().filter(|each| has_all(each) && !is_implied(each)).collect();
     let offers = Target::ALL.map(|target| format!("{target} has [{}]", target.features().join(", ")));
     ensure!(!targets.is_empty(), "no target has {}: {}", features.join(" and "), offers.join("; "));
     Ok(targets)

@@ -97,7 +97,9 @@ fn fits_layout(port: &Port, dtype: DType) -> bool {
         }
         (StorageClass::State, layout, _) => dtype.cache_layout() == Some(layout),
         (StorageClass::Weight, Layout::Rows, DType::Stored(_)) => true,
-        (StorageClass::Weight, Layout::QuantizedPanels, DType::Stored(format)) => format.scheme().is_some(),
+        (StorageClass::Weight, layout, DType::Stored(format)) if layout.is_quantized_weights() => {
+            format.scheme().is_some()
+        }
         (StorageClass::Weight, Layout::FloatPanels, DType::Stored(format)) => format.scheme().is_none(),
         (StorageClass::Weight, ..) => false,
     }
