@@ -1,4 +1,4 @@
-/* Fused multiply-adds for MinGW, whose own round twice. Each file of a Windows build includes this first. */
+/* Fused multiply-adds for MinGW, whose own round twice. */
 #ifndef KC_FMA_H
 #define KC_FMA_H
 

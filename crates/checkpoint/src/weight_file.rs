@@ -3,34 +3,18 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     thread,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result, ensure};
+use kerncast_system::{FileExt, Stamp, Time, stamp_at, stamp_of};
 
 /// File times advance in ticks: the kernel's, or on a file system that keeps no fractions, up to two seconds.
 const FINE_TICK: Duration = Duration::from_millis(20);
 const COARSE_TICK: Duration = Duration::from_secs(2);
 const HASHED_AT_ONCE: u64 = 1 << 18;
-
-/// What the file system says of a file. A program can set the time of the last write, but not that of the last change.
-#[derive(Debug, PartialEq)]
-struct Stamp {
-    device: u64,
-    inode: u64,
-    size: u64,
-    written: Time,
-    changed: Time,
-}
-
-#[derive(Debug, PartialEq)]
-struct Time {
-    seconds: i64,
-    nanoseconds: i64,
-}
 
 #[derive(Debug)]
 pub struct WeightFile {
@@ -43,7 +27,8 @@ pub struct WeightFile {
 impl WeightFile {
     pub fn open(path: &Path) -> Result<Self> {
         let (file, status) = open_regular(path).with_context(|| path.display().to_string())?;
-        Ok(Self { path: path.to_owned(), length: status.len(), stamp: stamp(&status), file })
+        let stamp = stamp_of(&file).with_context(|| path.display().to_string())?;
+        Ok(Self { path: path.to_owned(), length: status.len(), stamp, file })
     }
 
     /// The context for errors about this file.
@@ -72,8 +57,8 @@ impl WeightFile {
     }
 
     pub fn ensure_unchanged(&self) -> Result<()> {
-        let status = fs::metadata(&self.path).with_context(|| self.name())?;
-        ensure!(stamp(&status) == self.stamp, "{}: the file changed while it was being read", self.name());
+        let stamp = stamp_at(&self.path).with_context(|| self.name())?;
+        ensure!(stamp == self.stamp, "{}: the file changed while it was being read", self.name());
         Ok(())
     }
 
@@ -113,16 +98,6 @@ pub(crate) fn open_regular(path: &Path) -> Result<(File, fs::Metadata)> {
     let file = File::open(path)?;
     let status = file.metadata()?;
     Ok((file, status))
-}
-
-fn stamp(status: &fs::Metadata) -> Stamp {
-    Stamp {
-        device: status.dev(),
-        inode: status.ino(),
-        size: status.len(),
-        written: Time { seconds: status.mtime(), nanoseconds: status.mtime_nsec() },
-        changed: Time { seconds: status.ctime(), nanoseconds: status.ctime_nsec() },
-    }
 }
 
 struct Stream<'a> {

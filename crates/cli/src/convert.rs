@@ -11,10 +11,11 @@ use kerncast_checkpoint::{
     saving::{SideFiles, side_files},
 };
 use kerncast_engine::{GgufConversion, SafetensorsConversion};
+use kerncast_system::is_same_file;
 
 use crate::{
     model_args::ModelArgs,
-    output::{Inputs, folder_of, is_same_file, write_file, write_folder},
+    output::{Inputs, folder_of, write_file, write_folder},
 };
 
 #[derive(clap::Args)]

@@ -9,11 +9,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use kerncast_engine::{World, share_cores};
-use signal_hook::{
-    consts::{SIGINT, SIGKILL, SIGTERM},
-    iterator::Signals,
-    low_level::raise,
-};
+use kerncast_system::{Signal, kill_self, on_signals};
 
 /// How long another rank gives rank 0 to end the job after a SIGTERM.
 const GRACE: Duration = Duration::from_secs(25);
@@ -54,8 +50,7 @@ pub fn exit_with_usage(error: &clap::Error) -> ! {
 /// MPICH's launcher ends the other ranks if this one dies of a signal, but leaves them waiting if it exits.
 fn end_before_joining() -> ! {
     thread::sleep(World::TIME_TO_PRINT);
-    raise(SIGKILL).ok();
-    process::exit(1)
+    kill_self()
 }
 
 /// Ends the process. Any other ranks must be ending too.
@@ -71,11 +66,11 @@ fn leave_signals_to_rank_0(world: &'static World) -> Result<()> {
     if world.rank() == 0 {
         return Ok(());
     }
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    thread::spawn(move || {
-        signals.forever().find(|&signal| signal == SIGTERM && !HAS_OWN_ENDING.load(Ordering::SeqCst));
-        thread::sleep(GRACE);
-        world.fail(&anyhow!("it was terminated"))
-    });
+    on_signals(&Signal::BOTH, move |signal| {
+        if signal == Signal::Terminate && !HAS_OWN_ENDING.load(Ordering::SeqCst) {
+            thread::sleep(GRACE);
+            world.fail(&anyhow!("it was terminated"))
+        }
+    })?;
     Ok(())
 }

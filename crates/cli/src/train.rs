@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
     process,
     sync::atomic::{AtomicBool, AtomicI32, Ordering},
-    thread,
 };
 
 use anyhow::{Result, ensure};
@@ -14,11 +13,8 @@ use kerncast_checkpoint::adapter::Settings;
 use kerncast_compiler::Split;
 use kerncast_error::ErrorKind;
 use kerncast_hub::{Need, split_off_revision};
+use kerncast_system::{Signal, on_signals};
 use kerncast_training::{Choices, Ending, Job, note, train};
-use signal_hook::{
-    consts::{SIGINT, SIGTERM},
-    iterator::Signals,
-};
 
 use crate::{model_args::ModelArgs, ranks};
 
@@ -27,20 +23,16 @@ static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
 
 fn watch_for_interruption() -> Result<&'static AtomicBool> {
     static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
     ranks::wait_however_long();
-    thread::spawn(move || {
-        for signal in signals.forever() {
-            let code = 128 + signal;
-            EXIT_CODE.store(code, Ordering::SeqCst);
-            if !INTERRUPTED.swap(true, Ordering::SeqCst) {
-                note("\nSaving after this step. Ctrl-C now stops at once.");
-            } else if signal == SIGINT {
-                // A second SIGTERM means no haste: `timeout` sends one to the process and one to its group.
-                process::exit(code);
-            }
+    on_signals(&Signal::BOTH, |signal| {
+        EXIT_CODE.store(signal.exit_code(), Ordering::SeqCst);
+        if !INTERRUPTED.swap(true, Ordering::SeqCst) {
+            note("\nSaving after this step. Ctrl-C now stops at once.");
+        } else if signal == Signal::Interrupt {
+            // A second SIGTERM means no haste: `timeout` sends one to the process and one to its group.
+            process::exit(signal.exit_code());
         }
-    });
+    })?;
     Ok(&INTERRUPTED)
 }
 

@@ -148,11 +148,15 @@ impl Bench {
         ensure!(recording.steps > 0, "there is no case to test");
         let executable = self.builder(sources).executable(lowered, program, include_str!("replay.c"), "pages.c")?;
         let mut script = tempfile::tempfile()?;
+        // Windows would give a C program its arguments in a code page.
+        let weights = weights.as_os_str().as_encoded_bytes();
+        script.write_all(&(weights.len() as u64).to_le_bytes())?;
+        script.write_all(weights)?;
         script.write_all(&(recording.steps as u64).to_le_bytes())?;
         script.write_all(&recording.script)?;
         for threads in THREADS {
             script.rewind()?;
-            let words: Vec<&Path> = self.runner.iter().map(Path::new).chain([&*executable, weights]).collect();
+            let words: Vec<&Path> = self.runner.iter().map(Path::new).chain([&*executable]).collect();
             let output =
                 Command::new(words[0]).args(&words[1..]).arg(threads.to_string()).stdin(script.try_clone()?).output();
             let output = output.with_context(|| format!("cannot run {}", words[0].display()))?;

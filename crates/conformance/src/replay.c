@@ -1,25 +1,42 @@
-/* Replays recorded steps on a compiled model: replay WEIGHTS THREADS < steps > results.
+/* Replays recorded steps on a compiled model: replay THREADS < steps > results. The weights' path comes first.
  *
  * It stands in for the runtime's pages.c. Every buffer starts full of NaN and ends at a page that faults, so a kernel
  * that reads what it never wrote gives wrong bits, and one that overruns its memory crashes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "internal.h"
+#include "system.h"
 
 enum { POISON = 0xff, MOST = 512, POISONED_BYTES = 64 << 20 };
 
-static size_t whole_pages(size_t bytes) { return kc_round_up(bytes, (size_t)sysconf(_SC_PAGESIZE)); }
+/* Addresses that fault, and how to let some of them be used. */
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+
+static uint8_t *forbidden(size_t bytes) { return kc_map_addresses(bytes); }
+static bool allow(uint8_t *start, size_t bytes) { return kc_commit(start, bytes); }
+#else
+#include <sys/mman.h>
+
+static uint8_t *forbidden(size_t bytes) {
+    void *pages = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+static bool allow(uint8_t *start, size_t bytes) { return !bytes || !mprotect(start, bytes, PROT_READ | PROT_WRITE); }
+#endif
+
+static size_t whole_pages(size_t bytes) { return kc_round_up(bytes, kc_page_bytes()); }
 
 /* Only the pages that hold `length` bytes from `start` on can be touched. */
 static uint8_t *guarded_part(size_t bytes, size_t start, size_t length) {
-    uint8_t *pages = mmap(NULL, whole_pages(bytes) + 1, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED) exit(3);
+    uint8_t *pages = forbidden(whole_pages(bytes) + 1);
+    if (!pages) exit(3);
     uint8_t *end = pages + whole_pages(bytes), *memory = end - bytes, *first = end - whole_pages(bytes - start);
-    if (mprotect(first, (size_t)(memory + start + length - first), PROT_READ | PROT_WRITE)) exit(3);
+    if (!allow(first, (size_t)(memory + start + length - first))) exit(3);
     memset(memory + start, POISON, kc_min(length, POISONED_BYTES));
     return memory;
 }
@@ -27,7 +44,7 @@ static uint8_t *guarded_part(size_t bytes, size_t start, size_t length) {
 static void *guarded(size_t bytes) { return guarded_part(bytes, 0, bytes); }
 
 static void unguard(void *memory, size_t bytes) {
-    munmap((uint8_t *)memory + bytes - whole_pages(bytes), whole_pages(bytes) + 1);
+    kc_unmap_addresses((uint8_t *)memory + bytes - whole_pages(bytes), whole_pages(bytes) + 1);
 }
 
 void *kc_reserve(size_t bytes) { return guarded(kc_round_up(bytes, 128)); }
@@ -188,9 +205,17 @@ static void replay_step(const kc_weights *weights, size_t threads) {
 
 int main(int count, char **arguments) {
     kc_weights *weights;
-    if (count != 3) return 2;
-    check(kc_weights_open(kc_compiled_model(), arguments[1], &weights));
-    for (size_t steps = read_size(); steps; steps--) replay_step(weights, (size_t)atoi(arguments[2]));
+    if (count != 2) return 2;
+#ifdef _WIN32
+    _setmode(_fileno(stdin), _O_BINARY);
+    _setmode(_fileno(stdout), _O_BINARY);
+#endif
+    size_t path_bytes = read_size();
+    char *path = calloc(path_bytes + 1, 1);
+    if (!path || fread(path, 1, path_bytes, stdin) != path_bytes) return 2;
+    check(kc_weights_open(kc_compiled_model(), path, &weights));
+    free(path);
+    for (size_t steps = read_size(); steps; steps--) replay_step(weights, (size_t)atoi(arguments[1]));
     kc_weights_close(weights);
     return 0;
 }

@@ -1,6 +1,6 @@
 //! Builds generated C, with the kernels and the runtime that it needs, into the cache.
 
-use std::{collections::BTreeSet, path::Path, sync::Mutex};
+use std::{collections::BTreeSet, env::consts::EXE_SUFFIX, path::Path, sync::Mutex};
 
 use anyhow::{Context, Result};
 use kerncast_compiler::{Lowered, Program, emit, includes};
@@ -10,6 +10,8 @@ use crate::{
     Cache, Pinned, Sources, Toolchain,
     cache::{self, Key},
 };
+
+const PRELUDE: &str = if cfg!(windows) { "#include <system/mingw.h>\n" } else { "" };
 
 pub struct Builder<'a> {
     pub cache: &'a Cache,
@@ -45,14 +47,14 @@ impl Builder<'_> {
 
     /// A shared library of the model.
     pub fn library(&self, lowered: &Lowered, program: &Program) -> Result<Pinned> {
-        self.link(self.units(lowered, program, ""), &["-shared"])
+        self.link(self.units(lowered, program, ""), &["-shared"], if cfg!(windows) { "model.dll" } else { "model" })
     }
 
     /// A program from `main`, which stands in for the runtime's file `replaced`.
     pub fn executable(&self, lowered: &Lowered, program: &Program, main: &str, replaced: &str) -> Result<Pinned> {
         let mut units = self.units(lowered, program, replaced);
         units.push(Unit { name: "main.c".into(), text: main.into(), trees: 1, optimisation: "-O1" });
-        self.link(units, &[])
+        self.link(units, &[], &format!("model{EXE_SUFFIX}"))
     }
 
     fn units(&self, lowered: &Lowered, program: &Program, replaced: &str) -> Vec<Unit> {
@@ -91,21 +93,21 @@ impl Builder<'_> {
         if unit.trees > 1 {
             return self.key(unit);
         }
-        let included = self.sources.with_includes(std::iter::empty(), &unit.text);
+        let included = self.sources.with_includes(std::iter::empty(), &(PRELUDE.to_owned() + &unit.text));
         self.key_with(included.iter().fold(Key::default(), |key, (path, text)| key.with(path).with(text)), unit)
     }
 
-    fn link(&self, units: Vec<Unit>, flags: &[&str]) -> Result<Pinned> {
+    fn link(&self, units: Vec<Unit>, flags: &[&str], file: &str) -> Result<Pinned> {
         let key = units.iter().fold(Key::default().with(flags.concat()), |key, unit| key.with(self.key(unit).name()));
         let folder = self.cache.entry("programs", &key, |folder| {
             let objects = self.compile_all(&units)?;
             cache::write(&folder.join("model.c"), &units[0].text)?;
             let objects = objects.iter().map(|object| object.as_os_str());
             let linked =
-                self.toolchain.run(|cc| cc.args(flags).args(objects).arg("-lm").arg("-o").arg(folder.join("model")));
+                self.toolchain.run(|cc| cc.args(flags).args(objects).arg("-lm").arg("-o").arg(folder.join(file)));
             linked.with_context(|| format!("cannot link the model in {}", folder.display()))
         })?;
-        Ok(folder.into_file("model"))
+        Ok(folder.into_file(file))
     }
 
     fn compile_all(&self, units: &[Unit]) -> Result<Vec<Pinned>> {
@@ -144,7 +146,7 @@ impl Builder<'_> {
 
     fn compile(&self, unit: &Unit, roots: &[Pinned]) -> Result<Pinned> {
         let folder = self.cache.entry("objects", &self.object_key(unit), |folder: &Path| {
-            cache::write(&folder.join("unit.c"), &unit.text)?;
+            cache::write(&folder.join("unit.c"), PRELUDE.to_owned() + &unit.text)?;
             let includes = roots.iter().flat_map(|root| [Path::new("-I"), &**root]);
             let compiled = self.toolchain.run(|cc| {
                 cc.arg(unit.optimisation)

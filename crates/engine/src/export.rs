@@ -33,7 +33,7 @@ const STANDALONE: [&str; 10] = [
 /// The runtime's files that use vectors, or call what does.
 const BY_TARGET: [&str; 4] = ["sampler.c", "media/decoding.c", "media/speech.c", "standalone/variant.c"];
 
-const NAMED_BY_MAKEFILE: [&str; 2] = ["standalone/process.c", "system/fma.h"];
+const NAMED_BY_MAKEFILE: [&str; 2] = ["standalone/process.c", "system/mingw.h"];
 
 type Contents<'a> = dyn FnMut(&mut dyn Write) -> Result<()> + 'a;
 

@@ -51,7 +51,7 @@ pub(crate) fn load(
     if has_compiled {
         cache.make_room(0)?;
     }
-    Library::open(&code, weights, program.providers.len())
+    Library::open(code, weights, program.providers.len())
 }
 
 impl Model {

@@ -6,7 +6,6 @@
 use std::{
     fs::File,
     io,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -14,6 +13,7 @@ use std::{
 use anyhow::{Context, Result};
 use kerncast_circuit::reading::read_rows;
 use kerncast_compiler::{Lowered, Piece};
+use kerncast_system::{FileExt, allow_holes};
 use rayon::prelude::*;
 
 use crate::{Compilation, cache::cannot_write, compilation::progress_bar};
@@ -31,6 +31,7 @@ pub(crate) struct Pager {
 fn open_sparse(path: &Path, bytes: usize) -> Result<File> {
     let open = || -> io::Result<File> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+        allow_holes(&file);
         file.set_len(bytes as u64)?;
         Ok(file)
     };

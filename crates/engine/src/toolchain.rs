@@ -95,15 +95,26 @@ impl Toolchain {
         });
         toolchain.version = String::from_utf8_lossy(&version.with_context(|| {
             format!(
-                "kerncast needs a C compiler. Install gcc or clang (`apt install gcc`, `dnf install gcc` or \
-                 `xcode-select --install`), or set CC to one. Running {command:?} failed"
+                "kerncast needs a C compiler. Install gcc or clang (`apt install gcc`, `dnf install gcc`, \
+                 `xcode-select --install`, or MinGW's on Windows), or set CC to one. Running {command:?} failed"
             )
         })?)
         .lines()
         .next()
         .unwrap_or_default()
         .to_owned();
+        if cfg!(windows) {
+            toolchain.adapt_to_mingw();
+        }
         Ok(toolchain)
+    }
+
+    /// As the Makefile of an exported project does.
+    fn adapt_to_mingw(&mut self) {
+        self.flags.retain(|flag| !["-fPIC", "-pthread", "-fvisibility=hidden"].contains(&flag.as_str()));
+        if !self.version.contains("clang") {
+            self.flags.push("-Wa,-muse-unaligned-vector-move".into());
+        }
     }
 
     pub(crate) fn identity(&self) -> String {

@@ -5,7 +5,6 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
@@ -165,7 +164,7 @@ impl Snapshot {
         let to_root = "../".repeat(2 + file.matches('/').count());
         create_parent(&link)?;
         delete(&link)?;
-        symlink(format!("{to_root}blobs/{etag}"), &link).with_context(|| cannot_write(&link))?;
+        kerncast_system::link(format!("{to_root}blobs/{etag}").as_ref(), &link).with_context(|| cannot_write(&link))?;
         delete(&self.marker(file))?;
         Ok(link)
     }

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use kerncast_system::LINKS_ARE_SYMBOLIC;
 use ring::digest;
 
 use crate::{
@@ -30,13 +31,19 @@ pub fn download(remote: &Remote, cache: &RepositoryCache, snapshot: &Snapshot, n
     let fetch = || {
         let file = retrying(|| remote.describe(&snapshot.commit, name))?;
         let blob = cache.blob(&file.etag);
-        if snapshot.is_unverified(name) || !blob.metadata().is_ok_and(|status| status.len() == file.size) {
+        let is_new = snapshot.is_unverified(name) || !blob.metadata().is_ok_and(|status| status.len() == file.size);
+        if is_new {
             let unfinished = cache.unfinished_downloads().join(&file.etag);
             fill(remote, &file, name, &unfinished)?;
             create_parent(&blob)?;
             fs::rename(&unfinished, &blob).with_context(|| cannot_write(&blob))?;
         }
-        snapshot.link(name, &file.etag)
+        let link = snapshot.link(name, &file.etag)?;
+        if is_new && !LINKS_ARE_SYMBOLIC {
+            // As Hugging Face's client leaves it there: the snapshot has the only copy.
+            delete(&blob)?;
+        }
+        anyhow::Ok(link)
     };
     fetch().with_context(|| format!("the download of {name} failed"))
 }

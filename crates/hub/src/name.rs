@@ -100,5 +100,7 @@ fn is_word(text: &str) -> bool {
 
 /// Whether a file name, joined to a folder, names something in that folder.
 pub(crate) fn stays_inside(file: &str) -> bool {
-    file.split('/').all(|step| !matches!(step, "" | "." | "..")) && !file.contains(char::is_control)
+    // On Windows these two would lead to another folder or drive.
+    let is_special = |next: char| next.is_control() || (cfg!(windows) && matches!(next, '\\' | ':'));
+    file.split('/').all(|step| !matches!(step, "" | "." | "..")) && !file.contains(is_special)
 }

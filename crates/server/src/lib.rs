@@ -34,10 +34,8 @@ use std::{net::TcpListener, sync::Arc, thread, time::Duration};
 
 use anyhow::{Result, anyhow};
 use axum::Router;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::oneshot,
-};
+use kerncast_system::{Signal, on_signals};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::{catalog::Catalog, gate::Gate, hosting::Hosted, listing::Listed};
 pub use crate::{
@@ -97,8 +95,8 @@ fn relay(
         timeout: settings.timeout,
     };
     let http = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let signals =
-        http.block_on(async { anyhow::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]) })?;
+    let (report, signals) = mpsc::unbounded_channel();
+    on_signals(&Signal::BOTH, move |signal| report.send(signal).unwrap_or_default())?;
     ready();
     let relay = thread::spawn(move || {
         let outcome = http.block_on(listen(router, listener, limits, signals));
@@ -113,18 +111,16 @@ async fn listen(
     router: Router,
     listener: TcpListener,
     limits: connections::Limits,
-    signals: [tokio::signal::unix::Signal; 2],
+    mut signals: mpsc::UnboundedReceiver<Signal>,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let [mut terminate, mut interrupt] = signals;
     let (stop, stopped) = oneshot::channel();
     let serving = connections::serve(listener, router, limits, stopped);
-    let mut signalled = async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
     let deadline = async {
-        signalled().await;
+        signals.recv().await;
         stop.send(()).ok();
-        tokio::time::timeout(DRAIN, signalled()).await.ok();
+        tokio::time::timeout(DRAIN, signals.recv()).await.ok();
     };
     tokio::select! {
         () = serving => Ok(()),

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kerncast_checkpoint::read_json;
+use kerncast_system::{Claim, sync};
 use serde::{Deserialize, Serialize};
 
 use crate::Choices;
@@ -64,18 +65,18 @@ impl Record {
 
 pub struct Folder {
     pub path: PathBuf,
-    /// Locked for as long as this process lives.
-    _lock: File,
+    /// Unless the file system has no locks.
+    _claim: Option<Claim>,
 }
 
 impl Folder {
     /// `found` is what the folder held when the run was planned.
     pub fn claim(path: &Path, found: Option<&Record>, record: &Record) -> Result<Self> {
-        let lock = fs::create_dir_all(path).and_then(|()| File::open(path));
-        let lock = lock.with_context(|| format!("cannot write {}", path.display()))?;
-        let is_taken = matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock));
+        fs::create_dir_all(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let claim = Claim::new(path);
+        let is_taken = matches!(claim, Err(fs::TryLockError::WouldBlock));
         ensure!(!is_taken && Record::find(path)?.as_ref() == found, "another run is training in {}", path.display());
-        let folder = Self { path: path.to_owned(), _lock: lock };
+        let folder = Self { path: path.to_owned(), _claim: claim.ok() };
         folder.write_json(RECORD, record).map(|()| folder)
     }
 
@@ -88,7 +89,7 @@ impl Folder {
             let parent = path.parent().unwrap_or(&self.path);
             fs::create_dir_all(parent)?;
             fs::rename(&partial, &path)?;
-            Ok(File::open(parent)?.sync_all()?)
+            Ok(sync(parent)?)
         };
         let written = write().inspect_err(|_| drop(fs::remove_file(&partial)));
         written.with_context(|| format!("cannot write {}", path.display()))

@@ -149,7 +149,7 @@ impl Workout {
             batches: batches::measure(&model, &mut session, &self.batch, depth, self.repeat)?,
             depth,
             load_seconds,
-            peak_memory: machine::peak_memory(),
+            peak_memory: kerncast_system::peak_memory(),
             limits: session.measure_limits(),
             provenance: Provenance::of(&model, threads)?,
         };

@@ -2,13 +2,13 @@
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, ensure};
 use kerncast_checkpoint::{Checkpoint, Container, adapter, is_side_file, projector, saving::side_file_names};
 use kerncast_engine::{Options, files_under};
+use kerncast_system::is_same_file;
 
 use super::paths::folder_of;
 
@@ -21,12 +21,6 @@ pub struct Inputs {
     files: Vec<PathBuf>,
     /// Where even a new file would become part of the model, if it had such a name.
     folders: Vec<PathBuf>,
-}
-
-/// Whatever links or spellings lead to them.
-pub fn is_same_file(left: &Path, right: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|status| (status.dev(), status.ino()));
-    identity(left).is_some_and(|left| Some(left) == identity(right))
 }
 
 impl Inputs {

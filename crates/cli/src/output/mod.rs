@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-pub use inputs::{Inputs, is_same_file};
+pub use inputs::Inputs;
 use kerncast_engine::{NamedWriter, files_under};
 pub use npy::npy_header;
 use partial::Partial;
@@ -49,12 +49,12 @@ pub fn write_file(path: &Path, inputs: &Inputs, fill: impl FnOnce(&mut dyn Write
     }
     inputs.ensure_spared_by(path)?;
     let target = resolved(path).with_context(cannot)?;
-    let partial = Partial::file(folder_of(&target), &target).with_context(cannot)?;
+    let (handle, partial) = Partial::file(folder_of(&target), &target).with_context(cannot)?;
     if let Ok(old) = fs::metadata(&target) {
-        partial.handle.set_permissions(old.permissions()).with_context(cannot)?;
+        handle.set_permissions(old.permissions()).with_context(cannot)?;
     }
-    fill_file(&partial.handle, path, fill)?;
-    partial.handle.sync_all().with_context(cannot)?;
+    fill_file(&handle, path, fill)?;
+    handle.sync_all().with_context(cannot)?;
     partial.finish(|whole| fs::rename(whole, &target)).with_context(cannot)
 }
 
@@ -89,7 +89,7 @@ pub fn write_folder(path: &Path, fill: impl FnOnce(&NewFolder) -> Result<()>) ->
 
     fill(&NewFolder { partial: &partial.path, name: path })?;
     for file in files_under(&partial.path).with_context(cannot)? {
-        File::open(file).and_then(|file| file.sync_all()).with_context(cannot)?;
+        kerncast_system::sync(&file).with_context(cannot)?;
     }
     let move_in = |whole: &Path| {
         if !exists {

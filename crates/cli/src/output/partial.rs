@@ -1,20 +1,14 @@
 //! An output that is not whole yet. An error, Ctrl-C or SIGTERM removes it; after a kill, the next attempt does.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
     io,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
-    thread,
 };
 
-use signal_hook::{
-    consts::{SIGINT, SIGTERM},
-    iterator::Signals,
-    low_level::emulate_default_handler,
-};
+use kerncast_system::{Claim, Signal, die_of, on_signals, with_usual_permissions};
 
 struct Unfinished {
     paths: Vec<PathBuf>,
@@ -28,15 +22,11 @@ fn unfinished() -> MutexGuard<'static, Unfinished> {
 }
 
 fn watch_for_signals() -> io::Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    thread::spawn(move || {
-        for signal in &mut signals {
-            let unfinished = unfinished();
-            unfinished.paths.iter().for_each(|path| delete(path));
-            emulate_default_handler(signal).ok();
-        }
-    });
-    Ok(())
+    on_signals(&Signal::BOTH, |signal| {
+        let unfinished = unfinished();
+        unfinished.paths.iter().for_each(|path| delete(path));
+        die_of(signal)
+    })
 }
 
 /// What cannot be deleted now is left for the next attempt.
@@ -49,11 +39,11 @@ fn delete(path: &Path) {
     while fs::remove_dir_all(path).is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty) {}
 }
 
-/// Deletes the partial outputs with this prefix that no process has locked.
+/// Deletes the partial outputs with this prefix that no process has claimed.
 fn delete_abandoned(home: &Path, prefix: &str) {
     for entry in fs::read_dir(home).into_iter().flatten().flatten() {
         let is_partial = entry.file_name().to_string_lossy().starts_with(prefix);
-        if is_partial && File::open(entry.path()).is_ok_and(|handle| handle.try_lock().is_ok()) {
+        if is_partial && Claim::new(&entry.path()).is_ok() {
             delete(&entry.path());
         }
     }
@@ -61,31 +51,32 @@ fn delete_abandoned(home: &Path, prefix: &str) {
 
 pub struct Partial {
     pub path: PathBuf,
-    /// Locked for as long as the output is being written.
-    pub handle: File,
+    /// A file system without locks still takes the output; only a killed attempt's leftovers then stay.
+    _claim: Option<Claim>,
 }
 
 impl Partial {
     /// A hidden file in the folder `home`, which is to become `target`.
-    pub fn file(home: &Path, target: &Path) -> io::Result<Self> {
+    pub fn file(home: &Path, target: &Path) -> io::Result<(File, Self)> {
         Self::create(home, target, |builder| {
-            let (handle, path) = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(home)?.keep()?;
-            Ok(Self { path, handle })
+            with_usual_permissions(builder, false);
+            Ok(builder.tempfile_in(home)?.keep()?)
         })
     }
 
     pub fn folder(home: &Path, target: &Path) -> io::Result<Self> {
-        Self::create(home, target, |builder| {
-            let path = builder.permissions(Permissions::from_mode(0o777)).tempdir_in(home)?.keep();
-            Ok(Self { handle: File::open(&path)?, path })
-        })
+        let created = Self::create(home, target, |builder| {
+            with_usual_permissions(builder, true);
+            Ok(((), builder.tempdir_in(home)?.keep()))
+        });
+        created.map(|((), partial)| partial)
     }
 
-    fn create(
+    fn create<T>(
         home: &Path,
         target: &Path,
-        make: impl FnOnce(&mut tempfile::Builder) -> io::Result<Self>,
-    ) -> io::Result<Self> {
+        make: impl FnOnce(&mut tempfile::Builder) -> io::Result<(T, PathBuf)>,
+    ) -> io::Result<(T, Self)> {
         // The target's own name may be too long to add to.
         let mut hasher = DefaultHasher::new();
         target.file_name().hash(&mut hasher);
@@ -97,11 +88,9 @@ impl Partial {
             watch_for_signals()?;
             unfinished.is_watched = true;
         }
-        let partial = make(tempfile::Builder::new().prefix(&prefix))?;
-        unfinished.paths.push(partial.path.clone());
-        // A file system without locks still takes the output; only a killed attempt's leftovers then stay.
-        partial.handle.try_lock().ok();
-        Ok(partial)
+        let (handle, path) = make(tempfile::Builder::new().prefix(&prefix))?;
+        unfinished.paths.push(path.clone());
+        Ok((handle, Self { _claim: Claim::new(&path).ok(), path }))
     }
 
     /// `move_in` is given the whole output, and puts it in its place.

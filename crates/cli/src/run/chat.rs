@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use kerncast_error::cause_of_type;
+use kerncast_system::is_same_file;
 use kerncast_text::{ChatOptions, Message};
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     speaker::Speaker,
     typing::{HELP, Keyboard, Typed},
 };
-use crate::output::{Inputs, is_same_file, write_file};
+use crate::output::{Inputs, write_file};
 
 /// The most tokens that are kept free for an answer; in a short context, an eighth of it.
 const ROOM_FOR_AN_ANSWER: usize = 1024;

@@ -11,6 +11,7 @@ use std::{
 use anyhow::Result;
 use kerncast_engine::{Finish, Generator, Image, Model, Outcome, Request};
 use kerncast_server::Schema;
+use kerncast_system::{Signal, on_signals};
 use kerncast_text::{Sampling, Text};
 
 const EXIT_INTERRUPTED: i32 = 130;
@@ -23,7 +24,7 @@ fn catch_interrupts() -> Result<()> {
     static INSTALL: Once = Once::new();
     let mut installed = Ok(());
     INSTALL.call_once(|| {
-        installed = ctrlc::set_handler(|| {
+        installed = on_signals(&[Signal::Interrupt], |_| {
             if IDLE.swap(true, Ordering::Relaxed) {
                 std::process::exit(EXIT_INTERRUPTED);
             }

@@ -42,7 +42,9 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, os::unix::fs::FileExt};
+    use std::fs;
+
+    use kerncast_system::FileExt;
 
     use super::*;
 

@@ -7,9 +7,7 @@ mod slot;
 mod upkeep;
 
 use std::{
-    env,
-    fs::{self, File},
-    io,
+    env, fs, io,
     ops::Deref,
     path::{Path, PathBuf},
 };
@@ -127,7 +125,7 @@ impl Cache {
         let built = fill(&partial).and_then(|()| {
             write(&partial.join(SEAL), self.seal_of(&partial)?)?;
             for file in files_under(&partial)? {
-                File::open(&file).and_then(|file| file.sync_all()).with_context(|| cannot_write(&file))?;
+                kerncast_system::sync(&file).with_context(|| cannot_write(&file))?;
             }
             fs::rename(&partial, &slot.folder).with_context(|| cannot_write(&slot.folder))
         });

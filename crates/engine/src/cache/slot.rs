@@ -6,12 +6,12 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
-    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
 use kerncast_checkpoint::delete;
+use kerncast_system::{FileExt, lock_shared, stamp_at, stamp_of};
 
 pub(super) struct Slot {
     pub folder: PathBuf,
@@ -53,7 +53,7 @@ impl Slot {
     pub fn pin(folder: &Path) -> io::Result<Self> {
         loop {
             let slot = Self { folder: folder.to_owned(), lock: open_lock(&lock_path(folder))? };
-            slot.lock.lock_shared()?;
+            lock_shared(&slot.lock)?;
             if slot.is_current()? {
                 // A cache that cannot be written evicts nothing, so it needs no dates.
                 slot.lock.set_modified(SystemTime::now()).ok();
@@ -81,8 +81,8 @@ impl Slot {
 
     /// A removal deletes the lock file, so one that was waited for may no longer be the one that others open.
     fn is_current(&self) -> io::Result<bool> {
-        let held = self.lock.metadata()?;
-        Ok(fs::metadata(lock_path(&self.folder)).is_ok_and(|named| named.ino() == held.ino()))
+        let held = stamp_of(&self.lock)?;
+        Ok(stamp_at(&lock_path(&self.folder)).is_ok_and(|named| named.is_of_same_file(&held)))
     }
 
     /// No other process builds the entry until the result is dropped.

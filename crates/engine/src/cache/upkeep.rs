@@ -4,21 +4,18 @@ use std::{
     cmp::Reverse,
     fs,
     io::ErrorKind,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
 use anyhow::{Context, Result};
+use kerncast_system::bytes_on_disk;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Cache, KEY_DIGITS, KINDS, Pinned, files_under,
     slot::{self, InUse, Slot},
 };
-
-/// The unit of `st_blocks`.
-const BLOCK_BYTES: u64 = 512;
 
 /// What packed weights were last loaded from.
 #[derive(Default, Serialize, Deserialize)]
@@ -126,7 +123,7 @@ impl Entry {
         let last_used = lock.metadata().ok()?.modified().ok()?;
         let paths = [folder.clone(), slot::partial_path(&folder), lock.to_owned()];
         let files = paths.iter().flat_map(|path| files_under(path).unwrap_or_default());
-        let bytes = files.filter_map(|file| file.metadata().ok()).map(|status| status.blocks() * BLOCK_BYTES).sum();
+        let bytes = files.filter_map(|file| bytes_on_disk(&file).ok()).sum();
         Some(Self { folder, last_used, bytes })
     }
 }

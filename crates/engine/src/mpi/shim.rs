@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use kerncast_system::{Symbols, load_library};
 
 use crate::{
     Cache, Pinned, Sources,
@@ -154,8 +154,8 @@ impl Shim {
         let mut place = Place::default();
         // SAFETY: it was built from the source in this binary. Open MPI's plugins need its symbols to be global.
         unsafe {
-            let library = Library::open(Some(&*path), RTLD_NOW | RTLD_GLOBAL).context("cannot load MPI")?;
-            let shim = Box::leak(Box::new(Self(Api::load(Box::leak(Box::new(library.into())))?)));
+            let library = load_library(&path, Symbols::Shared).context("cannot load MPI")?;
+            let shim = Box::leak(Box::new(Self(Api::load(Box::leak(Box::new(library)))?)));
             shim.check((shim.0.kc_mpi_join)(&raw mut place))?;
             Ok((shim, place))
         }

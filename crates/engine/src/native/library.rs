@@ -2,7 +2,6 @@
 
 use std::{
     ffi::{CStr, CString, c_char, c_int},
-    os::unix::ffi::OsStrExt,
     path::Path,
     ptr,
     sync::Arc,
@@ -10,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use kerncast_error::ErrorKind;
+use kerncast_system::{DELETES_FILES_IN_USE, Symbols, load_library};
 
 use super::{
     abi::{
@@ -18,7 +18,7 @@ use super::{
     api,
     paging::{Paging, page_in},
 };
-use crate::PackedWeights;
+use crate::{PackedWeights, Pinned};
 
 /// `KC_PAGER_FAILED`
 const PAGER_FAILED: c_int = 9;
@@ -99,22 +99,23 @@ pub struct Library {
     paging: Option<Box<Paging>>,
     pub(super) api: Api,
     pub(super) providers: usize,
-    /// Last, so that it is unloaded last.
+    /// After those, so that it is unloaded after them.
     pub(super) code: libloading::Library,
+    /// Its files, where the cache could not remove them while they are in use.
+    _pinned: Vec<Pinned>,
 }
 
 impl Library {
     /// `library` is a compiled model that calls this many `providers`.
-    pub fn open(library: &Path, weights: PackedWeights, providers: usize) -> Result<Arc<Self>> {
-        use libloading::os::unix::{Library as Unix, RTLD_LOCAL, RTLD_NOW};
+    pub fn open(library: Pinned, weights: PackedWeights, providers: usize) -> Result<Arc<Self>> {
         let cannot = |path: &Path| format!("cannot load {}", path.display());
-        let c_string = |path: &Path| CString::new(path.as_os_str().as_bytes());
+        let c_string = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
         let file = c_string(&weights.file)?;
         let adapter = weights.adapter.as_deref().map(c_string).transpose()?;
         let adapter = adapter.as_deref().map_or(ptr::null(), CStr::as_ptr);
         // SAFETY: the library was built from the runtime that ships in this binary.
         unsafe {
-            let code = Unix::open(Some(library), RTLD_NOW | RTLD_LOCAL).with_context(|| cannot(library))?.into();
+            let code = load_library(&library, Symbols::Private).with_context(|| cannot(&library))?;
             let api = Api::load(&code)?;
             let open = |out| (api.kc_weights_open_adapted)((api.kc_compiled_model)(), file.as_ptr(), adapter, out);
             let opened = api.open(open, api.kc_weights_close).with_context(|| cannot(&weights.file))?;
@@ -122,7 +123,9 @@ impl Library {
             if let Some(paging) = paging.as_deref() {
                 (api.kc_weights_page_experts)(opened.handle, page_in, ptr::from_ref(paging).cast_mut().cast());
             }
-            Ok(Arc::new(Self { weights: opened, paging, api, providers, code }))
+            let files = [library, weights.file].into_iter().chain(weights.adapter);
+            let _pinned = files.filter(|_| !DELETES_FILES_IN_USE).collect();
+            Ok(Arc::new(Self { weights: opened, paging, api, providers, code, _pinned }))
         }
     }
 

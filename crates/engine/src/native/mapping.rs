@@ -1,26 +1,40 @@
-//! Zeroed memory that is committed as it is touched.
+//! Zeroed memory that costs nothing until it is used.
 
 use std::ops::Range;
 
 use kerncast_error::{Classify, ErrorKind, Result};
-use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+use kerncast_system::{Addresses, page_bytes};
 
-pub struct Mapping(MmapRaw);
+pub struct Mapping {
+    addresses: Addresses,
+    bytes: usize,
+}
 
 impl Mapping {
-    pub fn new(bytes: usize) -> Result<Self> {
-        let mapping = MmapOptions::new().len(bytes.max(1)).no_reserve_swap().map_anon();
-        Ok(Self(mapping.kind(ErrorKind::OutOfMemory)?.into()))
+    /// Each part must be committed before it is used.
+    pub fn reserve(bytes: usize) -> Result<Self> {
+        Ok(Self { addresses: Addresses::reserve(bytes).kind(ErrorKind::OutOfMemory)?, bytes })
+    }
+
+    pub fn committed(bytes: usize) -> Result<Self> {
+        let mapping = Self::reserve(bytes)?;
+        mapping.commit(0..bytes).map(|()| mapping)
+    }
+
+    pub fn commit(&self, range: Range<usize>) -> Result<()> {
+        assert!(range.end <= self.bytes);
+        // SAFETY: they are reserved.
+        unsafe { self.addresses.commit(range) }.kind(ErrorKind::OutOfMemory)
     }
 
     pub fn start(&self) -> *mut u8 {
-        self.0.as_mut_ptr()
+        self.addresses.start()
     }
 
     /// # Safety
     /// Nothing may write these bytes while the slice lives.
     pub unsafe fn bytes(&self, range: Range<usize>) -> &[u8] {
-        assert!(range.end <= self.0.len());
+        assert!(range.end <= self.bytes);
         // SAFETY: they are mapped; the rest is the caller's.
         unsafe { std::slice::from_raw_parts(self.start().add(range.start), range.len()) }
     }
@@ -28,7 +42,7 @@ impl Mapping {
     /// # Safety
     /// Nothing else may use the bytes that are written.
     pub unsafe fn write(&self, offset: usize, bytes: &[u8]) {
-        assert!(offset + bytes.len() <= self.0.len());
+        assert!(offset + bytes.len() <= self.bytes);
         // SAFETY: they are mapped; the rest is the caller's.
         unsafe { self.start().add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
@@ -36,7 +50,7 @@ impl Mapping {
     /// # Safety
     /// Nothing else may use these bytes meanwhile.
     pub unsafe fn change(&self, range: Range<usize>, change: impl FnOnce(&mut [u8])) {
-        assert!(range.end <= self.0.len());
+        assert!(range.end <= self.bytes);
         // SAFETY: they are mapped; the rest is the caller's.
         change(unsafe { std::slice::from_raw_parts_mut(self.start().add(range.start), range.len()) });
     }
@@ -44,20 +58,18 @@ impl Mapping {
     /// Gives the system back those of its pages that lie wholly in the range.
     ///
     /// # Safety
-    /// Nothing may use these bytes.
+    /// Nothing may use these bytes until they are committed again.
     pub unsafe fn discard(&self, range: Range<usize>) {
-        // SAFETY: this only reads a constant of the system.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let start = range.start.next_multiple_of(page);
-        let end = range.end / page * page;
-        if start < end {
-            // SAFETY: the caller's. If the system declines, the memory just stays.
-            unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, start, end - start) }.ok();
+        assert!(range.end <= self.bytes);
+        let page = page_bytes();
+        let whole = range.start.next_multiple_of(page)..range.end / page * page;
+        if !whole.is_empty() {
+            // SAFETY: the caller's.
+            unsafe { self.addresses.decommit(whole) }
         }
     }
 
     pub fn prefer_huge_pages(&self) {
-        #[cfg(target_os = "linux")]
-        self.0.advise(memmap2::Advice::HugePage).ok();
+        self.addresses.prefer_huge_pages();
     }
 }

@@ -91,8 +91,12 @@ impl Pool {
             OutOfMemory,
             "the pool has no free page"
         );
+        let index = ledger.returned.first().copied().unwrap_or(ledger.fresh);
+        if let Keeper::Here(store) = &self.keeper {
+            locked(store).commit_page(index)?;
+        }
+        ledger.returned.remove(&index);
         ledger.used_bytes += self.page_bytes;
-        let index = ledger.returned.pop_first().unwrap_or(ledger.fresh);
         if index == ledger.fresh {
             ledger.fresh += 1;
             if ledger.fresh as usize == HUGE_PAGES_FROM.div_ceil(self.page_bytes) {

@@ -57,7 +57,7 @@ impl Store {
         Ok(Self {
             states: model.states.iter().cloned().zip(model.state_offsets()).collect(),
             page_count,
-            pages: Mapping::new(page_count * page_bytes)?,
+            pages: Mapping::reserve(page_count * page_bytes)?,
             blocks: HashMap::new(),
         })
     }
@@ -85,6 +85,12 @@ impl Store {
         }
     }
 
+    /// Windows needs this before a page is used. It has no MPI here, so ranks are not told.
+    pub(super) fn commit_page(&self, page: u32) -> Result<()> {
+        let mut caches = self.states.iter().filter(|(state, _)| state.is_paged());
+        caches.try_for_each(|cache| self.pages.commit(self.in_page(cache, page)))
+    }
+
     /// Only opening a block can fail.
     pub fn apply(&mut self, change: Change) -> Result<()> {
         let caches = self.states.iter().filter(|(state, _)| state.is_paged());
@@ -102,7 +108,7 @@ impl Store {
             }
             Change::OpenBlock(block) => {
                 let bytes = self.states.iter().map(|(state, _)| state.fixed_bytes()).sum();
-                self.blocks.insert(block, Mapping::new(bytes)?);
+                self.blocks.insert(block, Mapping::committed(bytes)?);
             }
             Change::CopyBlock { from, to, longest, with_journals } => self.copy_block(from, to, longest, with_journals),
             Change::CopyInBlock { block, from, to } => self.copy_in_block(block, from, to),

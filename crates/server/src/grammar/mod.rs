@@ -13,7 +13,6 @@ mod worker;
 use std::{
     ffi::OsString,
     io::{self, BufReader, BufWriter, Write},
-    os::unix::process::CommandExt,
     process::{Child, ChildStdin, ChildStdout, Command, Stdio},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -51,7 +50,8 @@ impl Worker {
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         // Ctrl-C is for the server, which lets answers finish.
-        let mut process = command.process_group(0).spawn()?;
+        kerncast_system::shield_from_interrupts(&mut command);
+        let mut process = command.spawn()?;
         let input = BufWriter::new(process.stdin.take().context("it has no input")?);
         let output = BufReader::new(process.stdout.take().context("it has no output")?);
         let mut worker = Self { process, input, output, owes_reply: false, forced: None };

@@ -4,9 +4,11 @@ use std::{
     io::{self, BufWriter, Read, Write},
     sync::Arc,
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
+use kerncast_system::{limit_cpu_time, limit_memory};
 use llguidance::{
     Matcher, ParserFactory,
     api::{StopReason, TopLevelGrammar},
@@ -18,36 +20,8 @@ use super::frames;
 const STACK_BYTES: usize = 64 << 20;
 pub const MEMORY_BYTES: u64 = 1 << 30;
 /// Of CPU time. Other answers wait for a mask, but not for a compilation.
-pub const COMPILING_SECONDS: u8 = 5;
-const MASKING_SECONDS: u8 = 1;
-
-#[allow(unsafe_code)]
-fn limit_memory() -> io::Result<()> {
-    // So that a machine that runs short takes this process before the server.
-    #[cfg(target_os = "linux")]
-    std::fs::write("/proc/self/oom_score_adj", "1000").ok();
-    for (resource, most) in [(libc::RLIMIT_DATA, MEMORY_BYTES), (libc::RLIMIT_CORE, 0)] {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: both calls only use the struct that they are lent.
-        let failed = unsafe {
-            libc::getrlimit(resource, &mut limit) != 0
-                || libc::setrlimit(resource, &libc::rlimit { rlim_cur: limit.rlim_cur.min(most), ..limit }) != 0
-        };
-        if failed && cfg!(target_os = "linux") {
-            return Err(io::Error::last_os_error());
-        }
-    }
-    Ok(())
-}
-
-/// SIGPROF ends the process once it has used this much more CPU time.
-#[allow(unsafe_code)]
-fn limit_time(seconds: u8) {
-    let time = |seconds: u8| libc::timeval { tv_sec: seconds.into(), tv_usec: 0 };
-    let timer = libc::itimerval { it_interval: time(0), it_value: time(seconds) };
-    // SAFETY: it only reads the struct that it is lent.
-    unsafe { libc::setitimer(libc::ITIMER_PROF, &timer, std::ptr::null_mut()) };
-}
+pub const COMPILING_SECONDS: u64 = 5;
+const MASKING_SECONDS: u64 = 1;
 
 fn token_in(bytes: &[u8]) -> Result<u32> {
     Ok(u32::from_ne_bytes(bytes.try_into()?))
@@ -83,12 +57,12 @@ fn advance<'m>(
     bytes: Vec<u8>,
 ) -> Result<&'m mut Matcher> {
     Ok(if kind == frames::GRAMMAR {
-        limit_time(COMPILING_SECONDS);
+        limit_cpu_time(Duration::from_secs(COMPILING_SECONDS));
         *current = None;
         let parser = factory.create_parser(TopLevelGrammar::from_lark(String::from_utf8(bytes)?))?;
         current.insert(Matcher::new(Ok(parser)))
     } else {
-        limit_time(MASKING_SECONDS);
+        limit_cpu_time(Duration::from_secs(MASKING_SECONDS));
         let matcher = current.as_mut().context("there is no grammar")?;
         matcher.consume_token(token_in(&bytes)?)?;
         matcher
@@ -132,7 +106,7 @@ fn answer_frames() -> Result<()> {
 /// What the command in [`Settings::grammar_worker`](crate::Settings::grammar_worker) must call. It talks to the server
 /// over standard input and output, and ends with them.
 pub fn run_grammar_worker() -> Result<()> {
-    limit_memory()?;
+    limit_memory(MEMORY_BYTES)?;
     let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn(answer_frames)?;
     thread.join().map_err(|_| anyhow!("the grammar could not be followed"))?
 }
