@@ -169,6 +169,11 @@ KC_INLINE vi row_word(quantized_tile tile, int r, const void *first) {
     return i_splat_from((const uint8_t *)first + (size_t)r * record_bytes(tile.format));
 }
 
+/* The same for a float, which an instruction that takes floats can then broadcast by itself. */
+KC_INLINE vi row_float(quantized_tile tile, int r, const float *first) {
+    return f_bits(f_splat(first[(size_t)r * record_bytes(tile.format) / sizeof *first]));
+}
+
 #if KC_IN_PAIRS
 #include "linear/lanes_in_pairs.h"
 #else
@@ -231,7 +236,7 @@ KC_INLINE void add_small_blocks(quantized_tile tile) {
             EACH_OUTPUT(tile) totals[r][v] = tile.has_dots ? DOTS(tile, r, v, slab * (size_t)runs + (size_t)run) : i_splat(0);
             if (!tile.has_dots) add_run(tile, slab, run, totals);
             EACH_OUTPUT(tile) {
-                vf x_step = f_from_bits(OF_ROW(row_word, tile, r, &x->steps[slab]));
+                vf x_step = f_from_bits(OF_ROW(row_float, tile, r, &x->steps[slab]));
                 vf both = f_mul(F_FACTOR(tile, r, v, steps, step), x_step);
                 sums[r][v] = f_fma(f_from_int(totals[r][v]), both, sums[r][v]);
                 if (!tile.format.has_minimum) continue;
@@ -286,7 +291,7 @@ KC_INLINE void add_large_block(quantized_tile tile) {
         }
     }
     EACH_OUTPUT(tile) {
-        vf x_step = f_from_bits(OF_ROW(row_word, tile, r, &x->step));
+        vf x_step = f_from_bits(OF_ROW(row_float, tile, r, &x->step));
         store_sums(tile, r, v, f_fma(blocks[r][v], x_step, load_sums(tile, r, v)));
     }
 }

@@ -103,17 +103,19 @@ impl Toolchain {
         .next()
         .unwrap_or_default()
         .to_owned();
-        if cfg!(windows) {
-            toolchain.adapt_to_mingw();
-        }
+        toolchain.adapt_flags(target);
         Ok(toolchain)
     }
 
-    /// As the Makefile of an exported project does.
-    fn adapt_to_mingw(&mut self) {
-        self.flags.retain(|flag| !["-fPIC", "-pthread", "-fvisibility=hidden"].contains(&flag.as_str()));
-        if !self.version.contains("clang") {
-            self.flags.push("-Wa,-muse-unaligned-vector-move".into());
+    /// As the Makefile of an exported project does, which says why.
+    fn adapt_flags(&mut self, target: Target) {
+        let is_gcc = !self.version.contains("clang");
+        if is_gcc && target.base() == Target::Neon {
+            self.flags.push("-fno-schedule-insns".into());
+        }
+        if cfg!(windows) {
+            self.flags.retain(|flag| !["-fPIC", "-pthread", "-fvisibility=hidden"].contains(&flag.as_str()));
+            self.flags.extend(is_gcc.then(|| "-Wa,-muse-unaligned-vector-move".into()));
         }
     }
 
