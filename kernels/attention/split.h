@@ -12,11 +12,12 @@ static const query *queries_of(void *scratch, const float *q, query_set set) {
     return queries;
 }
 
-static void attend_queries(void *results, const query *queries, query_set set, size_t chunk, kc_stream *stream) {
+static void attend_queries(void *results, const query *queries, query_set set, query_range own, size_t chunk,
+                           kc_stream *stream) {
     kc_stream idle = kc_idle_stream();
     if (set.is_latent) find_latent_values(set, chunk);
     if (!start_fetching(set, chunk, stream)) stream = &idle;
-    query_range reaching = queries_reaching(set, chunk, (query_range){0, set.segment->rows * set.group});
+    query_range reaching = queries_reaching(set, chunk, own);
     for (size_t first = reaching.first; first < reaching.end; first += QUERIES)
         attend_chunk(partial_at(results, first, set.value_size), query_at(queries, first, set.head_size), set, first,
                      kc_min(QUERIES, reaching.end - first), chunk, stream);
@@ -40,12 +41,18 @@ static void attend_pieces(void *partials, const float *q, query_set set, size_t 
         attend_side_by_side(pieces, set);
     }
 
+    /* With threads to spare, a piece is cut by its queries, and a tile gathers only its own. */
+    size_t left = count - step * KC_STREAMS;
+    size_t cuts = left ? kc_min(queries, kc_max(1, kc_threads(work) / count)) : 1;
     kc_stream stream = kc_stream_for_rows(queries, work);
-    KC_FOR_TILES(tile, work, count - step * KC_STREAMS) {
-        size_t index = tile < before ? tile : tile + step * KC_STREAMS;
+    KC_FOR_TILES(tile, work, left * cuts) {
+        size_t index = tile / cuts < before ? tile / cuts : tile / cuts + step * KC_STREAMS;
+        query_range own = {queries * (tile % cuts) / cuts, queries * (tile % cuts + 1) / cuts};
         set.kv_head = index % set.kv_heads;
-        attend_queries(partial_at(partials, index * queries, set.value_size), queries_of(scratch, q, set), set,
-                       earliest + index / set.kv_heads, &stream);
+        query *room = query_at(scratch, set.kv_head * queries, set.head_size);
+        if (cuts > 1) gather_queries(query_at(room, own.first, set.head_size), q, set, own.first, own.end - own.first);
+        attend_queries(partial_at(partials, index * queries, set.value_size), cuts > 1 ? room : queries_of(scratch, q, set),
+                       set, own, earliest + index / set.kv_heads, &stream);
     }
 }
 
