@@ -10,6 +10,7 @@
 static void charge(void *taker, const void *line, int access);
 #define KC_ON_ACCESS charge
 #include "schedule.h"
+#include "system.h"
 
 enum { THREADS_A_DIE = 8, BYTES_IN_FLIGHT = 32 * 64, LINES = sizeof(kc_schedule) / sizeof(kc_shared) };
 
@@ -289,12 +290,12 @@ static modelled_thread *advance(replay *self) {
  * memory is short. */
 bool kc_replay(const kc_modelled_machine *machine, const kc_recorded_loop *loops, size_t loop_count,
                const kc_recorded_part *parts, size_t part_count, double *ends) {
-    replay *self = aligned_alloc(_Alignof(replay), sizeof *self);
+    replay *self = kc_map_addresses(sizeof *self); /* aligned, as its lines must be */
     modelled_thread *threads = calloc(machine->threads, sizeof *threads);
     double *copies = calloc(LINES * machine->threads, sizeof *copies);
     modelled_counter *counters = calloc(part_count + 1, sizeof *counters);
     size_t *uncounted = calloc(part_count * machine->threads + 1, sizeof *uncounted);
-    bool has_memory = self && threads && copies && counters && uncounted;
+    bool has_memory = self && kc_commit(self, sizeof *self) && threads && copies && counters && uncounted;
     if (has_memory && loop_count) {
         *self = (replay){
             .machine = *machine, .loops = loops, .loop_count = loop_count, .parts = parts, .part_count = part_count,
@@ -311,6 +312,6 @@ bool kc_replay(const kc_modelled_machine *machine, const kc_recorded_loop *loops
     free(counters);
     free(copies);
     free(threads);
-    free(self);
+    kc_unmap_addresses(self, sizeof *self);
     return has_memory;
 }

@@ -28,6 +28,12 @@ enum Action {
     Clear,
 }
 
+/// Backslashes stay, as they are Windows' separators.
+fn on_one_line(path: &str) -> String {
+    let shown = |next: char| if next.is_control() { next.escape_debug().to_string() } else { next.into() };
+    path.chars().map(shown).collect()
+}
+
 impl Args {
     pub fn run(self) -> Result<()> {
         let cache = Cache::standard()?;
@@ -48,7 +54,7 @@ fn list(cache: &Cache) -> Result<()> {
     for CachedModel { checkpoint, formats, folder, bytes } in cache.models()? {
         let title = match checkpoint.as_str() {
             "" => "an unknown model".to_owned(),
-            path => format!("{} ({})", path.escape_debug(), formats.join(" ")),
+            path => format!("{} ({})", on_one_line(path), formats.join(" ")),
         };
         say(format_args!("{:>10}  {title}\n{:12}{}", DecimalBytes(bytes).to_string(), "", folder.display()))?;
     }

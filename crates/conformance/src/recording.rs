@@ -89,7 +89,7 @@ impl Recording {
             }
         }
 
-        self.script.extend(cast_slice(&self.variables));
+        self.script.extend_from_slice(cast_slice(&self.variables));
 
         let values = interpreter.run(graph, lowered.plans[plan].phase, dims, inputs, spans, &mut self.variables)?;
         let exchanges = self.peers.as_deref().map(Noted::take).unwrap_or_default();

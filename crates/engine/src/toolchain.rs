@@ -115,7 +115,9 @@ impl Toolchain {
         }
         if cfg!(windows) {
             self.flags.retain(|flag| !["-fPIC", "-pthread", "-fvisibility=hidden"].contains(&flag.as_str()));
-            self.flags.extend(is_gcc.then(|| "-Wa,-muse-unaligned-vector-move".into()));
+            if is_gcc {
+                self.flags.extend(["-static-libgcc", "-Wa,-muse-unaligned-vector-move"].map(String::from));
+            }
         }
     }
 

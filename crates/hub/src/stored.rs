@@ -150,11 +150,14 @@ impl Hub {
         if models.is_empty() {
             bail!("{text} is not among the downloaded models; `kerncast list` shows them");
         }
-        let _lock = cache.lock()?;
+        let lock = cache.lock()?;
         let linked_before = linked_blobs(&cache);
         models.iter().try_for_each(|model| remove(&cache, model))?;
         linked_before.difference(&linked_blobs(&cache)).try_for_each(|blob| delete(blob))?;
         if cache.snapshots().is_empty() && unfinished_in(&cache).is_none() {
+            if !kerncast_system::DELETES_FILES_IN_USE {
+                drop(lock);
+            }
             delete(&cache.root)?;
         }
         Ok(models)

@@ -1,13 +1,12 @@
 //! Gives a loaded model its paths, and the thread that runs it.
 
 use std::{
-    fs,
     path::Path,
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use axum::Router;
 use kerncast_engine::{Capacity, Compilation, EmbeddingModel, Model, Scheduler};
 use kerncast_syntax::{Description, Syntax};
@@ -44,7 +43,7 @@ fn spawn(work: impl FnOnce(&dyn Fn()) -> Result<()> + Send + 'static) -> Result<
 }
 
 fn read_description(path: &Path) -> Result<Description> {
-    let source = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let source = kerncast_checkpoint::read_text(path)?;
     Description::parse(&path.to_string_lossy(), &source)
 }
 

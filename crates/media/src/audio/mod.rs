@@ -10,7 +10,6 @@ mod wave;
 use std::{
     fs::File,
     io::{self, Cursor, ErrorKind},
-    os::fd::AsFd,
     path::Path,
 };
 
@@ -38,7 +37,7 @@ pub fn read_audio(path: &Path, rate: usize) -> kerncast_error::Result<Vec<f32>> 
 
 /// Like [`read_audio`], from standard input.
 pub fn read_audio_from_stdin(rate: usize) -> Result<Vec<f32>> {
-    read_file(io::stdin().as_fd().try_clone_to_owned().map(File::from), rate).context("standard input")
+    read_file(kerncast_system::stdin_as_file(), rate).context("standard input")
 }
 
 /// Like [`read_audio`], from the bytes of a file that lasts at most `seconds`.

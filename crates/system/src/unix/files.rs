@@ -4,13 +4,16 @@ pub use std::os::unix::fs::FileExt;
 use std::{
     fs::{self, File, Metadata, Permissions, TryLockError},
     io,
-    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    os::{
+        fd::AsFd,
+        unix::fs::{MetadataExt, PermissionsExt, symlink},
+    },
     path::Path,
 };
 
 use crate::{Stamp, Time};
 
-/// Whether a library that is loaded, or a file that is mapped, can be deleted.
+/// Whether a file that is loaded, mapped or open can always be deleted.
 pub const DELETES_FILES_IN_USE: bool = true;
 /// Whether what [`link`] makes needs its target to stay.
 pub const LINKS_ARE_SYMBOLIC: bool = true;
@@ -32,6 +35,11 @@ pub fn stamp_of(file: &File) -> io::Result<Stamp> {
 /// Of a file or a folder.
 pub fn stamp_at(path: &Path) -> io::Result<Stamp> {
     fs::metadata(path).map(stamp)
+}
+
+/// So that one that was redirected can be sought.
+pub fn stdin_as_file() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
 }
 
 /// Without the holes of a sparse file.

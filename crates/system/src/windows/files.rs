@@ -5,7 +5,7 @@ use std::{
     io,
     os::windows::{
         fs::{FileExt as _, OpenOptionsExt},
-        io::{AsRawHandle, FromRawHandle, OwnedHandle},
+        io::{AsHandle, AsRawHandle, FromRawHandle, OwnedHandle},
     },
     path::Path,
     ptr,
@@ -111,6 +111,10 @@ fn open_to_ask(path: &Path) -> io::Result<File> {
 
 pub fn stamp_at(path: &Path) -> io::Result<Stamp> {
     stamp_of(&open_to_ask(path)?)
+}
+
+pub fn stdin_as_file() -> io::Result<File> {
+    io::stdin().as_handle().try_clone_to_owned().map(File::from)
 }
 
 pub fn bytes_on_disk(path: &Path) -> io::Result<u64> {

@@ -1,6 +1,8 @@
 //! Windows 10 and later. `unix` says what each item is for.
 
 pub mod files;
+#[cfg(target_env = "gnu")]
+mod fma;
 pub mod memory;
 pub mod process;
 
