@@ -153,13 +153,13 @@ pub(crate) fn share_rows(steps: &mut [Step]) {
             can_share[producer] &= can_share[index];
         }
     }
-    for index in 0..steps.len() {
+    for (index, can_share) in can_share.into_iter().enumerate() {
         let (earlier, later) = steps.split_at_mut(index);
         let takes_rows = later[0].cut() == Some(Cut::Rows);
         let Some(epilogue) = &mut later[0].epilogue else { continue };
         let waits = epilogue.producers.iter().any(|&producer| earlier[producer].is_by_rows());
         let is_long = epilogue.is_whole() && (takes_rows || epilogue.part > SHORT_ROW);
-        epilogue.by_rows = can_share[index] && (waits || is_long);
+        epilogue.by_rows = can_share && (waits || is_long);
     }
 }
 

@@ -88,7 +88,8 @@ impl Args {
                     Err(error) => checked.error = checked.error.or(Some(format!("{error:#}"))),
                 }
             }
-            if !can_run(provider) && !(runs_any && sources.is_built_in(provider)) {
+            let may_be_left = runs_any && sources.is_built_in(provider);
+            if !can_run(provider) && !may_be_left {
                 checked.error = Some(document.error("execution.targets", "none of these targets was run").to_string());
             }
             results.push(checked);
