@@ -9,20 +9,22 @@
 static void count_write(kc_work *work, const kc_node *producer, kc_write write);
 
 static size_t rows_of(const kc_work *work, const kc_node *node) {
-    return kc_extent_at(node->rows, kc_frame_of(work)->dims);
+    return kc_extent_at((kc_extent){node->rows, node->rows_dim}, kc_frame_of(work)->dims);
 }
+
+static size_t call_of(const kc_work *work, const kc_node *node) { return (size_t)(node - kc_plan_of(work)->nodes); }
 
 static void run_block(kc_work *work, const kc_node *epilogue, kc_block block) {
     kc_relay *relay = kc_relay_of(work);
     relay->ready = &block;
-    epilogue->run(work, kc_frame_of(work), epilogue->call);
+    kc_plan_of(work)->run_epilogue(work, kc_frame_of(work), call_of(work, epilogue));
     if (relay->producer) kc_call(work, relay->producer->provider);
     relay->ready = NULL;
 }
 
 static void run_parts(kc_work *work, const kc_node *epilogue, size_t first, size_t end) {
     if (first == end) return;
-    kc_pool_note(kc_pool_of(work), KC_EPILOGUE_STARTS, epilogue->call);
+    kc_pool_note(kc_pool_of(work), KC_EPILOGUE_STARTS, call_of(work, epilogue));
     run_block(work, epilogue, (kc_block){0, SIZE_MAX, first, end});
     kc_pool_note(kc_pool_of(work), KC_EPILOGUE_ENDS, 0);
     count_write(work, epilogue, (kc_write){rows_of(work, epilogue), first, end});
@@ -40,7 +42,7 @@ static void count_for(kc_work *work, const kc_node *epilogue, kc_write write) {
     const kc_frame *frame = kc_frame_of(work);
     kc_counter *counters = frame->counters + epilogue->first_counter;
     size_t width = epilogue->width;
-    size_t due = kc_extent_at(epilogue->awaited, frame->dims);
+    size_t due = kc_extent_at((kc_extent){epilogue->awaited, epilogue->awaited_dim}, frame->dims);
     if (epilogue->part == width) {
         if (fills(counters, write.rows * (write.end - write.first), due)) run_parts(work, epilogue, 0, width);
         return;
@@ -67,9 +69,11 @@ static size_t shared_rows(const kc_work *work, const kc_node *node) {
 }
 
 static void count_write(kc_work *work, const kc_node *producer, kc_write write) {
-    if (!write.rows || !producer->epilogues) return;
-    for (const kc_node *const *next = producer->epilogues; *next; next++)
-        if (!shared_rows(work, *next)) count_for(work, *next, write);
+    const kc_plan *plan = kc_plan_of(work);
+    for (size_t i = 0; write.rows && i < producer->epilogue_count; i++) {
+        const kc_node *epilogue = &plan->nodes[plan->epilogues[producer->first_epilogue + i]];
+        if (!shared_rows(work, epilogue)) count_for(work, epilogue, write);
+    }
 }
 
 static void count_writes(kc_work *work) {
@@ -90,14 +94,15 @@ void kc_wrote(kc_work *work, size_t rows, size_t first, size_t end) {
     relay->writes[relay->write_count++] = (kc_write){rows, first, end};
 }
 
-void kc_begin_producer(kc_work *work, const kc_node *producer) { kc_relay_of(work)->producer = producer; }
+void kc_begin_producer(kc_work *work, size_t producer) { kc_relay_of(work)->producer = &kc_plan_of(work)->nodes[producer]; }
 
 void kc_end_producer(kc_work *work) {
     count_writes(work);
     kc_relay_of(work)->producer = NULL;
 }
 
-void kc_share_rows(kc_work *work, const kc_node *first, const kc_node *last) {
+void kc_share_rows(kc_work *work, size_t first_call, size_t last_call) {
+    const kc_node *first = &kc_plan_of(work)->nodes[first_call], *last = &kc_plan_of(work)->nodes[last_call];
     size_t rows = 0;
     for (const kc_node *node = first; node <= last; node++) rows = kc_max(rows, shared_rows(work, node));
     if (!rows) return;

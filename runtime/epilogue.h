@@ -23,5 +23,6 @@ typedef struct {
 } kc_relay;
 
 kc_relay *kc_relay_of(kc_work *work);
+const kc_plan *kc_plan_of(const kc_work *work);
 
 #endif

@@ -35,20 +35,21 @@ typedef struct {
     int dim;
 } kc_extent;
 
-/* A call that has epilogues, or is one; see crates/compiler/src/epilogue.rs. */
-typedef struct kc_node kc_node;
-struct kc_node {
-    size_t provider;
-    kc_extent rows;
-    size_t width;
-    const kc_node *const *epilogues; /* NULL, or up to a NULL */
+/* A call that has epilogues, or is one; see crates/compiler/src/epilogue.rs. A model has hundreds, so it is kept small
+ * and has no pointer to relocate. */
+typedef struct {
+    uint32_t provider;
+    uint32_t width;
+    uint32_t first_epilogue, epilogue_count; /* in the plan's `epilogues` */
+    uint32_t rows;                           /* times the dimension `rows_dim`, as in a kc_extent */
 
-    /* Only an epilogue has the rest. */
-    void (*run)(kc_work *work, const kc_frame *frame, size_t call);
-    size_t call, part, first_counter;
-    kc_extent awaited;
+    /* Only an epilogue has these, and `by_rows`. */
+    uint32_t part, first_counter;
+    uint32_t awaited; /* elements, times the dimension `awaited_dim` */
+
+    int8_t rows_dim, awaited_dim;
     bool by_rows;
-};
+} kc_node;
 
 /* An input of indices, which the runtime checks before any kernel reads it. */
 typedef struct {
@@ -63,6 +64,11 @@ typedef struct {
     int segmented_dim; /* the dimension that spans divide, or KC_NO_DIM */
     size_t index_input_count;
     const kc_index_input *index_inputs;
+
+    /* Only a plan with epilogues has these. A call is named by its index in `nodes`. */
+    const kc_node *nodes;
+    const uint32_t *epilogues;
+    void (*run_epilogue)(kc_work *work, const kc_frame *frame, size_t call);
 } kc_plan;
 
 /* A section of packed weights. Its header must carry the same id. */
@@ -142,10 +148,10 @@ kc_work *kc_call(kc_work *work, size_t provider);
 /* Returns once every tile of every earlier call is finished. */
 void kc_barrier(kc_work *work);
 /* These enclose a call that has epilogues. The second runs each part of those whose operands this thread completes. */
-void kc_begin_producer(kc_work *work, const kc_node *producer);
+void kc_begin_producer(kc_work *work, size_t producer);
 void kc_end_producer(kc_work *work);
 /* With several rows this is a barrier, after which each row's owner runs the epilogues that are `by_rows`. */
-void kc_share_rows(kc_work *work, const kc_node *first, const kc_node *last);
+void kc_share_rows(kc_work *work, size_t first, size_t last);
 /* While it waits at the next barrier, a thread will fetch the start of its share of a matrix. */
 void kc_read_ahead(kc_work *work, const void *matrix, size_t bytes);
 void *kc_thread_scratch(kc_work *work);

@@ -183,6 +183,7 @@ void kc_barrier(kc_work *work) {
 
 void *kc_thread_scratch(kc_work *work) { return work->scratch; }
 kc_relay *kc_relay_of(kc_work *work) { return &work->relay; }
+const kc_plan *kc_plan_of(const kc_work *work) { return work->pool->plan; }
 
 static void run_step(kc_work *work) {
     kc_pool *pool = work->pool;

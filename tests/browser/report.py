@@ -31,6 +31,8 @@ def links_lead_from_a_time_to_the_code(page: Page) -> None:
     provider = page.locator(":target")
     expect(provider).to_be_in_viewport()
     provider.locator("> summary").click()
+    expect(provider.get_by_text("runs on i8mm").first).to_be_visible()
+    provider.get_by_text("lost on phase").first.click()
     expect(provider.get_by_text("is for prefill, not decode").first).to_be_visible()
     check_layout(page, "report-provider")
     symbol = provider.get_by_role("link").text_content()

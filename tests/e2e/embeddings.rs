@@ -117,7 +117,7 @@ impl Embedding {
     }
 
     /// With the query or the prompt that was recorded.
-    fn asking(&self, run: Run, in_gguf: bool) -> Run {
+    pub fn asking(&self, run: Run, in_gguf: bool) -> Run {
         match (self.has("reranks"), self.has("prompt_name")) {
             (true, _) => run.arg("-q").arg(query()),
             (_, true) if in_gguf => run.arg("--prompt").arg("the user: "),

@@ -43,7 +43,7 @@ fn every_provider_of_an_operation_is_the_winner_or_has_a_reason() {
         "layer.0.attn_q = linear(q8x256[rows, 256], q4_k[512, 256])  qwen3.star:26",
         "requires linear.blocks_of_256.v1, batched by rows",
         "won by linear.q4_k.gemv (kernels/linear/quantized.toml)",
-        "lost on phase: linear.q4_k.gemm: is for prefill, not decode",
+        "lost on phase: linear.q4_k.gemm, linear.q4_k.gemm.amx, linear.q4_k.gemm.i8mm: is for prefill, not decode",
     ] {
         assert!(text.contains(part), "{part} in {text}");
     }

@@ -43,8 +43,10 @@ fn every_kernel_links_with_the_runtime() {
         let options = Options { target: mac.target, ..Options::default() };
         let Compilation { sources, lowered, program, .. } =
             &mut Compilation::new(&Tiny::new("qwen3").path(), &options).unwrap();
-        let providers = sources.registry.providers().iter();
-        program.providers = providers.filter(|each| each.serves(mac.target)).cloned().collect();
+        let is_called = |id: &str| program.providers.iter().any(|called| called.id() == id);
+        let others =
+            sources.registry.providers().iter().filter(|each| each.serves(mac.target) && !is_called(each.id()));
+        program.providers.extend(Vec::from_iter(others.cloned()));
         assert!(program.providers.len() >= 100);
         let toolchain = &Toolchain::new(&mac.compiler(), mac.target).unwrap();
         let builder = Builder { cache: &shared_cache(), toolchain, sources, progress: &|_, _| {} };

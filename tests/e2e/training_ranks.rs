@@ -155,7 +155,8 @@ fn a_run_that_is_killed_or_interrupted_goes_on_with_other_ranks_to_the_same_byte
         let (status, said) = job.end();
         let saved = format!("Saved after step {}.", lab.losses("broken").len());
         let message = if name == "KILL" { "BAD TERMINATION" } else { &saved };
-        assert!(!status.success() && said.contains(message), "{name} {rank:?}: {status}\n{said}");
+        // Once MPICH's launcher has passed a signal on, it may give 0 whatever the ranks' codes are.
+        assert!((rank.is_none() || !status.success()) && said.contains(message), "{name} {rank:?}: {status}\n{said}");
         assert_eq!(said.contains("Resuming after step"), options == "--resume", "{said}");
         options = "--resume".into();
     }

@@ -82,7 +82,7 @@ fn transcribes() {
 fn embeds() {
     let model = Embedding::new("bert_max_dense");
     let project = build(&model.path(), model.tiny.folder.path(), "", "scalar");
-    let printed = wine(&project).arg(FOREIGN).stdout();
+    let printed = model.asking(wine(&project), false).arg(FOREIGN).stdout();
     assert!(same_bits(&vectors_in(&printed).concat(), &model.results(&model.path(), "", &[FOREIGN.into()]).concat()));
 }
 

@@ -35,6 +35,12 @@ def empty_path() -> Iterator[None]:
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def ctrl_c_is_heard() -> None:
+    """A shell starts a job in the background with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(scope="module")
 def model() -> kerncast.Model:
     return kerncast.load(CHAT)

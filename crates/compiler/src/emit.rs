@@ -131,11 +131,23 @@ fn variable_name(lowered: &Lowered, variable: usize) -> String {
     format!("V{variable}_{}", word(&lowered.model.variables[variable].name()))
 }
 
-fn extent(dim: Dim, factor: usize) -> String {
+/// The two fields of a `kc_extent`.
+fn factor_and_dim(dim: Dim, factor: usize) -> (usize, String) {
     match dim {
-        Dim::Fixed(size) => format!("{{{}, KC_NO_DIM}}", size * factor),
-        Dim::Run(index) => format!("{{{factor}, {index}}}"),
+        Dim::Fixed(size) => (size * factor, "KC_NO_DIM".into()),
+        Dim::Run(index) => (factor, index.to_string()),
     }
+}
+
+fn extent(dim: Dim, factor: usize) -> String {
+    let (factor, dim) = factor_and_dim(dim, factor);
+    format!("{{{factor}, {dim}}}")
+}
+
+/// The same as two fields of a `kc_node`.
+fn extent_fields(name: &str, dim: Dim, factor: usize) -> String {
+    let (factor, dim) = factor_and_dim(dim, factor);
+    format!(".{name} = {factor}, .{name}_dim = {dim}")
 }
 
 struct Emitter<'a> {
@@ -175,13 +187,13 @@ impl Emitter<'_> {
                 Statement::PageIn(page_in) => self.page_in(out, page_in, &mut declared),
                 Statement::Call(call) => self.call(out, call, &mut declared),
                 Statement::Producer { step, call } => {
-                    line!(out, "    kc_begin_producer(work, &{name}_nodes[{step}]);");
+                    line!(out, "    kc_begin_producer(work, {step});");
                     self.call(out, call, &mut declared);
                     line!(out, "    kc_end_producer(work);");
                 }
                 Statement::Epilogue { .. } => {}
                 Statement::ShareRows { first, last } => {
-                    line!(out, "    kc_share_rows(work, &{name}_nodes[{first}], &{name}_nodes[{last}]);");
+                    line!(out, "    kc_share_rows(work, {first}, {last});");
                 }
             }
         }
@@ -209,25 +221,26 @@ impl Emitter<'_> {
     /// Prints the table that says which calls wait for which.
     fn nodes(&self, out: &mut String, name: &str) {
         let mut rows = String::new();
+        let mut epilogues: Vec<String> = Vec::new();
         for (index, step) in self.plan.steps.iter().enumerate() {
             let mut fields = Vec::new();
             let waiting = self.plan.epilogues_of(index);
             if !waiting.is_empty() {
-                let nodes: Vec<String> = waiting.iter().map(|at| format!("&{name}_nodes[{at}]")).collect();
-                fields.push(format!(".epilogues = (const kc_node *const[]){{{}, NULL}}", nodes.join(", ")));
+                fields.push(format!(".first_epilogue = {}, .epilogue_count = {}", epilogues.len(), waiting.len()));
+                epilogues.extend(waiting.iter().map(usize::to_string));
             }
             if let Some(Epilogue { part, awaited, first_counter, by_rows, .. }) = step.epilogue {
-                fields.push(format!(".run = {name}_epilogue, .call = {index}, .part = {part}"));
-                fields.push(format!(".first_counter = {first_counter}, .by_rows = {by_rows}"));
-                fields.push(format!(".awaited = {}", extent(awaited.rows, awaited.width)));
+                fields.push(format!(".part = {part}, .first_counter = {first_counter}, .by_rows = {by_rows}"));
+                fields.push(extent_fields("awaited", awaited.rows, awaited.width));
             }
             let Some(grid) = step.grid(self.graph).filter(|_| !fields.is_empty()) else { continue };
             let provider = provider_name(step.choice.provider());
-            let shape = format!(".rows = {}, .width = {}", extent(grid.rows, 1), grid.width);
+            let shape = format!("{}, .width = {}", extent_fields("rows", grid.rows, 1), grid.width);
             line!(rows, "    [{index}] = {{.provider = {provider}, {shape}, {}}},", fields.join(", "));
         }
         if !rows.is_empty() {
             line!(out, "\nstatic const kc_node {name}_nodes[{}] = {{\n{rows}}};", self.plan.steps.len());
+            line!(out, "static const uint32_t {name}_epilogues[] = {{{}}};", epilogues.join(", "));
         }
     }
 
@@ -243,7 +256,12 @@ impl Emitter<'_> {
         let segmented =
             if let Some(Dim::Run(dim)) = self.graph.segmented_dim() { dim.to_string() } else { "KC_NO_DIM".into() };
         let bounds = array("size_t", bounds.iter().map(usize::to_string).collect());
-        format!("    {{{name}, {bounds}, {segmented}, {}}},\n", array("kc_index_input", indices.collect()))
+        let indices = array("kc_index_input", indices.collect());
+        let epilogues = match self.plan.steps.iter().any(|step| step.epilogue.is_some()) {
+            true => format!("{name}_nodes, {name}_epilogues, {name}_epilogue"),
+            false => "NULL, NULL, NULL".into(),
+        };
+        format!("    {{{name}, {bounds}, {segmented}, {indices}, {epilogues}}},\n")
     }
 
     /// Gives the argument's expression, after declaring any variable that it names first.

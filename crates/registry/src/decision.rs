@@ -50,7 +50,8 @@ impl Query<'_> {
         }
         let named = self.graph.nodes[node].requires[self.phase].provider.as_deref();
         let nearness = |loser: &Rejection| FILTERS.iter().position(|field| *field == loser.field);
-        losers.sort_by_key(|loser| Reverse((named == Some(loser.provider.id()), nearness(loser))));
+        let is_named = |loser: &Rejection| named == Some(loser.provider.id());
+        losers.sort_by_key(|loser| Reverse((is_named(loser), nearness(loser), loser.provider.serves(self.target))));
         Ok(Decision { node, winner, losers })
     }
 }
