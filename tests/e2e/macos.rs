@@ -49,6 +49,7 @@ fn every_kernel_links_with_the_runtime() {
         program.providers.extend(Vec::from_iter(others.cloned()));
         assert!(program.providers.len() >= 100);
         let toolchain = &Toolchain::new(&mac.compiler(), mac.target).unwrap();
+        assert!(!Path::new("a.o").exists(), "asking for the compiler's version has left a file");
         let builder = Builder { cache: &shared_cache(), toolchain, sources, progress: &|_, _| {} };
         mac.check_binary(&builder.library(lowered, program).unwrap());
     }

@@ -89,7 +89,9 @@ impl Toolchain {
         let flags =
             [FLAGS.map(String::from).into(), if is_zig { zig_flags(target) } else { target_flags(target) }].concat();
         let mut toolchain = Self { words, version: String::new(), flags };
-        let version = Command::new(&toolchain.words[0]).args(&toolchain.words[1..]).arg("--version").output();
+        // Without -E, zig for macOS would write an empty a.o in the working folder.
+        let asking = ["--version"].into_iter().chain(is_zig.then_some("-E"));
+        let version = Command::new(&toolchain.words[0]).args(&toolchain.words[1..]).args(asking).output();
         let version = version.map_err(anyhow::Error::from).and_then(|output| {
             output.status.success().then_some(output.stdout).ok_or_else(|| anyhow!("--version failed"))
         });
